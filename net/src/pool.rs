@@ -1,0 +1,126 @@
+//! Keep-alive HTTP/1.1 connections to one peer.
+//!
+//! Each request has a connection to itself. So backpressure is the socket's own, an upgrade needs nothing
+//! special, and dropping a response tells the peer that the client has left.
+
+use std::{io, sync::Arc};
+
+use http::{Request, Response};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{Body, body};
+
+/// Idle connections kept for one peer.
+const MAX_IDLE: usize = 256;
+/// The most that one connection buffers, and so the largest response head.
+pub(crate) const MAX_BUFFER_BYTES: usize = 256 * 1024;
+/// Header lines in one message on an internal link.
+pub(crate) const MAX_HEADERS: usize = 256;
+
+/// Opens a connection to a [`Pool`]'s peer.
+pub trait Connect: Send + Sync + 'static {
+    type Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static;
+
+    fn connect(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    /// Nothing was sent, so any request may be tried elsewhere.
+    #[error("cannot connect")]
+    Unsent(#[source] io::Error),
+    /// The peer may have acted on the request.
+    #[error("the connection broke before the response")]
+    Interrupted(#[source] hyper::Error),
+}
+
+type Idle = Arc<Mutex<Vec<SendRequest<Body>>>>;
+
+pub struct Pool<C> {
+    peer: C,
+    idle: Idle,
+}
+
+impl<C: Connect> Pool<C> {
+    pub fn new(peer: C) -> Self {
+        Self { peer, idle: Idle::default() }
+    }
+
+    pub fn peer(&self) -> &C {
+        &self.peer
+    }
+
+    /// Sends `request` as it stands. The connection is free again once the response's body is dropped.
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, SendError> {
+        loop {
+            let reused = self.take_idle();
+            let fresh = reused.is_none();
+            let mut sender = match reused {
+                Some(sender) => sender,
+                None => Box::pin(self.open()).await.map_err(SendError::Unsent)?,
+            };
+            match sender.try_send_request(request).await {
+                Ok(response) => {
+                    let lease = Lease { sender: Some(sender), idle: self.idle.clone() };
+                    return Ok(response.map(|incoming| body::holding(incoming, lease)));
+                }
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) if !fresh => request = unsent,
+                    Some(_) => return Err(SendError::Unsent(io::Error::other(error.into_error()))),
+                    None => return Err(SendError::Interrupted(error.into_error())),
+                },
+            }
+        }
+    }
+
+    /// Opens one connection ahead of its use.
+    pub async fn preconnect(&self) -> io::Result<()> {
+        let sender = self.open().await?;
+        self.idle.lock().push(sender);
+        Ok(())
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().clear();
+    }
+
+    /// Newest first. A connection that is still finishing its last exchange is passed over.
+    fn take_idle(&self) -> Option<SendRequest<Body>> {
+        let mut idle = self.idle.lock();
+        for index in (0..idle.len()).rev() {
+            if idle[index].is_closed() {
+                idle.remove(index);
+            } else if idle[index].is_ready() {
+                return Some(idle.remove(index));
+            }
+        }
+        None
+    }
+
+    async fn open(&self) -> io::Result<SendRequest<Body>> {
+        let stream = TokioIo::new(self.peer.connect().await?);
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_HEADERS);
+        let (mut sender, connection) = builder.handshake(stream).await.map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        sender.ready().await.map_err(io::Error::other)?;
+        Ok(sender)
+    }
+}
+
+struct Lease {
+    sender: Option<SendRequest<Body>>,
+    idle: Idle,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE {
+            idle.extend(self.sender.take().filter(|sender| !sender.is_closed()));
+        }
+    }
+}

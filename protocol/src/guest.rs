@@ -1,0 +1,145 @@
+//! What an agent and an instance say to each other outside HTTP.
+//!
+//! An instance has one channel: vsock under Firecracker, a folder of Unix sockets under process isolation.
+//! Control messages are JSON, one per line. Init relays them to and from the platform code, doing its own
+//! part on the way.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Variables};
+
+/// The longest line that an instance may send.
+pub const MAX_LINE_BYTES: usize = 128 * 1024;
+
+/// Where the function image is mounted. Its [`FUNCTION_ENTRY`] default-exports an object that maps each
+/// function's name to its module.
+pub const FUNCTION_DIR: &str = "/function";
+pub const FUNCTION_ENTRY: &str = "index.js";
+/// Where the platform image is mounted.
+pub const PLATFORM_DIR: &str = "/platform";
+pub const PLATFORM_ENTRY: &str = "main.js";
+/// Programs in the runtime image, which is the root.
+pub const INIT_PATH: &str = "/bin/tindra-init";
+pub const DENO_PATH: &str = "/bin/deno";
+/// The address in the runtime image's `resolv.conf`, where init listens.
+pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
+
+/// A port on the channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    /// In the instance: init takes [`Order`]s and sends [`Report`]s.
+    Control = 1024,
+    /// In the instance: the platform code takes invocations.
+    Invoke = 1025,
+    /// At the agent: init says once that the server listens, by [`Report::Listening`].
+    Boot = 1026,
+    /// At the agent: the platform code's callbacks.
+    Callback = 1027,
+    /// At the agent: DNS and outbound TCP. Each connection begins with a [`Relay`] line.
+    Relay = 1028,
+}
+
+impl Port {
+    /// The socket's file name. It follows Firecracker's rule for connections that a guest opens.
+    pub fn socket_name(self) -> String {
+        format!("{CHANNEL_SOCKET}_{}", self as u32)
+    }
+}
+
+/// The file name of Firecracker's end of the vsock.
+pub const CHANNEL_SOCKET: &str = "v.sock";
+
+/// On the invoke port, before any function is loaded: runs the platform's code paths once.
+pub const WARM_UP_PATH: &str = "/warm-up";
+
+/// From the agent.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Order {
+    /// The handshake that ends every start. Answered by `Ready` or `LoadFailed`.
+    Start(Start),
+    /// Get ready for a snapshot. Answered by `Parked` or `Unparkable`.
+    Park,
+    /// Answered by `Settled` once no `waitUntil` work is left.
+    Settle,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    /// Microseconds since the Unix epoch.
+    pub time: u64,
+    /// 32 fresh random bytes.
+    pub entropy: Digest,
+    /// This instance's name, which becomes its host name.
+    pub instance: String,
+    /// Absent when the snapshot already holds the functions.
+    pub load: Option<Load>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub image: Digest,
+    pub variables: Variables,
+}
+
+/// From an instance. Untrusted.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Report {
+    Listening,
+    Ready,
+    LoadFailed {
+        message: String,
+    },
+    Parked,
+    /// The instance holds state that cannot be re-keyed.
+    Unparkable {
+        reason: String,
+    },
+    Settled,
+    Log(LogLine),
+    /// Deno has ended.
+    Exited {
+        cause: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogLine {
+    pub level: Level,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// The request ID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+/// The first line of a connection to [`Port::Relay`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Relay {
+    /// Raw bytes follow both ways. The agent hangs up if it cannot or may not connect.
+    Tcp { to: SocketAddr },
+    /// DNS messages follow both ways, framed as over TCP.
+    Dns,
+}
+
+/// One message as a line.
+pub fn to_line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages have only text keys");
+    line.push(b'\n');
+    line
+}

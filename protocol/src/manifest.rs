@@ -1,0 +1,155 @@
+//! The deploy manifest: everything an edge needs to know about one deploy.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+
+/// The version of the format that this release writes.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u32,
+    /// The function image. Absent when no route names a function.
+    pub image: Option<Digest>,
+    pub functions: BTreeMap<String, Function>,
+    /// In the order that they run, uncached routes first.
+    pub routes: Vec<Route>,
+    /// Keyed by the decoded path under the publish folder, with a leading slash.
+    pub files: BTreeMap<String, File>,
+    /// The first match wins.
+    pub redirects: Vec<Redirect>,
+    /// A later rule overrides an earlier one's header of the same name.
+    pub headers: Vec<HeaderRule>,
+    pub pretty_urls: bool,
+    /// Serve `/index.html` with status 200 where the 404 page would be.
+    pub spa_fallback: bool,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            image: None,
+            functions: BTreeMap::new(),
+            routes: Vec::new(),
+            files: BTreeMap::new(),
+            redirects: Vec::new(),
+            headers: Vec::new(),
+            pretty_urls: true,
+            spa_fallback: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+/// What holds for a function on all of its routes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub on_error: OnError,
+    pub rate_limit: Option<RateLimit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnError {
+    #[default]
+    Fail,
+    Bypass,
+    /// Serve this path from the origin.
+    Page(String),
+}
+
+impl OnError {
+    pub fn is_fail(&self) -> bool {
+        *self == Self::Fail
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RateLimit {
+    /// Requests allowed in one window.
+    pub limit: u32,
+    pub window_seconds: u32,
+    pub by_ip: bool,
+    pub by_domain: bool,
+    /// The path to serve over the limit, in place of a 429.
+    pub rewrite_to: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub function: String,
+    pub path: PathPattern,
+    /// The `context.params` key for each capture group of `path`, in order. Empty for a `pattern` route.
+    pub params: Vec<String>,
+    /// The route's own exclusions and its function's.
+    pub excluded: Vec<PathPattern>,
+    /// Upper case. Empty means any method.
+    pub methods: Vec<String>,
+    /// Keyed by lower-case name. All must hold.
+    pub headers: BTreeMap<String, HeaderCondition>,
+    /// `cache: "manual"`: runs behind the cache.
+    pub cached: bool,
+    /// Where the owner wrote it, such as `netlify.toml:12`.
+    pub declared_at: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathPattern {
+    /// As the owner wrote it.
+    pub source: String,
+    /// For [`crate::Pattern`], over the percent-encoded path.
+    pub regex: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeaderCondition {
+    Present,
+    Absent,
+    /// An unanchored regex for [`crate::Pattern`].
+    Matches(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Redirect {
+    /// The scheme and host, when the rule's source was a full URL.
+    pub origin: Option<String>,
+    /// A path as written, with `:name` segments and perhaps a final `*`.
+    pub from: String,
+    /// Each parameter's name, and its value or a `:placeholder`.
+    pub query: BTreeMap<String, String>,
+    /// A path or URL as written, with placeholders.
+    pub to: String,
+    pub status: u16,
+    pub force: bool,
+    /// Lower case. Empty means any.
+    pub countries: Vec<String>,
+    /// Lower case. Empty means any.
+    pub languages: Vec<String>,
+    /// Cookie names, of which one must be present. Empty means any.
+    pub cookies: Vec<String>,
+    /// Added to a proxied request.
+    pub headers: BTreeMap<String, String>,
+    /// The variable that holds the secret with which a proxied request is signed.
+    pub signed: Option<String>,
+    pub rate_limit: Option<RateLimit>,
+    pub declared_at: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeaderRule {
+    /// A path as written, with `*` and `:name`.
+    pub path: String,
+    /// Keyed by lower-case name.
+    pub values: BTreeMap<String, String>,
+    pub declared_at: String,
+}

@@ -1,0 +1,229 @@
+//! The machine spec: all that decides whether two requests may share an instance.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, ParseError};
+
+/// A site's environment variables.
+pub type Variables = BTreeMap<String, String>;
+
+/// A site's name: one lower-case DNS label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteName(String);
+
+impl SiteName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for SiteName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        if (1..=63).contains(&text.len())
+            && text.bytes().all(allowed)
+            && !text.starts_with('-')
+            && !text.ends_with('-')
+        {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(ParseError(format!(
+            "{text:?} is not a site name: use 1 to 63 lower-case letters, digits and inner hyphens"
+        )))
+    }
+}
+
+crate::serde_as_text!(SiteName);
+
+/// The two images that come with a release of Tindra and hold no tenant code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Release {
+    pub runtime: Digest,
+    pub platform: Digest,
+}
+
+/// What one instance may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Thousandths of one core.
+    pub cpu_millis: u32,
+    pub memory_mib: u32,
+    /// Outbound TCP connections open at once.
+    pub connections: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { cpu_millis: 1000, memory_mib: 512, connections: 256 }
+    }
+}
+
+/// What to run for a site. It travels with each request and holds no secret.
+///
+/// Its text form is canonical: a spec has one spelling, and parsing refuses any other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MachineSpec {
+    pub site: SiteName,
+    pub release: Release,
+    pub function: Digest,
+    /// A keyed digest of the site's variables, so that their values cannot be guessed from it.
+    pub variables: Digest,
+    pub limits: Limits,
+}
+
+const SPEC_VERSION: &str = "v1";
+
+impl MachineSpec {
+    pub fn service_id(&self) -> ServiceId {
+        ServiceId(Digest::of(self.to_string()))
+    }
+}
+
+impl fmt::Display for MachineSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { site, release: Release { runtime, platform }, function, variables, limits } =
+            self;
+        let Limits { cpu_millis, memory_mib, connections } = limits;
+        write!(
+            f,
+            "{SPEC_VERSION};site={site};runtime={runtime};platform={platform};function={function};\
+             variables={variables};cpu={cpu_millis};memory={memory_mib};connections={connections}"
+        )
+    }
+}
+
+impl FromStr for MachineSpec {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut fields = text.split(';');
+        if fields.next() != Some(SPEC_VERSION) {
+            return Err(ParseError(format!(
+                "the spec is not of version {SPEC_VERSION}; upgrade this node to the edge's release"
+            )));
+        }
+        let fields = &mut fields;
+        let spec = Self {
+            site: field(fields, "site")?,
+            release: Release {
+                runtime: field(fields, "runtime")?,
+                platform: field(fields, "platform")?,
+            },
+            function: field(fields, "function")?,
+            variables: field(fields, "variables")?,
+            limits: Limits {
+                cpu_millis: field(fields, "cpu")?,
+                memory_mib: field(fields, "memory")?,
+                connections: field(fields, "connections")?,
+            },
+        };
+        if spec.to_string() != text {
+            return Err(ParseError("the spec is not in its canonical form".into()));
+        }
+        Ok(spec)
+    }
+}
+
+fn field<'a, T>(fields: &mut impl Iterator<Item = &'a str>, name: &str) -> Result<T, ParseError>
+where
+    T: FromStr<Err: fmt::Display>,
+{
+    let value = fields.next().and_then(|field| field.strip_prefix(name)?.strip_prefix('='));
+    let value = value.ok_or_else(|| ParseError(format!("the spec lacks `{name}`")))?;
+    value.parse().map_err(|error| ParseError(format!("the spec's `{name}` is wrong: {error}")))
+}
+
+/// The SHA-256 of a canonical spec, which includes the site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceId(Digest);
+
+impl ServiceId {
+    pub fn digest(&self) -> &Digest {
+        &self.0
+    }
+}
+
+impl fmt::Display for ServiceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for ServiceId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        text.parse().map(Self)
+    }
+}
+
+crate::serde_as_text!(ServiceId);
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn spec() -> MachineSpec {
+        MachineSpec {
+            site: "blog".parse().unwrap(),
+            release: Release { runtime: Digest::of("r"), platform: Digest::of("p") },
+            function: Digest::of("f"),
+            variables: Digest::of("v"),
+            limits: Limits::default(),
+        }
+    }
+
+    #[test]
+    fn spec_survives_its_text_form() {
+        assert_eq!(spec().to_string().parse::<MachineSpec>().unwrap(), spec());
+    }
+
+    #[test]
+    fn other_spellings_are_refused() {
+        let text = spec().to_string();
+        for other in [
+            text.replace("cpu=", "cpu=0"),
+            text.replace("cpu=", "cpu=+"),
+            text.replace("v1;", "v2;"),
+            text.replace("blog", "../blog"),
+            format!("{text};extra=1"),
+            String::new(),
+        ] {
+            assert!(other.parse::<MachineSpec>().is_err(), "{other}");
+        }
+    }
+
+    #[test]
+    fn every_field_changes_the_service_id() {
+        let changes: [fn(&mut MachineSpec); 9] = [
+            |_| {},
+            |spec| spec.site = "shop".parse().unwrap(),
+            |spec| spec.release.runtime = Digest::of("x"),
+            |spec| spec.release.platform = Digest::of("x"),
+            |spec| spec.function = Digest::of("x"),
+            |spec| spec.variables = Digest::of("x"),
+            |spec| spec.limits.cpu_millis += 1,
+            |spec| spec.limits.memory_mib += 1,
+            |spec| spec.limits.connections += 1,
+        ];
+        let ids = changes.map(|change| {
+            let mut spec = spec();
+            change(&mut spec);
+            spec.service_id()
+        });
+        assert_eq!(HashSet::from(ids).len(), changes.len());
+    }
+}
