@@ -1,1 +1,21 @@
+//! EROFS images, and the programs that go into them or run them.
+//!
+//! [`Tree`] writes an image and [`unpack`] reads one without the kernel's help. [`release`] builds the two
+//! images that hold no tenant code. [`deno`], [`firecracker`] and [`kernel`] find the pinned programs.
+//!
+//! Everything here blocks. This crate must not know what a site, a request or an instance is.
 
+mod cache;
+mod erofs;
+mod error;
+mod release;
+mod tools;
+
+pub use cache::cache_dir;
+pub use erofs::{MAX_DEPTH, Tree, UnpackError, unpack};
+pub use error::Error;
+pub use release::release;
+pub use tools::{
+    DENO_VERSION, Firecracker, KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, deno, firecracker,
+    kernel,
+};

@@ -1,0 +1,49 @@
+//! The platform image: the TypeScript in `images/platform`, as JavaScript, so that no start transpiles.
+
+use std::{env, fs, path::Path, process::Command};
+
+use tindra_protocol::Digest;
+
+use crate::{
+    Tree,
+    error::{Context, Result},
+    tools::output_of,
+};
+
+/// Each module's file name and text.
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/platform.rs"));
+
+pub(super) fn fingerprint(deno: &Path) -> Result<Digest> {
+    let mut inputs = Tree::new();
+    inputs.add_file("deno", deno)?;
+    for (name, text) in SOURCES {
+        inputs.add_bytes(name, *text)?;
+    }
+    Ok(inputs.fingerprint())
+}
+
+pub(super) fn tree(deno: &Path) -> Result<Tree> {
+    let work = tempfile::tempdir().cannot("write in", env::temp_dir())?;
+    let work = work.path();
+    for (name, text) in SOURCES {
+        fs::write(work.join(name), text).cannot("write in", work)?;
+    }
+    let mut transpile = Command::new(deno);
+    transpile.current_dir(work).env_clear().env("DENO_DIR", work.join("cache"));
+    transpile.envs([("NO_COLOR", "1"), ("DENO_NO_UPDATE_CHECK", "1")]);
+    transpile.args(["transpile", "--no-config", "--no-lock", "--no-remote", "--no-npm"]);
+    output_of(transpile.args(["--outdir", "out"]).args(SOURCES.iter().map(|(name, _)| name)))?;
+
+    let stems = || SOURCES.iter().filter_map(|(name, _)| name.strip_suffix(".ts"));
+    let mut tree = Tree::new();
+    for stem in stems() {
+        let name = format!("{stem}.js");
+        let path = work.join("out").join(&name);
+        let text = fs::read_to_string(&path).cannot("read", path)?;
+        // `deno fmt` holds the sources to double quotes.
+        let relink =
+            |text: String, to| text.replace(&format!("\"./{to}.ts\""), &format!("\"./{to}.js\""));
+        tree.add_bytes(name, stems().fold(text, relink))?;
+    }
+    Ok(tree)
+}
