@@ -1,0 +1,141 @@
+// Answers an invocation: runs its chain, and puts how that ended on the wire.
+
+import { deferredUpgrades, type Ending, runChain } from "./chain.ts";
+import { isPrivate } from "./edge.ts";
+import type { Exchange } from "./exchange.ts";
+import { Handoff } from "./handoff.ts";
+import {
+  contentOf,
+  type InnerBody,
+  innerBody,
+  innerRequest,
+  innerResponse,
+  isNative,
+  isPlain,
+  responseOf,
+} from "./internals.ts";
+import { logError } from "./log.ts";
+import { type Scope, within } from "./scope.ts";
+import { type HeaderList, OUTCOME, type Outcome, toHeader } from "./wire.ts";
+
+/** Why a response stream was cut off. Its cause has been logged. */
+export const STREAM_FAILED = new Error("The response stream failed");
+
+export function invoke(exchange: Exchange, served: Request): Response | Promise<Response> {
+  if (exchange.call.body === "inline") {
+    const { body } = innerRequest(served);
+    // Deno drops an unread body with the response, and background work may still want it.
+    if (body !== null && contentOf(body) instanceof ReadableStream) {
+      return served.bytes().then((bytes) => {
+        exchange.visit.body = innerBody(bytes);
+        return answer(exchange);
+      });
+    }
+    exchange.visit.body = body;
+  }
+  return answer(exchange);
+}
+
+function answer(exchange: Exchange): Response | Promise<Response> {
+  let ending;
+  try {
+    ending = runChain(exchange);
+  } catch (error) {
+    return fail(exchange, error);
+  }
+  if (!(ending instanceof Promise)) return finish(exchange, ending);
+  return ending.then((value) => finish(exchange, value), (error) => fail(exchange, error));
+}
+
+function finish(exchange: Exchange, ending: Ending): Response {
+  if (ending instanceof Handoff) return handOff(exchange, ending);
+  if (exchange.cookies === undefined && isPlain(ending)) return close(exchange, ending, false);
+
+  const { status, statusMessage, headerList, body } = innerResponse(ending);
+  const upgrade = status === 101;
+  if (upgrade && !exchange.visit.upgrading) {
+    return handOff(exchange, deferredUpgrades.get(exchange)!);
+  }
+
+  const keepsLength = body === null && exchange.visit.method === "HEAD";
+  const headers = headerList.filter((pair) => {
+    const name = pair[0].toLowerCase();
+    if (name === "content-length") return keepsLength;
+    return !isPrivate(name) || (upgrade && name === "connection");
+  });
+  const content = body && contentOf(body);
+  const streams = content instanceof ReadableStream;
+  const scripted = streams && !isNative(content);
+  if (headers.length === headerList.length && exchange.cookies === undefined && !scripted) {
+    return close(exchange, ending, streams, upgrade);
+  }
+
+  for (const line of exchange.cookies ?? []) headers.push(["set-cookie", line]);
+  const sent = scripted ? attributed(content, exchange.responder!) : body;
+  return close(exchange, responseOf(status, headers, sent, statusMessage), streams, upgrade);
+}
+
+function handOff(exchange: Exchange, { onward, body }: Handoff): Response {
+  const response = report({ kind: "onward", request: onward, cookies: exchange.cookies }, body);
+  return close(exchange, response, body !== undefined);
+}
+
+function fail(exchange: Exchange, error: unknown): Response {
+  if (exchange.failure?.error !== error) logError(error);
+  return close(exchange, report({ kind: "error" }), false);
+}
+
+export function report(outcome: Outcome, body?: BodyInit): Response {
+  const headers: HeaderList = [[OUTCOME, toHeader(outcome)]];
+  return responseOf(200, headers, body === undefined ? null : innerBody(body));
+}
+
+/** Lets go of what the chain took and the response does not need. */
+function close(
+  exchange: Exchange,
+  response: Response,
+  streams: boolean,
+  upgrade = false,
+): Response {
+  exchange.visit.settleUpgrade(upgrade);
+  if (exchange.fetched !== undefined && !streams && !exchange.outlivesResponse) {
+    for (const { body, bodyUsed } of exchange.fetched) {
+      if (body !== null && !bodyUsed && !body.locked) body.cancel().catch(() => {});
+    }
+  }
+  return response;
+}
+
+const encoder = new TextEncoder();
+
+/** Reads a function's stream in that function's scope, which Deno's own reader is outside. */
+function attributed(stream: ReadableStream<Uint8Array | string>, scope: Scope): InnerBody {
+  const reader = stream.getReader();
+  let cancelled = false;
+  const source: UnderlyingDefaultSource<Uint8Array> = {
+    async pull(controller) {
+      try {
+        const { done, value } = await within(scope, () => reader.read());
+        if (cancelled) return;
+        if (done) controller.close();
+        else controller.enqueue(toBytes(value));
+      } catch (error) {
+        logError(error, scope, "In the response stream: ");
+        reader.cancel(error).catch(() => {});
+        controller.error(STREAM_FAILED);
+      }
+    },
+    cancel(reason) {
+      cancelled = true;
+      return within(scope, () => reader.cancel(reason)).catch((error) => logError(error, scope));
+    },
+  };
+  return innerBody(new ReadableStream(source, { highWaterMark: 0 }));
+}
+
+function toBytes(chunk: unknown): Uint8Array {
+  if (chunk instanceof Uint8Array) return chunk;
+  if (typeof chunk === "string") return encoder.encode(chunk);
+  if (chunk instanceof ArrayBuffer) return new Uint8Array(chunk);
+  throw new TypeError("Each chunk of a response must be a Uint8Array");
+}

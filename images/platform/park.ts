@@ -1,0 +1,142 @@
+// Gets the process ready for a snapshot, or says why its clones could not be made unique.
+
+import { resources } from "./internals.ts";
+import { random } from "./random.ts";
+
+/** How long fetches begun at load get to finish. Init cuts off those that are left. */
+const FETCH_WAIT_MS = 5_000;
+
+/** A pool thread ends after ten idle seconds. */
+const POOL_WAIT_MS = 30_000;
+
+const POLL_MS = 50;
+
+/** Gives a reason for the owner if there must be no snapshot. `loaded`: tenant code has run. */
+export async function park(loaded: boolean): Promise<string | undefined> {
+  prepareForClones();
+  if (!loaded) return undefined;
+
+  await until(() => !hasResource(/^fetch/), FETCH_WAIT_MS);
+  const early = obstacle();
+  if (early !== undefined) return early;
+
+  // Each thread of Deno's blocking pool may hold a generator that only it can reach, and nothing
+  // tells which do. Threads started after the restore seed themselves from the kernel.
+  if (!await until(() => !hasThread(/^tokio-runtime/), POOL_WAIT_MS)) {
+    return "it keeps doing file, DNS or crypto work in the background";
+  }
+  return obstacle();
+}
+
+function obstacle(): string | undefined {
+  if (hasThread(/^worker-/)) return "it starts a worker while it loads";
+  if (hasResource(/^child$/)) return "it starts a process while it loads";
+  const library = nativeLibrary();
+  if (library !== undefined) return `it loads native code (${library})`;
+  if (hasOtherContext()) return "it keeps a node:vm context that it made while loading";
+}
+
+async function until(condition: () => boolean, limitMs: number): Promise<boolean> {
+  const deadline = performance.now() + limitMs;
+  while (!condition()) {
+    if (performance.now() > deadline) return false;
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  }
+  return true;
+}
+
+function hasResource(name: RegExp): boolean {
+  return Object.values(resources()).some((kind) => name.test(kind));
+}
+
+// The synchronous file calls here do not wake the pool.
+function hasThread(name: RegExp): boolean {
+  for (const task of Deno.readDirSync("/proc/self/task")) {
+    try {
+      if (name.test(Deno.readTextFileSync(`/proc/self/task/${task.name}/comm`))) return true;
+    } catch {
+      // The thread ended after it was listed.
+    }
+  }
+  return false;
+}
+
+/** An addon or FFI library: executable code that is neither Deno nor a system library it uses. */
+function nativeLibrary(): string | undefined {
+  for (const line of Deno.readTextFileSync("/proc/self/maps").split("\n")) {
+    const path = /^\S+ r.x. \S+ \S+ \S+ +(\/.*)$/.exec(line)?.[1];
+    if (path === undefined || path === Deno.execPath() || /^(\/usr)?\/lib/.test(path)) continue;
+    return path.slice(path.lastIndexOf("/") + 1);
+  }
+  return hasResource(/^dynamicLibrary$/) ? "through Deno.dlopen" : undefined;
+}
+
+function hasOtherContext(): boolean {
+  const v8 = process.getBuiltinModule("node:v8");
+  const others = () => v8.getHeapStatistics().number_of_native_contexts > 1;
+  if (!others()) return false;
+  // Counting objects collects the garbage first, which is what is wanted.
+  v8.queryObjects(class {});
+  return others();
+}
+
+let prepared = false;
+
+/** Changes that only clones need, and that would slow the start of any other instance. */
+function prepareForClones(): void {
+  if (prepared) return;
+  prepared = true;
+  shareRandomWithNewContexts();
+
+  // A restore moves the wall clock and not the monotonic one.
+  Object.defineProperty(performance, "timeOrigin", {
+    configurable: true,
+    get: () => timeOrigin(),
+  });
+}
+
+/** The clocks' readings differ by rounding alone when they are this close. */
+const CLOCK_SLACK_MS = 5;
+
+let origin = performance.timeOrigin;
+
+function timeOrigin(): number {
+  const implied = Date.now() - performance.now();
+  if (Math.abs(implied - origin) > CLOCK_SLACK_MS) origin = implied;
+  return origin;
+}
+
+/** V8 seeds a new context's `Math.random` from a generator that is itself in the snapshot. */
+function shareRandomWithNewContexts(): void {
+  const vm = process.getBuiltinModule("node:vm");
+  const { runInContext } = vm.Script.prototype;
+  // The wrapper is made inside the context, so that it leads to nothing of ours.
+  const installer = new vm.Script(`(draw) => {
+    const { Math } = globalThis;
+    if (typeof Math?.random === "function" && /\\[native code\\]/.test(Math.random)) {
+      Math.random = function random() { return draw(); };
+    }
+  }`);
+  const seen = new WeakSet<object>();
+  const share = (context: object | undefined) => {
+    if (typeof context !== "object" || context === null) return;
+    if (seen.has(context) || !vm.isContext(context)) return;
+    seen.add(context);
+    runInContext.call(installer, context)(random);
+  };
+
+  vm.Script.prototype.runInContext = function (context, options) {
+    share(context);
+    return runInContext.call(this, context, options);
+  };
+  const { evaluate } = vm.Module.prototype;
+  vm.Module.prototype.evaluate = function (options) {
+    share(this.context);
+    return evaluate.call(this, options);
+  };
+  const { compileFunction } = vm;
+  vm.compileFunction = (code, params, options) => {
+    share(options?.parsingContext);
+    return compileFunction(code, params, options);
+  };
+}
