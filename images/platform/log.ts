@@ -53,6 +53,30 @@ export function installLogging(): void {
   });
   addEventListener("error", (event) => {
     event.preventDefault();
-    logError(event.error ?? event.message, undefined, "Uncaught ");
+    const scope = escaped?.error === event.error ? escaped?.scope : undefined;
+    escaped = undefined;
+    logError(event.error ?? event.message, scope, "Uncaught ");
   });
+  for (const name of ["setTimeout", "setInterval", "setImmediate"] as const) {
+    Reflect.set(globalThis, name, new Proxy(globalThis[name], { apply: scheduleInScope }));
+  }
+}
+
+/** The error now leaving a timer's callback. Deno reports it only after the scope has ended. */
+let escaped: { error: unknown; scope: Scope } | undefined;
+
+function scheduleInScope(schedule: (...args: never[]) => unknown, self: unknown, args: unknown[]) {
+  const [callback] = args;
+  const scope = currentScope();
+  if (scope !== undefined && typeof callback === "function") {
+    args[0] = function (this: unknown, ...values: unknown[]) {
+      try {
+        return callback.apply(this, values);
+      } catch (error) {
+        escaped = { error, scope };
+        throw error;
+      }
+    };
+  }
+  return Reflect.apply(schedule, self, args);
 }

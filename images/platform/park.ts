@@ -75,8 +75,8 @@ function hasOtherContext(): boolean {
   const v8 = process.getBuiltinModule("node:v8");
   const others = () => v8.getHeapStatistics().number_of_native_contexts > 1;
   if (!others()) return false;
-  // Counting objects collects the garbage first, which is what is wanted.
-  v8.queryObjects(class {});
+  // Counting a named class's objects is the one way to collect garbage without a V8 flag.
+  v8.queryObjects(class Unused {});
   return others();
 }
 

@@ -1,0 +1,208 @@
+// Runs the real platform program in a real Deno, standing in for init, the agent and the edge.
+
+import assert from "node:assert/strict";
+import type { Handler } from "../exchange.ts";
+import type { Call, Onward, Order, Outcome, Report, Step } from "../wire.ts";
+import { CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../wire.ts";
+
+export const ORIGIN = "https://site.example";
+
+const MAIN = new URL("../main.ts", import.meta.url).pathname;
+const FLAGS = ["run", "-Aq", "--no-config", "--no-remote", "--unstable-no-legacy-abort"];
+
+export type Log = Extract<Report, { kind: "log" }>;
+
+/** A callback, as the edge received it. */
+export interface Callback {
+  path: string;
+  headers: Headers;
+  onward: Onward;
+  body: string;
+}
+
+export interface Visit extends RequestInit {
+  path?: string;
+  call?: Partial<Call>;
+}
+
+/** The text of an entry module. Each handler is copied as text, so it must not close over a value. */
+export function entryOf(handlers: Record<string, Handler>, preamble = ""): string {
+  const members = Object.entries(handlers).map(([name, code]) => `${name}: { default: ${code} }`);
+  return `${preamble}\nexport default {\n${members.join(",\n")}\n};`;
+}
+
+export class Instance implements AsyncDisposable {
+  /** Answers callbacks. */
+  edge: (callback: Callback) => Response | Promise<Response> = () => new Response("origin");
+  readonly callbacks: Callback[] = [];
+  readonly folder = Deno.makeTempDirSync();
+
+  readonly #socket = `${this.folder}/invoke.sock`;
+  readonly #client = Deno.createHttpClient({ proxy: { transport: "unix", path: this.#socket } });
+  readonly #stop = new AbortController();
+  readonly #agent = Deno.serve(
+    { path: `${this.folder}/agent.sock`, signal: this.#stop.signal, onListen() {} },
+    (request) => this.#takeCallback(request),
+  );
+  #child!: Deno.ChildProcess;
+  #control!: Deno.Conn;
+  #reports!: ReadableStreamDefaultReader<string>;
+  #logs!: ReadableStreamDefaultReader<string>;
+  #visits = 0;
+
+  /** An instance whose server listens, with no functions. */
+  static async boot(): Promise<Instance> {
+    const instance = new Instance();
+    await instance.#spawn();
+    return instance;
+  }
+
+  static async with(handlers: Record<string, Handler>, preamble = ""): Promise<Instance> {
+    const instance = await Instance.boot();
+    assert.deepEqual(await instance.load(entryOf(handlers, preamble)), { kind: "ready" });
+    return instance;
+  }
+
+  async #spawn(): Promise<void> {
+    const { folder } = this;
+    using init = Deno.listen({ transport: "unix", path: `${folder}/init.sock` });
+    const addresses = [`unix:${this.#socket}`, `unix:${folder}/agent.sock`, `${folder}/init.sock`];
+    this.#child = new Deno.Command(Deno.execPath(), {
+      args: [...FLAGS, MAIN, ...addresses, `${folder}/index.js`],
+      env: { NO_COLOR: "1" },
+      stdout: "piped",
+    }).spawn();
+    this.#logs = linesOf(this.#child.stdout);
+    const connected = await Promise.race([init.accept(), this.#child.status]);
+    assert.ok(!("code" in connected), "Deno ended before it listened");
+    this.#control = connected;
+    this.#reports = linesOf(connected.readable);
+    assert.deepEqual(await this.report(), { kind: "listening" });
+  }
+
+  async #takeCallback(request: Request): Promise<Response> {
+    const { headers } = request;
+    const callback = {
+      path: request.url.slice(request.url.indexOf("/call/")),
+      headers: new Headers(headers),
+      onward: JSON.parse(headers.get(ONWARD) ?? "{}"),
+      body: await request.text(),
+    };
+    this.callbacks.push(callback);
+    return this.edge(callback);
+  }
+
+  load(entry: string, variables: Record<string, string> = {}): Promise<Report> {
+    Deno.writeTextFileSync(`${this.folder}/index.js`, entry);
+    return this.ask({ kind: "start", load: { variables } });
+  }
+
+  async tell(order: Order): Promise<void> {
+    let bytes = new TextEncoder().encode(JSON.stringify(order) + "\n");
+    while (bytes.length > 0) bytes = bytes.subarray(await this.#control.write(bytes));
+  }
+
+  async report(): Promise<Report> {
+    return JSON.parse((await this.#reports.read()).value!);
+  }
+
+  async ask(order: Order): Promise<Report> {
+    await this.tell(order);
+    return await this.report();
+  }
+
+  /** The next line of standard output. */
+  async logLine(): Promise<string> {
+    return (await this.#logs.read()).value!;
+  }
+
+  async log(): Promise<Log> {
+    return JSON.parse(await this.logLine());
+  }
+
+  /** The headers that the agent would add to a request for this chain. */
+  invocation(chain: (string | Step)[], { path = "/page", call, body }: Visit = {}) {
+    const whole: Call = {
+      id: `request-${++this.#visits}`,
+      url: ORIGIN + path,
+      ip: "192.0.2.7",
+      chain: chain.map((step) => typeof step === "string" ? { name: step } : step),
+      body: body ? "inline" : "none",
+      token: "secret",
+      about: {
+        siteId: "s1",
+        siteName: "site",
+        siteUrl: "https://main.example",
+        accountId: "a1",
+        deployId: "d1",
+        deployContext: "production",
+        published: true,
+        region: "north",
+      },
+      ...call,
+    };
+    return { [CALL]: toHeader(whole), [RETURN]: "edge-1" };
+  }
+
+  visit(chain: (string | Step)[], visit: Visit = {}): Promise<Response> {
+    const headers = { ...visit.headers, ...this.invocation(chain, visit) };
+    return this.send(visit.path ?? "/page", { ...visit, headers });
+  }
+
+  /** A request to the invoke port, as it is given. */
+  send(path: string, init?: RequestInit): Promise<Response> {
+    return fetch("http://instance" + path, { ...init, redirect: "manual", client: this.#client });
+  }
+
+  webSocket(chain: string[]): WebSocket {
+    return new WebSocket("ws://instance/", {
+      headers: this.invocation(chain),
+      client: this.#client,
+    });
+  }
+
+  async text(chain: (string | Step)[], visit?: Visit): Promise<string> {
+    const response = await this.visit(chain, visit);
+    assert.equal(response.headers.get(OUTCOME), null);
+    return await response.text();
+  }
+
+  async json(chain: (string | Step)[], visit?: Visit): Promise<unknown> {
+    return JSON.parse(await this.text(chain, visit));
+  }
+
+  /** How a chain ended that gave no response, and any body that came with that. */
+  async outcome(chain: (string | Step)[], visit?: Visit): Promise<Outcome & { body?: string }> {
+    const response = await this.visit(chain, visit);
+    const body = await response.text();
+    assert.ok(response.headers.has(OUTCOME), `the chain answered: ${body}`);
+    return { ...JSON.parse(response.headers.get(OUTCOME)!), ...body && { body } };
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    // The program ends when init hangs up.
+    await this.#reports.cancel();
+    await this.#child.status;
+    await this.#logs.cancel();
+    this.#client.close();
+    this.#stop.abort();
+    await this.#agent.finished;
+    Deno.removeSync(this.folder, { recursive: true });
+  }
+}
+
+function linesOf(bytes: ReadableStream<Uint8Array<ArrayBuffer>>) {
+  let partial = "";
+  const split = new TransformStream<string, string>(
+    {
+      transform(text, controller) {
+        const lines = (partial + text).split("\n");
+        partial = lines.pop()!;
+        for (const line of lines) controller.enqueue(line);
+      },
+    },
+    undefined,
+    { highWaterMark: Infinity },
+  );
+  return bytes.pipeThrough(new TextDecoderStream()).pipeThrough(split).getReader();
+}
