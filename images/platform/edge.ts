@@ -16,6 +16,9 @@ import {
 /** Deno's own `fetch`. The global one is replaced. */
 export const nativeFetch = globalThis.fetch;
 
+/** For requests over a socket that the client fixes. Deno would look up a name even so. */
+export const SOCKET_ORIGIN = "http://127.0.0.1";
+
 export interface Callback {
   onward?: Onward;
   body?: BodyInit | null;
@@ -45,7 +48,7 @@ export class Edge {
   async #send(path: string, { onward, body, headers = [], signal }: Callback): Promise<Response> {
     headers.push([TOKEN, this.token], [RETURN, this.returnTo]);
     if (onward !== undefined) headers.push([ONWARD, toHeader(onward)]);
-    const response = await nativeFetch("http://agent" + path, {
+    const response = await nativeFetch(SOCKET_ORIGIN + path, {
       method: "POST",
       headers,
       body,

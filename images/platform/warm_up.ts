@@ -3,7 +3,7 @@
 // Deno loads and compiles most of its own JavaScript on first use. Here a second server, with sample
 // functions, is called over a socket of its own, where it also stands in for the edge.
 
-import { nativeFetch } from "./edge.ts";
+import { nativeFetch, SOCKET_ORIGIN } from "./edge.ts";
 import type { Host } from "./exchange.ts";
 import { loadModules } from "./load.ts";
 import { rekey } from "./random.ts";
@@ -65,7 +65,7 @@ async function visit(client: Deno.HttpClient, names: string[], body: Call["body"
       region: "local",
     },
   };
-  const response = await nativeFetch("http://warm-up.invalid/page", {
+  const response = await nativeFetch(SOCKET_ORIGIN, {
     method: body === "none" ? "GET" : "POST",
     headers: { [CALL]: toHeader(call), [RETURN]: "0", cookie: "name=value" },
     body: body === "inline" ? "{}" : null,

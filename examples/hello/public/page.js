@@ -4,7 +4,7 @@ const counts = document.querySelector("#counts");
 document.querySelector("#greet").addEventListener("submit", async (event) => {
   event.preventDefault();
   const name = new FormData(event.target).get("name");
-  const response = await fetch(`/hello/${encodeURIComponent(name)}`);
+  const response = await fetch(`/hello?name=${encodeURIComponent(name)}`);
   greeting.textContent = await response.text();
 });
 

@@ -69,7 +69,7 @@ export class Instance implements AsyncDisposable {
     const addresses = [`unix:${this.#socket}`, `unix:${folder}/agent.sock`, `${folder}/init.sock`];
     this.#child = new Deno.Command(Deno.execPath(), {
       args: [...FLAGS, MAIN, ...addresses, `${folder}/index.js`],
-      env: { NO_COLOR: "1" },
+      env: { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" },
       stdout: "piped",
     }).spawn();
     this.#logs = linesOf(this.#child.stdout);
@@ -151,11 +151,11 @@ export class Instance implements AsyncDisposable {
 
   /** A request to the invoke port, as it is given. */
   send(path: string, init?: RequestInit): Promise<Response> {
-    return fetch("http://instance" + path, { ...init, redirect: "manual", client: this.#client });
+    return fetch("http://127.0.0.1" + path, { ...init, redirect: "manual", client: this.#client });
   }
 
   webSocket(chain: string[]): WebSocket {
-    return new WebSocket("ws://instance/", {
+    return new WebSocket("ws://127.0.0.1/", {
       headers: this.invocation(chain),
       client: this.#client,
     });
