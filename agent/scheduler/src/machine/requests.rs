@@ -1,0 +1,192 @@
+//! Events in the life of a request. For a warm one, each takes constant time and emits no action.
+
+use std::time::Instant;
+
+use super::Scheduler;
+use crate::api::{Arrival, Grant, InstanceKey, Refusal, ServiceKey, Ticket};
+use crate::instance::{Phase, Rest};
+use crate::service::Waiter;
+
+impl<W> Scheduler<W> {
+    /// Takes a request, and calls `waiter` if it has to wait. A `nested` request is one that a
+    /// running request depends on: it is not shed, and takes a place even in a full instance.
+    pub fn arrive(
+        &mut self,
+        service: ServiceKey,
+        nested: bool,
+        now: Instant,
+        waiter: impl FnOnce() -> W,
+    ) -> Arrival {
+        self.set_time(now);
+        let key = service;
+        if !self.services.contains_key(key) || (self.shutting_down && !nested) {
+            return Arrival::Refuse(Refusal::OVERLOADED);
+        }
+        self.record_arrival(key);
+
+        let service = &self.services[key];
+        let place = if nested {
+            self.place_for_nested(key)
+        } else {
+            service.open.last().copied().filter(|_| service.queues.is_empty() && self.admits(key))
+        };
+        if let Some(instance) = place {
+            let (grant, routine) = self.grant(instance, nested);
+            if !routine {
+                self.advance(key);
+            }
+            return Arrival::Run(grant);
+        }
+
+        if let Some(refusal) = self.crash_loop(key) {
+            return Arrival::Refuse(refusal);
+        }
+        if !nested
+            && !self.limiter.has_queue_room(
+                service.tenant,
+                service.queues.len(),
+                self.config.max_waiting,
+            )
+        {
+            return Arrival::Refuse(Refusal::OVERLOADED);
+        }
+        self.tickets += 1;
+        let queues = &mut self.services[key].queues;
+        let queue = if nested { &mut queues.nested } else { &mut queues.held };
+        queue.push_back(Waiter { number: self.tickets, arrived: self.now, handle: waiter() });
+        self.advance(key);
+        Arrival::Wait(Ticket { service: key, number: self.tickets })
+    }
+
+    /// Drops a waiting request. If its outcome is already among the actions, that outcome stands.
+    pub fn cancel(&mut self, ticket: Ticket, now: Instant) {
+        self.set_time(now);
+        let Some(service) = self.services.get_mut(ticket.service) else { return };
+        if service.queues.remove(ticket.number).is_some() {
+            service.last_active = self.now;
+            self.advance(ticket.service);
+        }
+    }
+
+    /// The response head has come. What is left of the request no longer counts as load.
+    pub fn responded(&mut self, grant: &mut Grant, now: Instant) {
+        self.set_time(now);
+        let Some(service) = self.services.get_mut(grant.service) else { return };
+        service.breaker.succeed();
+        if std::mem::take(&mut grant.limited) {
+            service.unanswered -= 1;
+            service.flow.record(
+                self.now - grant.granted_at,
+                self.limiter.is_saturated(self.now),
+                self.now,
+            );
+            let held = !service.queues.held.is_empty();
+            self.count_load(grant.service);
+            if held {
+                self.advance(grant.service);
+            }
+        }
+    }
+
+    /// The response has ended, failed or been abandoned. Its instance may be gone by now.
+    pub fn finished(&mut self, grant: Grant, now: Instant) {
+        self.set_time(now);
+        let key = grant.service;
+        let Some(service) = self.services.get_mut(key) else { return };
+        service.in_flight -= 1;
+        service.unanswered -= u32::from(grant.limited);
+        service.last_active = self.now;
+        service.run_time.record(self.now - grant.granted_at);
+        let mut routine = service.queues.is_empty() && !self.shutting_down;
+        let mut idle = false;
+        if let Some(instance) = self.instances.get_mut(grant.instance) {
+            instance.in_flight -= 1;
+            instance.idle_since = self.now;
+            if instance.phase == Phase::Serving {
+                idle = instance.in_flight == 0;
+                if instance.in_flight + 1 == self.config.concurrency {
+                    service.open.push(grant.instance);
+                }
+            } else {
+                routine = false;
+            }
+        } else {
+            routine = false;
+        }
+        self.count_load(key);
+
+        if idle && self.search_again.is_some() {
+            self.offer_memory(grant.instance);
+            routine = false;
+        }
+        if !routine {
+            self.advance(key);
+        } else if idle {
+            // Under steady traffic the timer is already set for an earlier moment.
+            let service = &self.services[key];
+            let due = self.now + self.settle_after().min(self.keeper.stay(&service.usage).until);
+            if due < service.timer {
+                self.set_timer(key, due);
+            }
+        }
+    }
+
+    fn record_arrival(&mut self, key: ServiceKey) {
+        let horizon = self.replacement_lead(&self.services[key]);
+        let service = &mut self.services[key];
+        let pause = if service.is_quiet() { self.now - service.last_active } else { 0 };
+        self.keeper.record(&mut service.usage, pause, self.now);
+        // The cap lets the mean follow a burst that comes after a long pause.
+        service.arrival_gap.record((self.now - service.last_arrival).min(horizon));
+        service.last_arrival = self.now;
+        service.prewarmed = false;
+    }
+
+    /// The instance next in line, or else the least busy live one, even if it is on its way out:
+    /// the parent request may be what keeps its memory from a new instance.
+    pub(super) fn place_for_nested(&self, key: ServiceKey) -> Option<InstanceKey> {
+        let service = &self.services[key];
+        service.open.last().copied().or_else(|| {
+            let live = service.instances.iter().map(|&key| (key, &self.instances[key])).filter(
+                |(_, instance)| {
+                    instance.phase == Phase::Serving
+                        || (instance.in_flight > 0 && instance.phase != Phase::Stopping)
+                },
+            );
+            live.min_by_key(|(_, instance)| (instance.phase != Phase::Serving, instance.in_flight))
+                .map(|(key, _)| key)
+        })
+    }
+
+    /// Gives a request a place, and tells whether that was routine, so that no review is needed.
+    pub(super) fn grant(&mut self, key: InstanceKey, nested: bool) -> (Grant, bool) {
+        let instance = &mut self.instances[key];
+        let service_key = instance.service;
+        let service = &mut self.services[service_key];
+        let rest = instance.rest;
+        instance.rest = match rest {
+            Rest::Settling | Rest::Interrupted => Rest::Interrupted,
+            Rest::Active | Rest::Settled | Rest::Frozen => Rest::Active,
+        };
+        instance.in_flight += 1;
+        instance.stamp = self.keeper.stamp();
+        if instance.in_flight == self.config.concurrency && service.open.last() == Some(&key) {
+            service.open.pop();
+        }
+        service.in_flight += 1;
+        service.unanswered += u32::from(!nested);
+        self.count_load(service_key);
+        let routine = self.wear(key);
+        let thaw = rest == Rest::Frozen;
+        (
+            Grant {
+                instance: key,
+                thaw,
+                service: service_key,
+                granted_at: self.now,
+                limited: !nested,
+            },
+            routine,
+        )
+    }
+}

@@ -1,0 +1,8 @@
+//! The separate judgements that the state machine combines. None knows of another.
+
+pub(crate) mod breaker;
+pub(crate) mod codel;
+mod histogram;
+pub(crate) mod keep_alive;
+pub(crate) mod limiter;
+pub(crate) mod order;
