@@ -29,6 +29,8 @@ export class Exchange {
   unconditional = false;
   /** `waitUntil()` has been called. */
   outlivesResponse = false;
+  /** The visitor left while a function's stream was being sent. */
+  abandoned = false;
   /** Responses that `next()` has fetched. Each holds a connection until its body is done with. */
   fetched: Response[] | undefined;
   /** The last error to leave a function, and the place in the chain that first threw it. */

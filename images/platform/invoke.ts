@@ -111,12 +111,12 @@ const encoder = new TextEncoder();
 /** Reads a function's stream in that function's scope, which Deno's own reader is outside. */
 function attributed(stream: ReadableStream<Uint8Array | string>, scope: Scope): InnerBody {
   const reader = stream.getReader();
-  let cancelled = false;
+  const { exchange } = scope;
   const source: UnderlyingDefaultSource<Uint8Array> = {
     async pull(controller) {
       try {
         const { done, value } = await within(scope, () => reader.read());
-        if (cancelled) return;
+        if (exchange.abandoned) return;
         if (done) controller.close();
         else controller.enqueue(toBytes(value));
       } catch (error) {
@@ -126,7 +126,7 @@ function attributed(stream: ReadableStream<Uint8Array | string>, scope: Scope): 
       }
     },
     cancel(reason) {
-      cancelled = true;
+      exchange.abandoned = true;
       return within(scope, () => reader.cancel(reason)).catch((error) => logError(error, scope));
     },
   };

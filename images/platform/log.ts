@@ -1,4 +1,4 @@
-// The console, and errors that nobody caught, as log lines that name their function and request.
+// The console and errors, as log lines that name their function and request.
 
 import { Console, print } from "./internals.ts";
 import { currentScope, type Scope } from "./scope.ts";
@@ -40,43 +40,9 @@ function isForeignFrame(line: string): boolean {
   return /^\s+at .*[\d)]$/.test(line) && FOREIGN_FRAMES.some((mark) => line.includes(mark));
 }
 
-export function installLogging(): void {
+export function installConsole(): void {
   const attributed = new Console((text, level) => {
     log(LEVELS[level] ?? "info", text.endsWith("\n") ? text.slice(0, -1) : text);
   });
   Object.assign(console, attributed);
-
-  // One request's stray error must not end the other requests in this instance.
-  addEventListener("unhandledrejection", (event) => {
-    event.preventDefault();
-    logError(event.reason, undefined, "Uncaught (in promise) ");
-  });
-  addEventListener("error", (event) => {
-    event.preventDefault();
-    const scope = escaped?.error === event.error ? escaped?.scope : undefined;
-    escaped = undefined;
-    logError(event.error ?? event.message, scope, "Uncaught ");
-  });
-  for (const name of ["setTimeout", "setInterval", "setImmediate"] as const) {
-    Reflect.set(globalThis, name, new Proxy(globalThis[name], { apply: scheduleInScope }));
-  }
-}
-
-/** The error now leaving a timer's callback. Deno reports it only after the scope has ended. */
-let escaped: { error: unknown; scope: Scope } | undefined;
-
-function scheduleInScope(schedule: (...args: never[]) => unknown, self: unknown, args: unknown[]) {
-  const [callback] = args;
-  const scope = currentScope();
-  if (scope !== undefined && typeof callback === "function") {
-    args[0] = function (this: unknown, ...values: unknown[]) {
-      try {
-        return callback.apply(this, values);
-      } catch (error) {
-        escaped = { error, scope };
-        throw error;
-      }
-    };
-  }
-  return Reflect.apply(schedule, self, args);
 }

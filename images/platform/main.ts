@@ -6,9 +6,10 @@
 import { Control } from "./control.ts";
 import type { Host } from "./exchange.ts";
 import { installGlobals } from "./globals.ts";
-import { installLogging } from "./log.ts";
+import { installConsole } from "./log.ts";
 import { installRandom } from "./random.ts";
 import { clientFor, parseAddress, serve } from "./server.ts";
+import { catchUncaught } from "./uncaught.ts";
 import { warmUp } from "./warm_up.ts";
 import { WARM_UP_PATH } from "./wire.ts";
 
@@ -24,10 +25,11 @@ const server = serve(parseAddress(listen), host, async (request) => {
 });
 const socket = await Deno.connect({ transport: "unix", path: controlPath });
 
-// From here on, an uncaught error no longer ends the process.
 installRandom();
 installGlobals();
-installLogging();
+installConsole();
+// Last, so that a failure to start still ends the process.
+catchUncaught();
 
 // An instance that has lost its server or its init is of no use.
 server.finished.finally(() => exit(1));

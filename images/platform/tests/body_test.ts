@@ -73,6 +73,13 @@ Deno.test("streams and sockets", async (t) => {
       await new Promise((resolve) => signal.onabort = resolve);
       return new Response(new ReadableStream({ cancel: () => console.log("never sent") }));
     },
+    leaky: () => {
+      const start = (controller: ReadableStreamDefaultController) => {
+        setInterval(() => controller.enqueue(new Uint8Array(1)), 1);
+      };
+      return new Response(new ReadableStream({ start }));
+    },
+    silent: () => new Response(new ReadableStream(), { headers: { "x-head": "sent" } }),
     finished: ({ signal }, { waitUntil }) => {
       const later = new Promise((resolve) => setTimeout(resolve, 50));
       waitUntil(later.then(() => console.log(signal.aborted)));
@@ -118,6 +125,19 @@ Deno.test("streams and sockets", async (t) => {
     leaving.abort();
     await assert.rejects(visit);
     assert.equal((await instance.log()).message, "never sent");
+  });
+
+  await t.step("the head does not wait for the first chunk", async () => {
+    const { headers, body } = await instance.visit(["silent"]);
+    assert.equal(headers.get("x-head"), "sent");
+    await body!.cancel();
+  });
+
+  await t.step("an interval that feeds a cancelled stream fails once", async () => {
+    await (await instance.visit(["leaky"])).body!.cancel();
+    assert.equal((await instance.log()).function, "leaky");
+    await instance.text(["finished"]);
+    assert.equal((await instance.log()).function, "finished");
   });
 
   await t.step("a request that ends well is not aborted", async () => {
