@@ -8,7 +8,7 @@ use std::{
 
 use hickory_resolver::{
     TokioResolver,
-    config::{LookupIpStrategy, NameServerConfig, ResolverConfig},
+    config::{LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig},
     net::{NetError, runtime::TokioRuntimeProvider},
     system_conf::read_system_conf,
 };
@@ -35,7 +35,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    /// With no `name_servers`, the host's are used. Its search domains never are.
+    /// With no `name_servers`, the host's are used. Its search domains and hosts file never are.
     pub fn new(policy: EgressPolicy, name_servers: &[SocketAddr]) -> io::Result<Self> {
         let servers = match name_servers {
             [] => host_name_servers(),
@@ -46,6 +46,8 @@ impl Egress {
             TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
         let options = builder.options_mut();
         options.timeout = DNS_TIMEOUT;
+        options.attempts = 1;
+        options.use_hosts_file = ResolveHosts::Never;
         options.cache_size = DNS_CACHE_ENTRIES;
         options.ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
         Ok(Self { policy, resolver: builder.build().map_err(io::Error::other)? })

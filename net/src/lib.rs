@@ -6,13 +6,16 @@
 pub mod body;
 mod egress;
 mod endpoint;
+mod lines;
 mod pool;
+pub mod relay;
 mod serve;
 mod socket_dir;
 
 pub use body::Body;
 pub use egress::{DialError, Egress};
 pub use endpoint::{Endpoint, Listener};
+pub use lines::Lines;
 pub use pool::{Connect, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};
 pub use socket_dir::SocketDir;

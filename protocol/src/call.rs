@@ -17,6 +17,8 @@ pub const CALL: HeaderName = HeaderName::from_static("tindra-call");
 pub const OUTCOME: HeaderName = HeaderName::from_static("tindra-outcome");
 /// Added to an invocation by the agent, and echoed on each callback: which edge to call.
 pub const RETURN: HeaderName = HeaderName::from_static("tindra-return");
+/// On an invocation with [`BodyMode::Pull`]: the visitor's `Content-Length`, if there was one.
+pub const LENGTH: HeaderName = HeaderName::from_static("tindra-length");
 /// On a callback: the [`Call::token`].
 pub const TOKEN: HeaderName = HeaderName::from_static("tindra-token");
 /// On a callback that carries a request: an [`Onward`].

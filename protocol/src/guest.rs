@@ -4,7 +4,7 @@
 //! Control messages are JSON, one per line. Init relays them to and from the platform code, doing its own
 //! part on the way.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,11 +29,11 @@ pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
 /// A port on the channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
-    /// In the instance: init takes [`Order`]s and sends [`Report`]s.
+    /// In a restored instance: init takes [`Order`]s and sends [`Report`]s.
     Control = 1024,
     /// In the instance: the platform code takes invocations.
     Invoke = 1025,
-    /// At the agent: init says once that the server listens, by [`Report::Listening`].
+    /// At the agent: init connects once, as it boots, to take [`Order`]s and send [`Report`]s.
     Boot = 1026,
     /// At the agent: the platform code's callbacks.
     Callback = 1027,
@@ -64,6 +64,8 @@ pub enum Order {
     Park,
     /// Answered by `Settled` once no `waitUntil` work is left.
     Settle,
+    /// Answered by `Pong` from the event loop, which shows that it is not blocked.
+    Ping,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -100,10 +102,12 @@ pub enum Report {
         reason: String,
     },
     Settled,
+    Pong,
     Log(LogLine),
-    /// Deno has ended.
+    /// Deno has ended, for lack of `memory` or otherwise.
     Exited {
         cause: String,
+        memory: bool,
     },
 }
 
@@ -131,10 +135,33 @@ pub enum Level {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Relay {
-    /// Raw bytes follow both ways. The agent hangs up if it cannot or may not connect.
+    /// Framed bytes follow both ways. The agent hangs up if it cannot or may not connect.
     Tcp { to: SocketAddr },
     /// DNS messages follow both ways, framed as over TCP.
     Dns,
+}
+
+/// Init's first argument under Firecracker. The second is the memory limit in MiB.
+pub const MICROVM_MODE: &str = "microvm";
+/// Init's only argument under process isolation.
+pub const SANDBOX_MODE: &str = "sandbox";
+/// Holds a [`Sandbox`] as JSON. Unlike an argument, it cannot be read from inside.
+pub const SANDBOX_VARIABLE: &str = "TINDRA_SANDBOX";
+
+/// What init builds an instance from under process isolation. The paths are the host's.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sandbox {
+    /// Holds each unpacked image, named by its digest.
+    pub images: PathBuf,
+    pub release: crate::Release,
+    /// The folder of the channel's sockets.
+    pub channel: PathBuf,
+    /// The host user that tenant code runs as, if not the agent's own.
+    pub uid: Option<u32>,
+    /// Files to write `0` to, to join the instance's cgroups.
+    pub cgroups: Vec<PathBuf>,
+    pub memory_mib: u32,
+    pub max_tasks: u32,
 }
 
 /// One message as a line.

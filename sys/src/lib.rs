@@ -1,1 +1,16 @@
+//! Safe wrappers for the system calls that `nix` and the standard library do not wrap safely.
+//!
+//! This is the only crate that may use `unsafe`. It must not know any other Tindra crate.
 
+#![allow(unsafe_code)]
+
+mod memory;
+mod mount;
+mod process;
+mod random;
+
+pub use memmap2::Mmap;
+pub use memory::map_file;
+pub use mount::DetachedMount;
+pub use process::{Lifeline, confine_child, fork_into_namespaces};
+pub use random::reseed_kernel;

@@ -1,0 +1,160 @@
+//! The Deno process: how it is started, what it prints and how it ends.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        signal::Signal::SIGKILL,
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+use tindra_net::Lines;
+use tindra_protocol::guest::{
+    DENO_PATH, FUNCTION_DIR, FUNCTION_ENTRY, Level, LogLine, MAX_LINE_BYTES, PLATFORM_DIR,
+    PLATFORM_ENTRY, Port, Report,
+};
+use tokio::{
+    net::{UnixListener, unix::pipe},
+    signal::unix::{Signal, SignalKind, signal},
+};
+
+use crate::machine::Machine;
+
+const CONTROL_SOCKET: &str = "/run/init.sock";
+const MAX_DESCRIPTORS: u64 = 4096;
+/// Of a line that is not the platform code's. Escaped for JSON, it still fits in a report.
+const MAX_RAW_LINE_BYTES: usize = 16 * 1024;
+
+const FLAGS: [&str; 11] = [
+    "run",
+    // The instance is the boundary. Native addons would void Deno's own permissions anyway.
+    "--allow-all",
+    "--quiet",
+    "--no-config",
+    "--no-lock",
+    "--no-remote",
+    "--no-code-cache",
+    "--node-modules-dir=manual",
+    "--unstable-vsock",
+    "--unstable-net",
+    "--unstable-no-legacy-abort",
+];
+
+const ENVIRONMENT: [(&str, &str); 4] = [
+    ("HOME", "/tmp"),
+    ("DENO_DIR", "/tmp/.deno"),
+    ("DENO_NO_UPDATE_CHECK", "1"),
+    ("NO_COLOR", "1"),
+];
+
+pub(crate) struct Deno {
+    pid: Pid,
+    stdout: Option<Lines<pipe::Receiver>>,
+    stderr: Option<Lines<pipe::Receiver>>,
+    child_ended: Signal,
+    heap_exhausted: bool,
+}
+
+impl Deno {
+    /// Starts Deno. The platform code connects to the returned listener once its server listens.
+    pub(crate) fn spawn<M: Machine>(machine: &M) -> Result<(Self, UnixListener)> {
+        let control = UnixListener::bind(CONTROL_SOCKET)?;
+        fs::set_permissions(CONTROL_SOCKET, Permissions::from_mode(0o666))?;
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.1.min(MAX_DESCRIPTORS);
+        setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+
+        let mut command = Command::new(DENO_PATH);
+        command
+            .args(FLAGS)
+            .arg(format!("--v8-flags=--max-old-space-size={}", machine.memory_mib() / 8 * 7))
+            .arg(format!("{PLATFORM_DIR}/{PLATFORM_ENTRY}"))
+            .args([M::CHANNEL.address(Port::Invoke), M::CHANNEL.address(Port::Callback)])
+            .args([CONTROL_SOCKET, &format!("{FUNCTION_DIR}/{FUNCTION_ENTRY}")])
+            .env_clear()
+            .envs(ENVIRONMENT)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        machine.confine(&mut command)?;
+
+        let child_ended = signal(SignalKind::child())?;
+        let mut child = command.spawn().context("cannot start Deno")?;
+        let deno = Self {
+            pid: Pid::from_raw(child.id().cast_signed()),
+            stdout: child.stdout.take().map(lines).transpose()?,
+            stderr: child.stderr.take().map(lines).transpose()?,
+            child_ended,
+            heap_exhausted: false,
+        };
+        Ok((deno, control))
+    }
+
+    /// The next line of output as a [`Report::Log`], or [`Report::Exited`]. Cancelling it loses nothing.
+    pub(crate) async fn next_report(&mut self) -> Report {
+        loop {
+            tokio::select! {
+                biased;
+                line = next_line(&mut self.stderr) => {
+                    let text = String::from_utf8_lossy(&line);
+                    self.heap_exhausted |= text.starts_with("# Fatal") && text.contains("out of memory");
+                    return raw_log(Level::Error, &line);
+                }
+                line = next_line(&mut self.stdout) => {
+                    return match serde_json::from_slice(&line) {
+                        Ok(log @ Report::Log(_)) => log,
+                        _ => raw_log(Level::Info, &line),
+                    };
+                }
+                _ = self.child_ended.recv() => if let Some(exited) = self.reap() {
+                    return exited;
+                },
+            }
+        }
+    }
+
+    /// Reaps every process that has ended, as PID 1 must, and reports Deno's end.
+    fn reap(&self) -> Option<Report> {
+        loop {
+            let (cause, killed) = match waitpid(None, Some(WaitPidFlag::WNOHANG)).ok()? {
+                WaitStatus::StillAlive => return None,
+                WaitStatus::Exited(pid, code) if pid == self.pid => {
+                    (format!("exit code {code}"), false)
+                }
+                // Only the kernel has a reason to send SIGKILL, and that reason is memory.
+                WaitStatus::Signaled(pid, signal, _) if pid == self.pid => {
+                    (format!("signal {signal}"), signal == SIGKILL)
+                }
+                _ => continue,
+            };
+            return Some(Report::Exited { cause, memory: killed || self.heap_exhausted });
+        }
+    }
+}
+
+fn lines(pipe: impl Into<OwnedFd>) -> io::Result<Lines<pipe::Receiver>> {
+    Ok(Lines::new(pipe::Receiver::from_owned_fd(pipe.into())?, MAX_LINE_BYTES - 1))
+}
+
+/// Never finishes once the pipe has closed.
+async fn next_line(pipe: &mut Option<Lines<pipe::Receiver>>) -> Vec<u8> {
+    if let Some(lines) = pipe
+        && let Ok(Some(line)) = lines.next().await
+    {
+        return line;
+    }
+    *pipe = None;
+    std::future::pending().await
+}
+
+fn raw_log(level: Level, line: &[u8]) -> Report {
+    let message = String::from_utf8_lossy(&line[..line.len().min(MAX_RAW_LINE_BYTES)]).into_owned();
+    Report::Log(LogLine { level, message, function: None, request: None })
+}
