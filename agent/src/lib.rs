@@ -1,1 +1,28 @@
+//! The node agent: runs the service that each request names, in instances that it starts, watches and stops.
+//!
+//! A request reads top to bottom in `invoke`. It asks `lifecycle` for an instance, which has `isolation`
+//! start one if the scheduler says so. `instance` is the agent's end of a running one.
+//!
+//! The agent must not know hosts, routes or deploys: all it learns of a site is the machine spec.
 
+mod agent;
+mod config;
+mod dns;
+mod edges;
+mod failure;
+mod flights;
+mod host;
+mod images;
+mod instance;
+mod invoke;
+mod isolation;
+mod lifecycle;
+mod metrics;
+mod quota;
+mod service;
+mod store;
+
+pub use agent::{Agent, StartError};
+pub use config::{Config, FirecrackerConfig, Isolation, Timeouts};
+pub use host::hardware_virtualisation;
+pub use tindra_scheduler::{KeepAlive, Order};

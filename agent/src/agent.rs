@@ -1,0 +1,117 @@
+//! Puts the agent together, and takes it apart.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    sync::Arc,
+};
+
+use anyhow::Context;
+use tindra_net::{Egress, Listener, serve_http1};
+use tindra_protocol::{
+    SiteName,
+    guest::{Level, LogLine},
+};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    Config, dns::Dns, edges::Edges, host, invoke, isolation::Starter, lifecycle::Lifecycle,
+    metrics::Metrics, service::Service, store::Store,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StartError(#[from] anyhow::Error);
+
+type LogSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
+
+/// What every part of the agent may use.
+pub(crate) struct Node {
+    pub(crate) config: Config,
+    pub(crate) store: Arc<Store>,
+    pub(crate) edges: Edges,
+    pub(crate) egress: Arc<Egress>,
+    pub(crate) dns: Dns,
+    pub(crate) metrics: Metrics,
+    pub(crate) logs: LogSink,
+}
+
+impl Node {
+    /// Writes to a site's log in the platform's name.
+    pub(crate) fn tell_owner(&self, service: &Service, level: Level, message: String) {
+        (self.logs)(&service.spec.site, LogLine { level, message, function: None, request: None });
+    }
+}
+
+#[derive(Clone)]
+pub struct Agent {
+    pub(crate) node: Arc<Node>,
+    pub(crate) starter: Arc<Starter>,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+}
+
+impl Agent {
+    /// Clears what an earlier agent left and checks the isolation. `logs` gets each line that a site writes,
+    /// as the site wrote it, and must not block.
+    pub async fn start(
+        mut config: Config,
+        logs: impl Fn(&SiteName, LogLine) + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
+        let dir = &config.data_dir;
+        let store = fs::create_dir_all(dir)
+            .and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o700)))
+            .and_then(|()| fs::canonicalize(dir))
+            .and_then(|dir| {
+                Ok((Store::open(&dir, config.disk_quota_mib.saturating_mul(1 << 20))?, dir))
+            });
+        let (store, dir) = store.with_context(|| format!("cannot use {}", dir.display()))?;
+        config.data_dir = dir;
+
+        let egress = Egress::new(config.egress.clone(), &config.name_servers);
+        let egress = Arc::new(egress.context("cannot set up DNS")?);
+        let node = Arc::new(Node {
+            store: Arc::new(store),
+            edges: Edges::default(),
+            dns: Dns::new(egress.clone(), !host::has_ipv6()),
+            egress,
+            metrics: Metrics::new(),
+            logs: Box::new(logs),
+            config,
+        });
+        let starter = Arc::new(Starter::new(node.clone()).await?);
+        let lifecycle = Lifecycle::start(node.clone(), starter.clone());
+        Ok(Self { node, starter, lifecycle })
+    }
+
+    /// Answers edges until it is dropped.
+    pub async fn serve(&self, listener: Listener) {
+        loop {
+            let (stream, agent) = (listener.accept().await, self.clone());
+            tokio::spawn(async move {
+                serve_http1(stream, |request| invoke::handle(&agent, request)).await
+            });
+        }
+    }
+
+    /// Lets requests and `waitUntil` work finish, for the drain timeout at most, then stops every instance.
+    pub async fn shutdown(&self) {
+        if tokio::time::timeout(self.node.config.timeouts.drain, self.lifecycle.drain())
+            .await
+            .is_err()
+        {
+            tracing::warn!("stopping instances that are still busy");
+        }
+        self.starter.shutdown().await;
+        let store = self.node.store.clone();
+        if let Ok(Err(error)) = spawn_blocking(move || store.flush()).await {
+            tracing::warn!("images and snapshots will not outlast a reboot: {error}");
+        }
+    }
+
+    /// Every metric, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let mut levels = self.lifecycle.levels();
+        levels.push(("stored_bytes", self.node.store.bytes()));
+        self.node.metrics.render(&levels)
+    }
+}

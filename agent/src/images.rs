@@ -1,0 +1,188 @@
+//! Gets each image from an edge once, checks it, and stores it in the form that the isolation uses.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use tindra_images::UnpackError;
+use tindra_net::Body;
+use tindra_protocol::{Digest, ErrorCode, Hasher, MachineSpec, link};
+use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
+
+use crate::{
+    edges::Edge,
+    failure::Failure,
+    flights::Flights,
+    store::{Pinned, Store},
+};
+
+const MAX_IMAGE_BYTES: u64 = 4 << 30;
+const SMALLEST_CLASS_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    /// Unpacked, since the host's kernel never mounts a tenant's image.
+    Tree,
+    /// A file for virtio-pmem.
+    Device,
+    /// Such a file, padded with a hole to its size class: a generic snapshot fixes the device's size.
+    PaddedDevice,
+}
+
+/// The three images of one spec.
+#[derive(Clone)]
+pub(crate) struct ImageSet {
+    pub(crate) runtime: Pinned,
+    pub(crate) platform: Pinned,
+    pub(crate) function: Pinned,
+}
+
+pub(crate) struct Images {
+    store: Arc<Store>,
+    unpack: bool,
+    patience: Duration,
+    fetches: Flights<String, Result<Pinned, Failure>>,
+}
+
+impl Images {
+    pub(crate) fn new(store: Arc<Store>, unpack: bool, patience: Duration) -> Self {
+        Self { store, unpack, patience, fetches: Flights::default() }
+    }
+
+    pub(crate) async fn of(
+        &self,
+        spec: &MachineSpec,
+        edge: &Arc<Edge>,
+    ) -> Result<ImageSet, Failure> {
+        let (release, function) =
+            if self.unpack { (Form::Tree, Form::Tree) } else { (Form::Device, Form::PaddedDevice) };
+        let (runtime, platform, function) = tokio::try_join!(
+            self.get(spec.release.runtime, release, edge),
+            self.get(spec.release.platform, release, edge),
+            self.get(spec.function, function, edge),
+        )?;
+        Ok(ImageSet { runtime, platform, function })
+    }
+
+    async fn get(&self, digest: Digest, form: Form, edge: &Arc<Edge>) -> Result<Pinned, Failure> {
+        let name = match form {
+            Form::Tree => digest.to_string(),
+            Form::Device => format!("{digest}.image"),
+            Form::PaddedDevice => format!("{digest}.padded"),
+        };
+        if let Some(image) = self.store.get(&name) {
+            return Ok(image);
+        }
+        let fetch = Fetch {
+            store: self.store.clone(),
+            name: name.clone(),
+            digest,
+            form,
+            patience: self.patience,
+        };
+        self.fetches.join(name, fetch.run(edge.clone())).await
+    }
+}
+
+#[derive(Clone)]
+struct Fetch {
+    store: Arc<Store>,
+    name: String,
+    digest: Digest,
+    form: Form,
+    /// For each piece of the download.
+    patience: Duration,
+}
+
+impl Fetch {
+    async fn run(self, edge: Arc<Edge>) -> Result<Pinned, Failure> {
+        // Another fetch may have ended since the caller looked.
+        if let Some(image) = self.store.get(&self.name) {
+            return Ok(image);
+        }
+        let mut result = self.attempt(&edge).await;
+        if result.as_ref().is_err_and(is_disk_full) {
+            let store = self.store.clone();
+            _ = spawn_blocking(move || store.shrink_to(0)).await;
+            result = self.attempt(&edge).await;
+        }
+        result.map_err(|error| {
+            error.downcast().unwrap_or_else(|error: anyhow::Error| {
+                let error = error.context(format!("cannot get image {}", self.digest.short()));
+                Failure::new(ErrorCode::ImageUnavailable, error)
+            })
+        })
+    }
+
+    async fn attempt(&self, edge: &Edge) -> Result<Pinned> {
+        let response = edge.get(format!("{}{}", link::IMAGES_PATH, self.digest));
+        let body =
+            timeout(self.patience, response).await.context("the edge did not answer")??.into_body();
+        let fetch = self.clone();
+        spawn_blocking(move || fetch.admit(body)).await?
+    }
+
+    fn admit(&self, body: Body) -> Result<Pinned> {
+        let scratch = self.store.scratch()?;
+        let (image, tree) = (scratch.path().join("image"), scratch.path().join("tree"));
+        let file = self.download(body, &image)?;
+        if self.form == Form::Tree {
+            match tindra_images::unpack(&image, &tree) {
+                Err(error @ UnpackError::Corrupt { .. }) => return Err(self.corrupt(&error)),
+                result => result?,
+            }
+            return Ok(self.store.publish(&self.name, &tree)?);
+        }
+        if self.form == Form::PaddedDevice {
+            file.set_len(size_class(file.metadata()?.len()))?;
+        }
+        file.set_permissions(Permissions::from_mode(0o444))?;
+        Ok(self.store.publish(&self.name, &image)?)
+    }
+
+    fn download(&self, mut body: Body, path: &Path) -> Result<File> {
+        let (mut file, mut hasher, mut length) = (File::create(path)?, Hasher::default(), 0);
+        let runtime = Handle::current();
+        while let Some(frame) = runtime.block_on(timeout(self.patience, body.frame()))? {
+            let Ok(bytes) = frame.map_err(anyhow::Error::from_boxed)?.into_data() else { continue };
+            length += bytes.len() as u64;
+            ensure!(length <= MAX_IMAGE_BYTES, "it is over {} GiB", MAX_IMAGE_BYTES >> 30);
+            hasher.update(&bytes);
+            file.write_all(&bytes)?;
+        }
+        let found = hasher.finish();
+        if found != self.digest {
+            return Err(self.corrupt(&format!("the edge's copy has digest {}", found.short())));
+        }
+        Ok(file)
+    }
+
+    fn corrupt(&self, why: &dyn std::fmt::Display) -> anyhow::Error {
+        let cause = format!("image {} is corrupt: {why}", self.digest.short());
+        Failure::new(ErrorCode::ImageCorrupt, cause).into()
+    }
+}
+
+/// 16 MiB, 64 MiB, 256 MiB and so on. A guest spends 1/64 of a device's size on page records.
+fn size_class(length: u64) -> u64 {
+    let mut class = SMALLEST_CLASS_BYTES;
+    while class < length {
+        class *= 4;
+    }
+    class
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::StorageFull)
+}
+
+#[cfg(test)]
+mod tests;

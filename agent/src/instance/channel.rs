@@ -1,0 +1,78 @@
+//! The host's end of an instance's one channel: a folder of Unix sockets, with or without vsock behind it.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+};
+
+use tindra_net::{Connect, Listener, SocketDir};
+use tindra_protocol::guest::{CHANNEL_SOCKET, Port};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+
+/// `OK`, a port number and a newline.
+const MAX_GREETING_BYTES: usize = 16;
+
+#[derive(Clone)]
+pub(crate) struct Channel {
+    pub(crate) dir: Arc<SocketDir>,
+    vsock: bool,
+}
+
+/// The ports that an instance may dial.
+pub(crate) struct Listeners {
+    pub(super) boot: Listener,
+    pub(super) callback: Listener,
+    pub(super) relay: Listener,
+}
+
+impl Channel {
+    /// Call it before anything else can write to `path`.
+    pub(crate) fn open(path: &Path, vsock: bool) -> io::Result<(Self, Listeners)> {
+        let dir = SocketDir::open(path)?;
+        let bind = |port: Port| {
+            let listener = dir.bind(port.socket_name())?;
+            fs::set_permissions(path.join(port.socket_name()), Permissions::from_mode(0o666))?;
+            io::Result::Ok(listener.into())
+        };
+        let listeners = Listeners {
+            boot: bind(Port::Boot)?,
+            callback: bind(Port::Callback)?,
+            relay: bind(Port::Relay)?,
+        };
+        Ok((Self { dir: Arc::new(dir), vsock }, listeners))
+    }
+
+    pub(super) async fn connect(&self, port: Port) -> io::Result<UnixStream> {
+        if !self.vsock {
+            return self.dir.connect(port.socket_name()).await;
+        }
+        let mut stream = self.dir.connect(CHANNEL_SOCKET).await?;
+        stream.write_all(format!("CONNECT {}\n", port as u32).as_bytes()).await?;
+        // Byte by byte, as whatever follows the newline is the guest's.
+        for _ in 0..MAX_GREETING_BYTES {
+            if stream.read_u8().await? == b'\n' {
+                return Ok(stream);
+            }
+        }
+        Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "Firecracker did not confirm the connection",
+        ))
+    }
+}
+
+pub(super) struct InvokePort(pub(super) Channel);
+
+impl Connect for InvokePort {
+    type Stream = UnixStream;
+
+    async fn connect(&self) -> io::Result<UnixStream> {
+        self.0.connect(Port::Invoke).await
+    }
+}

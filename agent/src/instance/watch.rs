@@ -1,0 +1,149 @@
+//! Watches a running instance from outside, and ends it when it is told to or breaks a limit.
+
+use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use tindra_protocol::{
+    ErrorCode,
+    guest::{Order, Report},
+};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior, interval_at},
+};
+
+use super::{Guest, Instance, guest::out_of_turn};
+use crate::{Timeouts, failure::Failure};
+
+/// The event loop is checked this many times in each busy timeout.
+const CHECKS: u32 = 8;
+
+pub(super) enum Command {
+    FirstResponse,
+    Settle,
+    Stop,
+}
+
+pub(crate) enum Event {
+    /// It has answered, or had time to, so background work will not slow its first visitor. Comes once.
+    UnderWay,
+    /// One for each [`Instance::settle`].
+    Settled,
+    /// It has died or is about to be killed.
+    Failed(Failure),
+}
+
+pub(crate) struct Watch {
+    guest: Guest,
+    commands: mpsc::UnboundedReceiver<Command>,
+    under_way: bool,
+    /// When each unanswered `Settle` stops being waited for.
+    settling: VecDeque<Instant>,
+    /// Answers that are still due for those that were given up on.
+    overdue: usize,
+    pinged: bool,
+    responses: u64,
+    silent_checks: u32,
+}
+
+impl Watch {
+    pub(super) fn new(guest: Guest, commands: mpsc::UnboundedReceiver<Command>) -> Self {
+        Self {
+            guest,
+            commands,
+            under_way: false,
+            settling: VecDeque::new(),
+            overdue: 0,
+            pinged: false,
+            responses: 0,
+            silent_checks: 0,
+        }
+    }
+
+    /// Returns once nothing of the instance is left.
+    pub(crate) async fn run(
+        mut self,
+        instance: &Instance,
+        timeouts: &Timeouts,
+        on_event: impl Fn(Event),
+    ) {
+        let end = match self.watch(instance, timeouts, &on_event).await {
+            Ok(()) => {
+                Failure::new(ErrorCode::ResponseTimeout, "the instance was stopped with work left")
+            }
+            Err(failure) => {
+                on_event(Event::Failed(failure.clone()));
+                failure
+            }
+        };
+        self.mark_under_way(&on_event);
+        _ = instance.end.set(end);
+        self.guest.machine.stop().await;
+    }
+
+    async fn watch(
+        &mut self,
+        instance: &Instance,
+        timeouts: &Timeouts,
+        on_event: &impl Fn(Event),
+    ) -> Result<(), Failure> {
+        let period = (timeouts.busy / CHECKS).max(Duration::from_millis(1));
+        let mut checks = interval_at(Instant::now() + period, period);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                report = self.guest.next_report() => match report? {
+                    Report::Pong => (self.pinged, self.silent_checks) = (false, 0),
+                    Report::Settled if self.overdue > 0 => self.overdue -= 1,
+                    Report::Settled if self.settling.pop_front().is_some() => on_event(Event::Settled),
+                    _ => return Err(out_of_turn()),
+                },
+                command = self.commands.recv() => match command {
+                    Some(Command::FirstResponse) => self.mark_under_way(on_event),
+                    Some(Command::Settle) => {
+                        self.settling.push_back(Instant::now() + timeouts.drain);
+                        self.guest.order(&Order::Settle).await;
+                    }
+                    Some(Command::Stop) | None => return Ok(()),
+                },
+                now = checks.tick() => {
+                    self.mark_under_way(on_event);
+                    while self.settling.pop_front_if(|deadline| *deadline <= now).is_some() {
+                        self.overdue += 1;
+                        on_event(Event::Settled);
+                    }
+                    self.check_event_loop(instance, timeouts).await?;
+                }
+            }
+        }
+    }
+
+    fn mark_under_way(&mut self, on_event: &impl Fn(Event)) {
+        if !std::mem::replace(&mut self.under_way, true) {
+            on_event(Event::UnderWay);
+        }
+    }
+
+    /// A response shows that the loop turns, so only an instance that has given none lately is pinged.
+    /// Silence is counted in checks, not in time: a stalled host must not be blamed on the tenant.
+    async fn check_event_loop(
+        &mut self,
+        instance: &Instance,
+        timeouts: &Timeouts,
+    ) -> Result<(), Failure> {
+        let responses = instance.responses.load(Relaxed);
+        if std::mem::replace(&mut self.responses, responses) != responses
+            || instance.frozen.load(Relaxed)
+        {
+            self.silent_checks = 0;
+        } else if !std::mem::replace(&mut self.pinged, true) {
+            self.guest.order(&Order::Ping).await;
+        } else {
+            self.silent_checks += 1;
+        }
+        if self.silent_checks < CHECKS {
+            return Ok(());
+        }
+        let cause = format!("the event loop was blocked for over {:?}", timeouts.busy);
+        Err(Failure::new(ErrorCode::CpuLimit, cause))
+    }
+}

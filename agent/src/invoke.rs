@@ -1,0 +1,88 @@
+//! A request from an edge, from its arrival to the end of its response.
+
+use std::time::Instant;
+
+use http::{HeaderValue, Request, Response, StatusCode, header::UPGRADE};
+use tindra_net::{Body, body, splice_upgrades};
+use tindra_protocol::{ErrorCode, call, link};
+
+use crate::{Agent, failure::Failure, lifecycle::Lease, service::Service};
+
+pub(crate) async fn handle(agent: &Agent, request: Request<Body>) -> Response<Body> {
+    route(agent, request).await.unwrap_or_else(|failure| {
+        agent.node.metrics.errors.count(failure.code.as_str());
+        failure.into_response()
+    })
+}
+
+async fn route(agent: &Agent, mut request: Request<Body>) -> Result<Response<Body>, Failure> {
+    let bad_spec = |cause: &dyn std::fmt::Display| Failure::new(ErrorCode::BadSpec, cause);
+    let headers = request.headers_mut();
+    let (Some(spec), Some(edge)) = (headers.remove(link::SPEC), headers.remove(link::EDGE)) else {
+        return Err(bad_spec(&"the request names no spec or no edge"));
+    };
+    let edge = agent.node.edges.at(&edge).map_err(|error| bad_spec(&error))?;
+
+    match request.uri().path() {
+        link::INVOKE_PATH => {
+            let arrived = Instant::now();
+            let headers = request.headers_mut();
+            let nested = headers.remove(link::NESTED).is_some();
+            let timed = headers.remove(link::TIMING).is_some();
+            headers.insert(call::RETURN, edge.handle.clone());
+
+            let lease = agent.lifecycle.lease(&spec, edge, nested, arrived).await?;
+            agent.node.metrics.requests.count(lease.start.as_str());
+            invoke(agent, lease, request, timed.then_some(arrived)).await
+        }
+        link::PREPARE_PATH => {
+            let service = Service::new(&spec, edge, agent.node.config.dns_queries_per_second)?;
+            Box::pin(agent.starter.prepare(&service)).await?;
+            let mut response = Response::new(body::empty());
+            *response.status_mut() = StatusCode::NO_CONTENT;
+            Ok(response)
+        }
+        path => Err(bad_spec(&format!("an agent has nothing at {path}"))),
+    }
+}
+
+/// The lease travels with the response, so the instance is busy until the body ends or the client leaves.
+async fn invoke(
+    agent: &Agent,
+    mut lease: Lease,
+    mut request: Request<Body>,
+    timed_from: Option<Instant>,
+) -> Result<Response<Body>, Failure> {
+    let timed = timed_from.map(|arrived| (arrived, Instant::now()));
+    let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
+
+    let mut response = lease.instance.send(request, &agent.node.config.timeouts).await?;
+    lease.responded();
+
+    link::strip_platform_headers(response.headers_mut());
+    if let Some((arrived, sent)) = timed {
+        response.headers_mut().insert(link::TIMING, timings(&lease, arrived, sent));
+    }
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(response.map(|body| body::holding(body, lease)));
+    }
+    let unasked = || Failure::new(ErrorCode::BadOutcome, "the function upgraded a plain request");
+    let (edge, instance) = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
+    tokio::spawn(async move {
+        splice_upgrades(edge, instance).await;
+        drop(lease);
+    });
+    Ok(response)
+}
+
+fn timings(lease: &Lease, arrived: Instant, sent: Instant) -> HeaderValue {
+    let millis = |time: std::time::Duration| format!("{:.3}", time.as_secs_f64() * 1000.0);
+    let mut text = format!("start;desc={};dur={}", lease.start.as_str(), millis(sent - arrived));
+    if lease.start.is_cold() {
+        for (stage, time) in &lease.instance.stages {
+            text += &format!(", {stage};dur={}", millis(*time));
+        }
+    }
+    text += &format!(", function;dur={}", millis(sent.elapsed()));
+    HeaderValue::try_from(text).expect("the text is ASCII")
+}

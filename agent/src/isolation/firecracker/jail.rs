@@ -1,0 +1,153 @@
+//! Starts Firecracker under its jailer: in a chroot, as a user of its own, in its own cgroup.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use tindra_protocol::Digest;
+use tokio::{process::Command, task::spawn_blocking, time::timeout};
+
+use super::{
+    api::{self, Api},
+    vmm::{Controls, Vmm},
+};
+use crate::{
+    FirecrackerConfig,
+    agent::Node,
+    host,
+    instance::Channel,
+    isolation::machine::Machines,
+    store::{Pinned, Store},
+};
+
+/// The jailer names a jail's parent folder after the program, and Firecracker's main thread has this name.
+const PROGRAM: &str = "firecracker";
+/// Firecracker prints this once its API socket takes calls, and that thread has its seccomp filter.
+const API_READY: &str = "API server started";
+
+pub(super) struct Jailer {
+    machines: Arc<Machines>,
+    jailer: PathBuf,
+    /// Holds a copy of Firecracker, so that an upgrade on the host cannot change it under our snapshots.
+    program_dir: Pinned,
+    needs_seccomp: bool,
+    patience: Duration,
+}
+
+impl Jailer {
+    pub(super) fn new(
+        node: &Node,
+        machines: Arc<Machines>,
+        programs: &FirecrackerConfig,
+        firecracker: Digest,
+    ) -> Result<Self> {
+        let name = format!("{firecracker}.firecracker");
+        Ok(Self {
+            machines,
+            jailer: programs.jailer.clone(),
+            program_dir: store_program(&node.store, &programs.firecracker, &name)?,
+            needs_seccomp: !programs.allow_without_seccomp,
+            patience: node.config.timeouts.start,
+        })
+    }
+
+    /// A jailed Firecracker that has been told nothing yet.
+    pub(super) async fn spawn(&self) -> Result<Vmm> {
+        let slot = self.machines.slot()?;
+        let uid = slot.uid.context("the jailer needs root")?;
+        let root = slot.dir.join("root");
+        fs::create_dir(&root)?;
+        let (channel, listeners) = Channel::open(&root, true)?;
+
+        let mut command = Command::new(&self.jailer);
+        command.env_clear().args([
+            "--id",
+            &slot.name,
+            "--uid",
+            &uid.to_string(),
+            "--gid",
+            &uid.to_string(),
+        ]);
+        command.arg("--exec-file").arg(self.program_dir.join(PROGRAM));
+        command
+            .arg("--chroot-base-dir")
+            .arg(self.machines.dir.parent().context("no folder for jails")?);
+        if self.machines.has_cgroup_v2() {
+            command.args(["--cgroup-version", "2"]);
+        }
+        command.args(["--", "--api-sock", api::SOCKET]);
+        let machine = self.machines.launch(slot, command, Signal::SIGKILL, channel)?;
+
+        if timeout(self.patience, machine.output.wait_for(API_READY)).await != Ok(true) {
+            return Err(machine.output.explain(anyhow::anyhow!("Firecracker did not start")).await);
+        }
+        let (cgroup, pid) = (machine.cgroup.clone(), machine.pid);
+        spawn_blocking(move || cgroup.add(pid))
+            .await?
+            .context("cannot put Firecracker in its cgroup")?;
+        if self.needs_seccomp {
+            check_seccomp(pid, |thread| thread == "fc_api")?;
+        }
+        let api = Api::connect(machine.channel.dir.clone(), self.patience).await?;
+        Ok(Vmm {
+            machine,
+            listeners,
+            controls: Controls { api, root, uid },
+            needs_seccomp: self.needs_seccomp,
+        })
+    }
+}
+
+/// Checks every thread that a running guest can reach.
+pub(super) fn check_running_seccomp(pid: u32) -> Result<()> {
+    check_seccomp(pid, |thread| thread == PROGRAM || thread.starts_with("fc_"))
+}
+
+/// A filter inherited from the agent, as in a container, does not count.
+fn check_seccomp(pid: u32, matters: impl Fn(&str) -> bool) -> Result<()> {
+    let filters = |status: &str| {
+        host::field(status, "Seccomp_filters").and_then(|count| count.parse::<u32>().ok())
+    };
+    let inherited = filters(&fs::read_to_string("/proc/self/status")?).unwrap_or(0);
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let status = fs::read_to_string(thread?.path().join("status"))?;
+        let name = host::field(&status, "Name").unwrap_or_default();
+        let confined = host::field(&status, "Seccomp") == Some("2")
+            && filters(&status).is_none_or(|count| count > inherited);
+        ensure!(
+            confined || !matters(name),
+            "Firecracker's thread {name} has no seccomp filter. Only the official release has them: \
+             install that, or accept the risk with --allow-firecracker-without-seccomp"
+        );
+    }
+    Ok(())
+}
+
+/// Copies a program into the store, from where it can be linked into jails. The entry is a folder that
+/// holds it under the extension of `name`.
+pub(super) fn store_program(store: &Store, source: &Path, name: &str) -> Result<Pinned> {
+    if let Some(stored) = store.get(name) {
+        return Ok(stored);
+    }
+    let scratch = store.scratch()?;
+    let copy =
+        scratch.path().join(Path::new(name).extension().context("the name has no extension")?);
+    fs::copy(source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
+    fs::set_permissions(&copy, Permissions::from_mode(0o555))?;
+    Ok(store.publish(name, scratch.path())?)
+}
+
+/// Stands in for the function image while a generic snapshot is made.
+pub(super) fn blank_device(dir: &Path, bytes: u64) -> Result<Pinned> {
+    let path = dir.join("blank");
+    let file = File::create(&path)?;
+    file.set_len(bytes)?;
+    file.set_permissions(Permissions::from_mode(0o444))?;
+    Ok(Arc::new(path))
+}

@@ -1,0 +1,260 @@
+//! Firecracker isolation: each instance is a microVM, restored from a snapshot whenever there is one.
+//!
+//! A *generic* snapshot holds the runtime and platform, with the function device still unmounted. Restored
+//! over any function image of its size class, it is the generic pool. A *service* snapshot also holds one
+//! service's functions, imported. Both are taken from a VM that no visitor has reached.
+
+mod api;
+mod jail;
+mod snapshot;
+mod vmm;
+
+use std::{
+    fs::File,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use tindra_protocol::{
+    Digest, MachineSpec,
+    guest::{Level, Load},
+};
+use tokio::{sync::Mutex, task::spawn_blocking};
+
+use self::{
+    jail::Jailer,
+    vmm::{BOOT_ARGUMENTS, Purpose, Vmm},
+};
+use super::{Stages, StartKind, machine::Machines, spares::Spares};
+use crate::{
+    FirecrackerConfig,
+    agent::Node,
+    host,
+    images::ImageSet,
+    instance::Guest,
+    service::{Service, Snapshotting},
+    store::Pinned,
+};
+
+/// How long a service goes without another try, after its snapshot could not be made or restored.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct MicroVms {
+    node: Arc<Node>,
+    jailer: Jailer,
+    kernel: Pinned,
+    /// A digest of all on this node that a snapshot depends on.
+    identity: Digest,
+    waiting: Spares<(), Vmm>,
+    /// One snapshot of each sort is made at a time, as its VM is outside the scheduler's budget.
+    making_generic: Mutex<()>,
+    making_service: Mutex<()>,
+}
+
+impl MicroVms {
+    pub(super) async fn new(
+        node: Arc<Node>,
+        machines: Arc<Machines>,
+        programs: &FirecrackerConfig,
+    ) -> Result<Arc<Self>> {
+        host::hardware_virtualisation()
+            .map_err(anyhow::Error::msg)
+            .context("cannot run microVMs")?;
+        let digest =
+            |path| -> Result<Digest> { Ok(Digest::of(tindra_sys::map_file(&File::open(path)?)?)) };
+        let read = |path| {
+            digest(path).with_context(|| format!("cannot read {}", std::path::Path::display(path)))
+        };
+        let (firecracker, kernel) = (read(&programs.firecracker)?, read(&programs.kernel)?);
+        let identity =
+            format!("{firecracker} {kernel} {BOOT_ARGUMENTS} {}", host::hardware_identity());
+
+        let vms = Self {
+            jailer: Jailer::new(&node, machines, programs, firecracker)?,
+            kernel: jail::store_program(
+                &node.store,
+                &programs.kernel,
+                &format!("{kernel}.kernel"),
+            )?,
+            identity: Digest::of(identity),
+            waiting: Spares::new(node.config.pool_size),
+            making_generic: Mutex::default(),
+            making_service: Mutex::default(),
+            node,
+        };
+        // A jailer that does not work, or a Firecracker with no seccomp, stops the agent here.
+        vms.waiting.put((), vms.jailer.spawn().await?);
+        Ok(Arc::new(vms))
+    }
+
+    /// A guest that holds `service`'s functions and has had its handshake, if its snapshot is here and works.
+    pub(super) async fn restore_service(
+        &self,
+        service: &Arc<Service>,
+        images: &ImageSet,
+        stages: &mut Stages,
+    ) -> Option<Guest> {
+        let name = self.service_snapshot(service);
+        let snapshot = self.node.store.get(&name)?;
+        let vmm = self.vmm().await.ok()?;
+        let restore = async {
+            let mut guest =
+                vmm.restore(&self.node, &service.spec, images, &snapshot, Purpose::Serve).await?.0;
+            stages.end("restore");
+            guest.handshake(service, None).await?;
+            stages.end("handshake");
+            anyhow::Ok(guest)
+        };
+        match restore.await {
+            Ok(guest) => Some(guest),
+            Err(error) => {
+                self.quarantine(name, &error).await;
+                None
+            }
+        }
+    }
+
+    /// A guest with no tenant code yet, and the function image behind its third device.
+    pub(super) async fn generic(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+    ) -> Result<(Guest, StartKind)> {
+        let (guest, _, base) = self.restore_or_boot(spec, images, Purpose::Serve).await?;
+        Ok((guest, if base.is_some() { StartKind::Pooled } else { StartKind::Booted }))
+    }
+
+    pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+        if self.node.config.pool_size == 0 {
+            return Ok(());
+        }
+        self.waiting.fill((), || self.jailer.spawn()).await?;
+        let name = self.generic_snapshot(spec, images)?;
+        let _turn = self.making_generic.lock().await;
+        if self.node.store.get(&name).is_some() {
+            return Ok(());
+        }
+        let scratch = self.node.store.scratch()?;
+        let blank = jail::blank_device(scratch.path(), images.function.metadata()?.len())?;
+        let images = ImageSet { function: blank, ..images.clone() };
+        let vmm = self.jailer.spawn().await?;
+        let (mut guest, controls) =
+            vmm.boot(&self.node, spec, &images, &self.kernel, Purpose::Snapshot).await?;
+        guest.warm_up().await?;
+        guest.park().await?.map_err(anyhow::Error::msg)?;
+        match snapshot::save(&self.node.store, name, guest, controls, None).await {
+            Ok(()) => self.node.metrics.snapshots.count("made"),
+            // The VM works, so starts go on as boots.
+            Err(error) => self.report_failure("the generic pool", &error),
+        }
+        Ok(())
+    }
+
+    /// Takes `service`'s snapshot, unless it has one or may not have one now.
+    pub(super) async fn snapshot_service(&self, service: &Arc<Service>, images: &ImageSet) {
+        let name = self.service_snapshot(service);
+        {
+            let mut state = service.snapshotting.lock();
+            let due = matches!(*state, Snapshotting::NotBefore(time) if time <= Instant::now());
+            if !due || self.node.store.get(&name).is_some() {
+                return;
+            }
+            *state = Snapshotting::InProgress;
+        }
+        let _turn = self.making_service.lock().await;
+        let next = match self.make_service_snapshot(name, service, images).await {
+            Ok(Ok(())) => {
+                self.node.metrics.snapshots.count("made");
+                Snapshotting::NotBefore(Instant::now())
+            }
+            Ok(Err(reason)) => {
+                self.node.metrics.snapshots.count("refused");
+                let message = format!(
+                    "this site gets no snapshot, because {reason}. Each start imports it again."
+                );
+                self.node.tell_owner(service, Level::Warn, message);
+                Snapshotting::Never
+            }
+            Err(error) => {
+                self.report_failure(service.spec.site.as_str(), &error);
+                Snapshotting::NotBefore(Instant::now() + RETRY_AFTER)
+            }
+        };
+        *service.snapshotting.lock() = next;
+    }
+
+    async fn make_service_snapshot(
+        &self,
+        name: String,
+        service: &Arc<Service>,
+        images: &ImageSet,
+    ) -> Result<Result<(), String>> {
+        let variables = service.variables(self.node.config.timeouts.start).await?.clone();
+        let (mut guest, controls, base) =
+            self.restore_or_boot(&service.spec, images, Purpose::Snapshot).await?;
+        if base.is_none() {
+            guest.warm_up().await?;
+        }
+        guest.handshake(service, Some(Load { image: service.spec.function, variables })).await?;
+        if let Err(reason) = guest.park().await? {
+            return Ok(Err(reason));
+        }
+        snapshot::save(&self.node.store, name, guest, controls, base).await.map(Ok)
+    }
+
+    /// Also gives the generic snapshot, if the guest came from it.
+    async fn restore_or_boot(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+        purpose: Purpose,
+    ) -> Result<(Guest, vmm::Controls, Option<Pinned>)> {
+        let vmm = async || match purpose {
+            Purpose::Serve => self.vmm().await,
+            Purpose::Snapshot => self.jailer.spawn().await,
+        };
+        let name = self.generic_snapshot(spec, images)?;
+        if let Some(base) = self.node.store.get(&name).filter(|_| self.node.config.pool_size > 0) {
+            match vmm().await?.restore(&self.node, spec, images, &base, purpose).await {
+                Ok((guest, controls)) => return Ok((guest, controls, Some(base))),
+                Err(error) => self.quarantine(name, &error).await,
+            }
+        }
+        let (guest, controls) =
+            vmm().await?.boot(&self.node, spec, images, &self.kernel, purpose).await?;
+        Ok((guest, controls, None))
+    }
+
+    async fn vmm(&self) -> Result<Vmm> {
+        match self.waiting.take((), Vmm::is_running) {
+            Some(vmm) => Ok(vmm),
+            None => self.jailer.spawn().await,
+        }
+    }
+
+    /// The start goes on without the snapshot, and another is made after it.
+    async fn quarantine(&self, name: String, error: &anyhow::Error) {
+        tracing::warn!("discarding snapshot {name}, which did not restore: {error:#}");
+        self.node.metrics.snapshots.count("quarantined");
+        let store = self.node.store.clone();
+        _ = spawn_blocking(move || store.discard(&name)).await;
+    }
+
+    fn report_failure(&self, of: &str, error: &anyhow::Error) {
+        self.node.metrics.snapshots.count("failed");
+        tracing::warn!("cannot take a snapshot for {of}, which goes on without one: {error:#}");
+    }
+
+    fn generic_snapshot(&self, spec: &MachineSpec, images: &ImageSet) -> Result<String> {
+        let (release, limits, class) =
+            (spec.release, spec.limits, images.function.metadata()?.len());
+        let size = (vmm::vcpus(limits), limits.memory_mib, class);
+        let key = format!("{} {} {} {size:?}", self.identity, release.runtime, release.platform);
+        Ok(format!("{}.generic", Digest::of(key)))
+    }
+
+    fn service_snapshot(&self, service: &Service) -> String {
+        format!("{}.snapshot", Digest::of(format!("{} {}", self.identity, service.id)))
+    }
+}

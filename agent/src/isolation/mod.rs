@@ -1,0 +1,172 @@
+//! Starts instances, by the quickest way that the isolation has.
+
+mod cgroup;
+mod firecracker;
+mod machine;
+mod output;
+mod process;
+mod spares;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tindra_protocol::guest::Load;
+
+pub(crate) use self::{cgroup::Freezer, machine::Machine};
+use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes};
+use crate::{
+    Isolation, agent::Node, failure::Failure, images::Images, instance::Guest, service::Service,
+};
+
+/// How a request found its instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StartKind {
+    Warm,
+    Thawed,
+    Restored,
+    Pooled,
+    Booted,
+}
+
+impl StartKind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Warm => "warm",
+            Self::Thawed => "thawed",
+            Self::Restored => "restored",
+            Self::Pooled => "pooled",
+            Self::Booted => "booted",
+        }
+    }
+
+    pub(crate) fn is_cold(self) -> bool {
+        !matches!(self, Self::Warm | Self::Thawed)
+    }
+}
+
+/// A guest that has finished its handshake.
+pub(crate) struct Started {
+    pub(crate) guest: Guest,
+    pub(crate) kind: StartKind,
+    pub(crate) stages: Vec<(&'static str, Duration)>,
+}
+
+enum Backend {
+    Process(Arc<Sandboxes>),
+    Firecracker(Arc<MicroVms>),
+}
+
+pub(crate) struct Starter {
+    node: Arc<Node>,
+    machines: Arc<Machines>,
+    images: Images,
+    backend: Backend,
+}
+
+impl Starter {
+    pub(crate) async fn new(node: Arc<Node>) -> Result<Self> {
+        let config = &node.config;
+        let machines = Arc::new(Machines::new(config)?);
+        let backend = match &config.isolation {
+            Isolation::Process { init } => {
+                Ok(Backend::Process(Sandboxes::new(node.clone(), machines.clone(), init.clone())))
+            }
+            Isolation::Firecracker(programs) => {
+                MicroVms::new(node.clone(), machines.clone(), programs)
+                    .await
+                    .map(Backend::Firecracker)
+            }
+        };
+        if backend.is_err() {
+            machines.shutdown().await;
+        }
+        let unpack = matches!(config.isolation, Isolation::Process { .. });
+        let images = Images::new(node.store.clone(), unpack, config.timeouts.start);
+        Ok(Self { node, machines, images, backend: backend? })
+    }
+
+    /// Fetches `service`'s images and fills the pool for it, running none of its code.
+    pub(crate) async fn prepare(&self, service: &Service) -> Result<(), Failure> {
+        let images = self.images.of(&service.spec, &service.edge()).await?;
+        let prepared = match &self.backend {
+            Backend::Process(sandboxes) => sandboxes.fill_pool(&service.spec, &images).await,
+            Backend::Firecracker(vms) => vms.fill_pool(&service.spec, &images).await,
+        };
+        prepared.map_err(Failure::of_start)
+    }
+
+    pub(crate) async fn start(&self, service: &Arc<Service>) -> Result<Started, Failure> {
+        let began = Instant::now();
+        let (spec, edge) = (&service.spec, service.edge());
+        let variables = service.variables(self.node.config.timeouts.start);
+        let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
+        let mut stages = Stages { last: began, done: Vec::new() };
+        stages.end("images");
+
+        let start = async {
+            if let Backend::Firecracker(vms) = &self.backend
+                && let Some(guest) = vms.restore_service(service, &images, &mut stages).await
+            {
+                return Ok((guest, StartKind::Restored));
+            }
+            let (mut guest, kind) = match &self.backend {
+                Backend::Process(sandboxes) => sandboxes.generic(spec, &images).await?,
+                Backend::Firecracker(vms) => vms.generic(spec, &images).await?,
+            };
+            stages.end("machine");
+            guest.machine.pin(images.function.clone());
+            let load = Load { image: spec.function, variables: variables.clone() };
+            guest.handshake(service, Some(load)).await?;
+            stages.end("load");
+            Ok((guest, kind))
+        };
+        let (guest, kind) = start.await.map_err(Failure::of_start)?;
+        self.node.metrics.starts.count(kind.as_str());
+        self.node.metrics.first_user_code.record(began.elapsed());
+        Ok(Started { guest, kind, stages: stages.done })
+    }
+
+    /// In the background, makes `service`'s next start quicker: refills the pool and takes a snapshot.
+    pub(crate) fn restock(self: &Arc<Self>, service: &Arc<Service>) {
+        self.in_background(service, true);
+    }
+
+    /// In the background, replaces what a failed start took from the pool.
+    pub(crate) fn refill_pool(self: &Arc<Self>, service: &Arc<Service>) {
+        self.in_background(service, false);
+    }
+
+    fn in_background(self: &Arc<Self>, service: &Arc<Service>, snapshot: bool) {
+        let (starter, service) = (self.clone(), service.clone());
+        self.machines.spawn(async move {
+            if let Err(failure) = starter.prepare(&service).await {
+                tracing::warn!("cannot refill the generic pool: {failure}");
+            }
+            if let (true, Backend::Firecracker(vms)) = (snapshot, &starter.backend)
+                && let Ok(images) = starter.images.of(&service.spec, &service.edge()).await
+            {
+                vms.snapshot_service(&service, &images).await;
+            }
+        });
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        self.machines.shutdown().await;
+    }
+}
+
+/// Times the stages of one start, for `Server-Timing`.
+struct Stages {
+    last: Instant,
+    done: Vec<(&'static str, Duration)>,
+}
+
+impl Stages {
+    fn end(&mut self, stage: &'static str) {
+        let now = Instant::now();
+        self.done.push((stage, now - std::mem::replace(&mut self.last, now)));
+    }
+}

@@ -1,0 +1,79 @@
+//! Process isolation: init in namespaces of its own, on unpacked images. It has no snapshots.
+
+use std::{os::unix::fs::chown, path::PathBuf, sync::Arc, time::Instant};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use tindra_protocol::{
+    Limits, MachineSpec, Release,
+    guest::{SANDBOX_MODE, SANDBOX_VARIABLE, Sandbox},
+};
+use tokio::process::Command;
+
+use super::{StartKind, machine::Machines, spares::Spares};
+use crate::{
+    agent::Node,
+    images::ImageSet,
+    instance::{Channel, Guest},
+};
+
+pub(super) struct Sandboxes {
+    node: Arc<Node>,
+    machines: Arc<Machines>,
+    init: PathBuf,
+    pool: Spares<(Release, Limits), Guest>,
+}
+
+impl Sandboxes {
+    pub(super) fn new(node: Arc<Node>, machines: Arc<Machines>, init: PathBuf) -> Arc<Self> {
+        Arc::new(Self { pool: Spares::new(node.config.pool_size), node, machines, init })
+    }
+
+    /// A guest with no tenant code yet.
+    pub(super) async fn generic(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+    ) -> Result<(Guest, StartKind)> {
+        match self.pool.take((spec.release, spec.limits), |guest| guest.machine.is_running()) {
+            Some(guest) => Ok((guest, StartKind::Pooled)),
+            None => Ok((self.boot(spec, images).await?, StartKind::Booted)),
+        }
+    }
+
+    pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+        let make = || async {
+            let guest = self.boot(spec, images).await?;
+            guest.warm_up().await?;
+            Ok(guest)
+        };
+        self.pool.fill((spec.release, spec.limits), make).await
+    }
+
+    async fn boot(&self, spec: &MachineSpec, images: &ImageSet) -> Result<Guest> {
+        let began = Instant::now();
+        let (limits, max_tasks) = (spec.limits, self.node.config.max_tasks);
+        let slot = self.machines.slot()?;
+        slot.cgroup.limit(limits.cpu_millis, limits.memory_mib, max_tasks)?;
+        let (channel, listeners) = Channel::open(&slot.dir, false)?;
+        chown(&slot.dir, slot.uid, slot.uid)?;
+
+        let plan = Sandbox {
+            images: self.node.store.dir().to_owned(),
+            release: spec.release,
+            channel: slot.dir.clone(),
+            uid: slot.uid,
+            cgroups: slot.cgroup.files_to_join(),
+            memory_mib: limits.memory_mib,
+            max_tasks,
+        };
+        let mut command = Command::new(&self.init);
+        command.arg0("tindra-init").arg(SANDBOX_MODE);
+        command.env_clear().env(SANDBOX_VARIABLE, serde_json::to_string(&plan)?);
+
+        let mut machine = self.machines.launch(slot, command, Signal::SIGTERM, channel)?;
+        machine.pin(images.runtime.clone());
+        machine.pin(images.platform.clone());
+        Guest::boot(&self.node, machine, listeners, began).await
+    }
+}

@@ -1,0 +1,64 @@
+//! A service: one machine spec, and the little that the agent remembers of it while it sleeps.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tindra_protocol::{ErrorCode, MachineSpec, ServiceId, Variables};
+use tokio::{sync::OnceCell, time::timeout};
+
+use crate::{edges::Edge, failure::Failure, quota::Quota};
+
+pub(crate) struct Service {
+    pub(crate) spec: MachineSpec,
+    pub(crate) id: ServiceId,
+    pub(crate) dns_quota: Mutex<Quota>,
+    pub(crate) snapshotting: Mutex<Snapshotting>,
+    /// The edge of the last request that had to wait, which therefore has the images.
+    edge: Mutex<Arc<Edge>>,
+    variables: OnceCell<Variables>,
+}
+
+/// Whether a snapshot may be made of a service that has none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Snapshotting {
+    NotBefore(Instant),
+    InProgress,
+    /// It holds state that cannot be re-keyed.
+    Never,
+}
+
+impl Service {
+    pub(crate) fn new(spec: &HeaderValue, edge: Arc<Edge>, dns_rate: u32) -> Result<Self, Failure> {
+        let spec = String::from_utf8_lossy(spec.as_bytes()).parse::<MachineSpec>();
+        let spec = spec.map_err(|error| Failure::new(ErrorCode::BadSpec, error))?;
+        let now = Instant::now();
+        Ok(Self {
+            id: spec.service_id(),
+            spec,
+            dns_quota: Quota::new(dns_rate, now).into(),
+            snapshotting: Snapshotting::NotBefore(now).into(),
+            edge: edge.into(),
+            variables: OnceCell::new(),
+        })
+    }
+
+    pub(crate) fn edge(&self) -> Arc<Edge> {
+        self.edge.lock().clone()
+    }
+
+    pub(crate) fn set_edge(&self, edge: Arc<Edge>) {
+        *self.edge.lock() = edge;
+    }
+
+    /// Fetched once: other variables would be another service.
+    pub(crate) async fn variables(&self, patience: Duration) -> Result<&Variables, Failure> {
+        let fetch = || async { timeout(patience, self.edge().variables(self.id)).await? };
+        let variables = self.variables.get_or_try_init(fetch).await;
+        variables.context("cannot get the site's variables").map_err(Failure::of_start)
+    }
+}
