@@ -1,0 +1,119 @@
+// Loads the bundle in the current folder as an instance would, and reports each function's `config`.
+
+import { Buffer } from "node:buffer";
+import { clearImmediate, setImmediate } from "node:timers";
+import { pathToFileURL } from "node:url";
+import { type LoadJob, type Message, PROGRESS, receive, Refusal, send, SITE_SCHEME } from "./messages.ts";
+
+interface Module {
+  default?: { fetch?: unknown; config?: unknown };
+  config?: unknown;
+}
+
+const { exit, env } = Deno;
+const { names, variables } = await receive<LoadJob>();
+const image = pathToFileURL(`${Deno.cwd()}/`).href;
+/** The function whose modules are running. */
+let current: string | undefined;
+
+function start(index: number): void {
+  current = names[index];
+  send({ started: index });
+}
+
+/** Gives top-level code what it finds in an instance, outside a request. */
+function furnish(): void {
+  for (const name of Object.keys(env.toObject())) env.delete(name);
+  for (const [name, value] of Object.entries(variables)) env.set(name, value);
+
+  const outsideRequest = () => Promise.reject(new Error("a cache can only be used during a request"));
+  const methods = ["match", "matchAll", "put", "add", "addAll", "delete"];
+  const cache = {
+    ...Object.fromEntries(methods.map((name) => [name, outsideRequest])),
+    keys: () => Promise.resolve([]),
+  };
+  const caches = {
+    open: () => Promise.resolve(cache),
+    has: () => Promise.resolve(false),
+    delete: () => Promise.resolve(false),
+    keys: () => Promise.resolve([]),
+    match: outsideRequest,
+  };
+  const { get, has, set, delete: remove, toObject } = env;
+  const Netlify = { env: { get, has, set, delete: remove, toObject }, context: null };
+  const globals = {
+    Netlify,
+    window: globalThis,
+    Buffer,
+    setImmediate,
+    clearImmediate,
+    caches,
+    [PROGRESS]: start,
+  };
+  for (const [name, value] of Object.entries(globals)) {
+    Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+  }
+
+  const redirect = Response.redirect.bind(Response);
+  Response.redirect = (url, status) =>
+    redirect(typeof url === "string" && url.startsWith("/") ? new URL(url, "http://localhost") : url, status);
+  // Work left running is not awaited, and it has no network here: its failure says nothing about the site.
+  addEventListener("unhandledrejection", (event) => event.preventDefault());
+}
+
+function configOf(module: Module): unknown {
+  const handler = module.default;
+  if (typeof handler !== "function" && typeof handler?.fetch !== "function") {
+    throw new Refusal(
+      "the default export must be a function, or an object with a `fetch` method\n" +
+        "Every file directly in the functions folder is a function: move shared code to a subfolder",
+    );
+  }
+  const config = module.config ?? (typeof handler === "function" ? undefined : handler.config) ?? null;
+  if (typeof config !== "object") throw new Refusal(`\`config\` must be an object, not a ${typeof config}`);
+  try {
+    return JSON.parse(JSON.stringify(config, (key, value) => {
+      if (value instanceof RegExp) throw new Error(`\`${key}\` holds a RegExp; give its source as a string`);
+      return value;
+    }));
+  } catch (error) {
+    throw new Refusal(`\`config\` cannot be written as JSON: ${(error as Error).message}`);
+  }
+}
+
+function describe(error: unknown): Message {
+  if (error instanceof Refusal) return { text: error.message };
+  const subject = current === undefined ? "a module" : `the function \`${current}\``;
+  if (!(error instanceof Error)) return { text: `${subject} does not load: it threw ${Deno.inspect(error)}` };
+
+  const lines = [
+    `${subject} does not load: ${error.name}: ${error.message.replace(/, run again with .*/, "")}`,
+  ];
+  if (/NotCapable|Requires \w+ access/.test(`${error.name} ${error.message}`)) {
+    lines.push("At deploy, top-level code has no network, cannot write, and reads only what is deployed");
+  }
+  const frames = (error.stack ?? "").split("\n").filter((line) => /^\s+at /.test(line)).map((line) =>
+    line.trim()
+  );
+  const own = new RegExp(`[ (]${SITE_SCHEME}(.+):(\\d+):(\\d+)\\)?$`);
+  const places = frames.map((frame) => own.exec(frame)).filter((place) => place !== null);
+  const place = places.find(([, file]) => !file?.includes("node_modules/")) ?? places[0];
+  const shown = frames.filter((frame) => /site:|https?:|node_modules/.test(frame));
+  if (shown.length > 1 || !place) lines.push(...shown.map((frame) => frame.replace(SITE_SCHEME, "")));
+  const text = lines.join("\n").replaceAll(image, "");
+  if (!place?.[1]) return { text };
+  return { text, file: decodeURIComponent(place[1]), line: Number(place[2]), column: Number(place[3]) };
+}
+
+try {
+  furnish();
+  const modules: Record<string, Module> = (await import(`${image}index.js`)).default;
+  const configs = names.map((name, index) => {
+    start(index);
+    return configOf(modules[name] ?? {});
+  });
+  send({ configs });
+} catch (error) {
+  send({ failed: describe(error) });
+}
+exit(0);

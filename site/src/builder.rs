@@ -1,0 +1,168 @@
+//! A build from start to end, and what one build keeps for the next.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tindra_protocol::{Variables, manifest::Manifest};
+
+use crate::{
+    Error, Options, Result, Warning,
+    bundle::Bundler,
+    config::Config,
+    files::Publisher,
+    functions, headers,
+    inputs::{Inputs, Site},
+    redirects,
+    watch::Watch,
+};
+
+/// A build lists this many warnings, and counts the rest.
+const MAX_WARNINGS: usize = 100;
+
+/// A deploy whose files and function image are in the blob folder.
+#[derive(Clone, Debug)]
+pub struct Build {
+    pub manifest: Manifest,
+    pub warnings: Vec<Warning>,
+}
+
+/// Builds the site in `dir` once. This blocks.
+pub fn build(dir: impl AsRef<Path>, options: &Options) -> Result<Build> {
+    Builder::new(dir, options.clone()).build()
+}
+
+/// Builds one site again and again, redoing only what its edits touch.
+#[derive(Debug)]
+pub struct Builder {
+    dir: PathBuf,
+    options: Options,
+    also_watched: Vec<PathBuf>,
+    publisher: Publisher,
+    bundler: Bundler,
+    watch: Option<Watch>,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Stale,
+    /// Nothing has asked about staleness since this build.
+    Built(Inputs),
+    /// Unchanged when last asked. With `covered`, any later change stirs the watch.
+    Fresh {
+        inputs: Inputs,
+        covered: bool,
+    },
+}
+
+impl Builder {
+    pub fn new(dir: impl AsRef<Path>, options: Options) -> Self {
+        Self {
+            dir: absolute(dir.as_ref()),
+            options,
+            also_watched: Vec::new(),
+            publisher: Publisher::default(),
+            bundler: Bundler::default(),
+            watch: None,
+            state: State::Stale,
+        }
+    }
+
+    /// Makes a change to `path`, such as a `.env` file, count as a change to the site.
+    pub fn watch(&mut self, path: impl AsRef<Path>) {
+        self.also_watched.push(absolute(path.as_ref()));
+        self.state = State::Stale;
+    }
+
+    pub fn set_variables(&mut self, variables: Variables) {
+        if self.options.variables != variables {
+            self.options.variables = variables;
+            self.state = State::Stale;
+        }
+    }
+
+    /// Whether anything that the last build read, be it a failed one, has changed since. That includes
+    /// modules outside the site folder. While the folders are quiet this costs one system call.
+    pub fn is_stale(&mut self) -> bool {
+        if self.watch.is_none() {
+            self.watch = Watch::new();
+        }
+        let watch = self.watch.as_ref();
+        let stirred = watch.is_none_or(Watch::stirred);
+        let (inputs, covered) = match std::mem::replace(&mut self.state, State::Stale) {
+            State::Stale => return true,
+            State::Fresh { inputs, covered } if covered && !stirred => {
+                self.state = State::Fresh { inputs, covered };
+                return false;
+            }
+            State::Fresh { inputs, covered: false } => (inputs, false),
+            // A folder that has appeared on the way to a missing input needs watching too.
+            State::Built(inputs) | State::Fresh { inputs, .. } => {
+                let covered = watch.is_some_and(|watch| watch.cover(&inputs));
+                (inputs, covered)
+            }
+        };
+        let changed = inputs.changed();
+        if !changed {
+            self.state = State::Fresh { inputs, covered };
+        }
+        changed
+    }
+
+    /// This blocks.
+    pub fn build(&mut self) -> Result<Build> {
+        let blobs = &self.options.blobs;
+        fs::create_dir_all(blobs).map_err(|error| Error::io("create", blobs, &error))?;
+        let mut inputs = Inputs::begin();
+        for path in &self.also_watched {
+            _ = inputs.note(path);
+        }
+        let root = match fs::canonicalize(&self.dir) {
+            Ok(root) if root.is_dir() => root,
+            _ => {
+                _ = inputs.note(&self.dir);
+                self.state = State::Built(inputs);
+                return Err(Error::new(format!(
+                    "there is no site folder at {}",
+                    self.dir.display()
+                )));
+            }
+        };
+        let mut site = Site { root, limits: self.options.limits, inputs, warnings: Vec::new() };
+        let manifest = self.assemble(&mut site);
+        self.state = State::Built(site.inputs);
+        let mut warnings = site.warnings;
+        if warnings.len() > MAX_WARNINGS {
+            let more = warnings.split_off(MAX_WARNINGS).len();
+            warnings.push(Error::new(format!("and {more} more warnings")).into_warning());
+        }
+        Ok(Build { manifest: manifest?, warnings })
+    }
+
+    /// The quick checks come first, so that a typing error does not wait for the slow work.
+    fn assemble(&mut self, site: &mut Site) -> Result<Manifest> {
+        let config = Config::load(site, &self.options.context)?;
+        let redirects = redirects::load(site, &config)?;
+        let headers = headers::load(site, &config)?;
+        let listing = crate::files::list(site, &config, &self.options)?;
+        let functions = functions::load(site, &config, &self.options, &mut self.bundler)?;
+        let files = self.publisher.publish(site, listing, &self.options.blobs)?;
+        Ok(Manifest {
+            image: functions.image,
+            functions: functions.settings,
+            routes: functions.routes,
+            files,
+            redirects,
+            headers,
+            pretty_urls: config.pretty_urls,
+            spa_fallback: config.spa_fallback,
+            ..Manifest::default()
+        })
+    }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}

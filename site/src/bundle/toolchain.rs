@@ -1,0 +1,142 @@
+//! The bundler's scripts and esbuild in the cache, and the commands that run them.
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use tempfile::TempDir;
+use tindra_protocol::Hasher;
+
+use crate::{Error, Options, Result};
+
+macro_rules! scripts {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../bundler/", $name)))),*] };
+}
+
+const SCRIPTS: &[(&str, &str)] = scripts![
+    "bundle.ts",
+    "deno.json",
+    "deno.lock",
+    "image.ts",
+    "import_map.ts",
+    "load.ts",
+    "messages.ts",
+    "modules.ts",
+    "packages.ts",
+    "registry.ts",
+    "remote.ts",
+    "resolve.ts",
+];
+
+pub(super) struct Toolchain {
+    deno: PathBuf,
+    cache: PathBuf,
+    scripts: PathBuf,
+}
+
+impl Toolchain {
+    /// Installs the bundler unless the cache has it. Of several builds at once, one does and the rest wait.
+    pub(super) fn prepare(options: &Options) -> Result<Self> {
+        let cache = options.cache.join("bundler");
+        let cache = fs::create_dir_all(&cache)
+            .and_then(|()| fs::canonicalize(&cache))
+            .map_err(|error| Error::io("create", &cache, &error))?;
+        let mut version = Hasher::default();
+        SCRIPTS.iter().for_each(|(_, text)| version.update(text));
+        let scripts = cache.join(format!("scripts-{}", version.finish().short()));
+        let deno = if options.deno.exists() { fs::canonicalize(&options.deno).ok() } else { None };
+        let this = Self { deno: deno.unwrap_or_else(|| options.deno.clone()), cache, scripts };
+
+        let ready = this.scripts.join("ready");
+        if !ready.exists() {
+            let unwritable = |error| Error::io("write to", &this.cache, &error);
+            let lock = fs::File::create(this.cache.join("lock")).map_err(unwritable)?;
+            lock.lock().map_err(unwritable)?;
+            if !ready.exists() {
+                this.write_scripts().map_err(unwritable)?;
+                this.download()?;
+                fs::write(&ready, "").map_err(unwritable)?;
+            }
+        }
+        Ok(this)
+    }
+
+    fn write_scripts(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.scripts)?;
+        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(self.scripts.join(name), text))
+    }
+
+    fn download(&self) -> Result<()> {
+        if !self.cache.join("deno/npm").exists() {
+            tracing::info!(
+                "downloading esbuild from npm into {}; this happens once",
+                self.cache.display()
+            );
+        }
+        let output = (self.online().args(["install", "--frozen", "--entrypoint", "bundle.ts"]))
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| Error::io("run", &self.deno, &error))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "cannot download esbuild, which bundles the functions\n{}\n\
+             The first build needs the npm registry; NPM_CONFIG_REGISTRY, HTTPS_PROXY and SSL_CERT_FILE are honoured",
+            String::from_utf8_lossy(&output.stderr).trim()
+        )))
+    }
+
+    /// An empty folder, removed on drop.
+    pub(super) fn scratch(&self) -> Result<TempDir> {
+        TempDir::with_prefix_in("stage-", &self.cache)
+            .map_err(|error| Error::io("write to", &self.cache, &error))
+    }
+
+    /// Bundles into `stage`. It runs none of the owner's code, and may download.
+    pub(super) fn bundler(&self, stage: &Path) -> Command {
+        let mut command = self.online();
+        command.args(["run", "--allow-all", "--frozen", "bundle.ts"]).arg(stage).arg(&self.cache);
+        command
+    }
+
+    /// Loads the bundle in `stage`, with none of our environment, no network and no write access.
+    pub(super) fn loader(&self, stage: &Path, native: bool) -> Command {
+        let mut command = Command::new(&self.deno);
+        self.configure(command.env_clear()).current_dir(stage);
+        command.args([
+            "run",
+            "--no-config",
+            "--no-lock",
+            "--no-remote",
+            "--node-modules-dir=manual",
+        ]);
+        command.args(["--no-prompt", "--no-code-cache", "--allow-env", "--allow-sys"]);
+        // Addons look around the system for the C library that they need.
+        command.args(if native {
+            &["--allow-read", "--allow-ffi"][..]
+        } else {
+            &["--allow-read=."]
+        });
+        command.arg(self.scripts.join("load.ts"));
+        command
+    }
+
+    fn online(&self) -> Command {
+        let mut command = Command::new(&self.deno);
+        self.configure(&mut command).current_dir(&self.scripts).env_remove("ESBUILD_BINARY_PATH");
+        if env::var_os("DENO_TLS_CA_STORE").is_none() {
+            command.env("DENO_TLS_CA_STORE", "mozilla,system");
+        }
+        command
+    }
+
+    fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("DENO_DIR", self.cache.join("deno"));
+        command.envs(
+            ["NO_COLOR", "DENO_NO_UPDATE_CHECK", "DENO_NO_PACKAGE_JSON"].map(|name| (name, "1")),
+        )
+    }
+}

@@ -1,0 +1,104 @@
+//! Edge functions: which there are, and the routes that they run on.
+
+mod declaration;
+mod discover;
+mod import_map;
+mod routes;
+mod url_pattern;
+
+use std::{collections::BTreeMap, path::Path};
+
+pub(crate) use discover::Function;
+pub(crate) use import_map::ImportMap;
+use tindra_protocol::{
+    Digest,
+    manifest::{self, Route},
+};
+
+use self::declaration::{Declaration, Dialect};
+use crate::{
+    Options, Result,
+    bundle::Bundler,
+    config::Config,
+    document::Node,
+    inputs::{Site, join},
+    source::{Place, Source},
+};
+
+#[derive(Default)]
+pub(crate) struct Functions {
+    pub image: Option<Digest>,
+    pub settings: BTreeMap<String, manifest::Function>,
+    pub routes: Vec<Route>,
+}
+
+pub(crate) fn load(
+    site: &mut Site,
+    config: &Config,
+    options: &Options,
+    bundler: &mut Bundler,
+) -> Result<Functions> {
+    let internal = config.base.join(".netlify/edge-functions");
+    let frameworks = config.base.join(".netlify/v1/edge-functions");
+    let listed = read_manifest(site, &internal).unwrap_or_else(|error| {
+        site.warnings.push(error.survived("the whole file is ignored"));
+        None
+    });
+    let field = |key| listed.as_ref().and_then(|manifest| manifest.get(key));
+    for layer in field("layers").map(Node::one_or_many).unwrap_or_default() {
+        site.warnings.push(layer.warning("layers are not supported; this module is not supplied"));
+    }
+    let mut parse = |nodes: &[Node], dialect| -> Result<Vec<_>> {
+        nodes.iter().map(|node| Declaration::entry(node, dialect, &mut site.warnings)).collect()
+    };
+    let generated =
+        parse(field("functions").map(Node::one_or_many).unwrap_or_default(), Dialect::Generated)?;
+    let own = parse(&config.declarations, Dialect::Toml)?;
+
+    let found = discover::all(site, [&internal, &frameworks], &config.functions)?;
+    let mut import_map = ImportMap::default();
+    for (dir, node) in
+        [(&internal, field("import_map")), (&config.base, config.import_map.as_ref())]
+    {
+        let Some(node) = node else { continue };
+        if !import_map.add(site, &join(dir, node.text()?))? {
+            site.warnings.push(node.warning("this import map does not exist; it is left out"));
+        }
+    }
+    import_map.add(site, &frameworks.join("import_map.json"))?;
+
+    let mut image = None;
+    let mut inline = Vec::new();
+    if !found.is_empty() {
+        let bundle = bundler.bundle(site, options, &config.base, &found, &import_map)?;
+        image = Some(bundle.image);
+        for (function, value) in found.iter().zip(&bundle.configs) {
+            let node = Node::from_export("config", &config_place(site, function), value);
+            inline
+                .push((function, Declaration::inline(&function.name, &node, &mut site.warnings)?));
+        }
+    }
+    let mut functions = routes::merge(site, generated, own, &inline)?;
+    functions.image = image.filter(|_| !functions.routes.is_empty());
+    Ok(functions)
+}
+
+fn read_manifest(site: &mut Site, dir: &Path) -> Result<Option<Node>> {
+    let Some(source) = site.read(&dir.join("manifest.json"))? else { return Ok(None) };
+    let manifest = Node::from_json(&source)?;
+    match manifest.get("version") {
+        Some(version) if version.scalar() == Ok("1") => Ok(Some(manifest)),
+        Some(version) => Err(version.must_be("1")),
+        None => Err(manifest.error("`version` is missing")),
+    }
+}
+
+/// Where a function's source spells out its `config`, as near as text alone can tell.
+fn config_place(site: &Site, function: &Function) -> Place {
+    let name = site.name(&function.path);
+    let source = Source::read(&function.path, &name, site.limits.image_bytes).ok().flatten();
+    let source = source.unwrap_or_else(|| Source::new(name, ""));
+    let spellings =
+        ["export const config", "const config", "let config", "var config", "config:", "config"];
+    source.at(spellings.iter().find_map(|spelling| source.text().find(spelling)).unwrap_or(0))
+}

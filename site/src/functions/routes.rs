@@ -1,0 +1,108 @@
+//! Merges all declarations into the one ordered list of routes.
+
+use std::collections::{HashMap, HashSet};
+
+use tindra_protocol::manifest::Route;
+
+use super::{Function, Functions, declaration::Declaration};
+use crate::{Error, Result, inputs::Site};
+
+/// The order is: `generated` entries, generated functions that those do not name, `own` entries, own
+/// functions that those do not name. Cached routes then move to the end.
+pub(super) fn merge(
+    site: &mut Site,
+    generated: Vec<Declaration>,
+    own: Vec<Declaration>,
+    inline: &[(&Function, Declaration)],
+) -> Result<Functions> {
+    let by_name: HashMap<_, _> = inline.iter().map(|pair| (pair.0.name.as_str(), pair)).collect();
+    let mut list = List { routes: Vec::new(), limit: site.limits.routes };
+    for (entries, is_generated) in [(generated, true), (own, false)] {
+        for entry in &entries {
+            let Some((function, config)) = by_name.get(entry.function.as_str()) else {
+                let cause = format!(
+                    "there is no function named `{}`; nothing runs for this declaration",
+                    entry.function
+                );
+                site.warnings.push(entry.place.warning(cause));
+                continue;
+            };
+            let merges = function.generated == is_generated;
+            let is_replaced = |path| {
+                !config.matchers.is_empty() && !config.matchers.iter().any(|it| it.path == path)
+            };
+            if merges && entry.matchers.iter().any(|matcher| is_replaced(matcher.path.clone())) {
+                let cause = format!(
+                    "the route in the function's own config, at {}, replaces this one",
+                    config.place
+                );
+                site.warnings.push(entry.place.warning(cause));
+            }
+            list.add(Some(entry), merges.then_some(config), config)?;
+        }
+        let named: HashSet<_> = entries.iter().map(|entry| &entry.function).collect();
+        for (function, config) in inline {
+            if function.generated == is_generated && !named.contains(&function.name) {
+                list.add(None, Some(config), config)?;
+            }
+        }
+    }
+    let mut routes = list.routes;
+    routes.sort_by_key(|route| route.cached);
+
+    let routed: HashSet<_> = routes.iter().map(|route| &route.function).collect();
+    let mut functions = Functions::default();
+    for (function, config) in inline {
+        if routed.contains(&function.name) {
+            functions.settings.insert(function.name.clone(), config.settings.clone());
+        } else if !function.generated {
+            let cause = "this function has no `path` or `pattern`, here or in netlify.toml, so it never runs";
+            site.warnings.push(Error::in_file(site.name(&function.path), cause).into_warning());
+        }
+    }
+    Ok(Functions { routes, ..functions })
+}
+
+struct List {
+    routes: Vec<Route>,
+    limit: usize,
+}
+
+impl List {
+    /// Adds the routes of `entry` with `over` laid over it. The exclusions of the function's `config`
+    /// hold either way.
+    fn add(
+        &mut self,
+        entry: Option<&Declaration>,
+        over: Option<&Declaration>,
+        config: &Declaration,
+    ) -> Result<()> {
+        let layers = || over.into_iter().chain(entry);
+        let Some(routing) = layers().find(|layer| !layer.matchers.is_empty()) else {
+            return Ok(());
+        };
+        let cached = over.and_then(|over| over.cached).or(routing.cached).unwrap_or(false);
+        for matcher in &routing.matchers {
+            if self.routes.len() == self.limit {
+                return Err(matcher
+                    .place
+                    .error(format!("the site has more than the limit of {} routes", self.limit)));
+            }
+            self.routes.push(Route {
+                function: config.function.clone(),
+                path: matcher.path.clone(),
+                params: matcher.params.clone(),
+                excluded: entry
+                    .into_iter()
+                    .chain([config])
+                    .flat_map(|it| it.excluded.clone())
+                    .collect(),
+                methods: layers().find_map(|layer| layer.methods.clone()).unwrap_or_default(),
+                headers: layers().find_map(|layer| layer.headers.clone()).unwrap_or_default(),
+                cached,
+                declared_at: matcher.place.to_string(),
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! What a build is given besides the site.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tindra_protocol::Variables;
+
+const MIB: u64 = 1024 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The Deno executable.
+    pub deno: PathBuf,
+    /// Static files and the function image are published here, each under its digest.
+    pub blobs: PathBuf,
+    /// Keeps the bundler and downloaded modules. Builds may share it, also at the same time.
+    pub cache: PathBuf,
+    /// Chooses the `[context.NAME]` table of `netlify.toml`.
+    pub context: String,
+    /// What modules see in `Netlify.env` while their `config` is read.
+    pub variables: Variables,
+    pub limits: Limits,
+}
+
+impl Options {
+    /// For the `production` context, with no variables and the default limits.
+    pub fn new(
+        deno: impl Into<PathBuf>,
+        blobs: impl Into<PathBuf>,
+        cache: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            deno: deno.into(),
+            blobs: blobs.into(),
+            cache: cache.into(),
+            context: "production".into(),
+            variables: Variables::new(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// The operator's bounds on one deploy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Static files.
+    pub files: usize,
+    /// One static file.
+    pub file_bytes: u64,
+    /// All static files together.
+    pub site_bytes: u64,
+    /// One of `netlify.toml`, `_redirects`, `_headers` and the JSON configuration files.
+    pub config_bytes: u64,
+    pub redirects: usize,
+    pub header_rules: usize,
+    pub functions: usize,
+    pub routes: usize,
+    /// The contents of the function image, uncompressed.
+    pub image_bytes: u64,
+    /// Bundling, downloads included.
+    pub bundle_seconds: u64,
+    /// Loading all functions to read their `config`.
+    pub load_seconds: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            files: 250_000,
+            file_bytes: 2048 * MIB,
+            site_bytes: 20 * 1024 * MIB,
+            config_bytes: 16 * MIB,
+            redirects: 50_000,
+            header_rules: 10_000,
+            functions: 1_000,
+            routes: 5_000,
+            image_bytes: 256 * MIB,
+            bundle_seconds: 300,
+            load_seconds: 20,
+        }
+    }
+}
