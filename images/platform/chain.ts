@@ -5,7 +5,15 @@
 import { Context, type NextOptions } from "./context.ts";
 import type { Exchange } from "./exchange.ts";
 import { Handoff } from "./handoff.ts";
-import { innerResponse, isPlain, isRequest, isResponse, isSpent, responseOf } from "./internals.ts";
+import {
+  contentOf,
+  innerResponse,
+  isPlain,
+  isRequest,
+  isResponse,
+  isSpent,
+  responseOf,
+} from "./internals.ts";
 import { logError } from "./log.ts";
 import { type Scope, within } from "./scope.ts";
 import { NEXT_PATH, type Step } from "./wire.ts";
@@ -95,13 +103,16 @@ class Turn implements Scope {
       throw new TypeError("The function returned a Response whose body has already been used.");
     }
     if (!isPlain(response)) {
-      const { status } = response;
+      const { status, body } = innerResponse(response);
       if (status === 0) throw new TypeError("The function returned Response.error().");
       if (status === 101 && !exchange.visit.upgrading && !deferredUpgrades.has(exchange)) {
         throw new TypeError("A response with status 101 must come from Deno.upgradeWebSocket().");
       }
+      const stream = body && contentOf(body);
+      if (stream instanceof ReadableStream && stream !== exchange.streamer?.stream) {
+        exchange.streamer = { stream, scope: this };
+      }
     }
-    exchange.responder ??= this;
     return response;
   }
 
@@ -125,7 +136,6 @@ class Turn implements Scope {
       logError(error, this);
       exchange.failure = { error, index: this.index };
     }
-    exchange.responder = undefined;
     if (mode === "bypass") return this.#carryOn();
     if (typeof mode === "object" && !this.nested) return Handoff.toErrorPage(exchange, mode.page);
     throw error;

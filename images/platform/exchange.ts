@@ -35,8 +35,8 @@ export class Exchange {
   fetched: Response[] | undefined;
   /** The last error to leave a function, and the place in the chain that first threw it. */
   failure: { error: unknown; index: number } | undefined;
-  /** The function that made the response's body. */
-  responder: Scope | undefined;
+  /** The last stream that a function returned, and the first function to return it. */
+  streamer: { stream: ReadableStream; scope: Scope } | undefined;
 
   readonly #returnTo: string;
   #edge: Edge | undefined;

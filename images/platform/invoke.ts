@@ -65,13 +65,13 @@ function finish(exchange: Exchange, ending: Ending): Response {
   });
   const content = body && contentOf(body);
   const streams = content instanceof ReadableStream;
-  const scripted = streams && !isNative(content);
+  const scripted = streams && content === exchange.streamer?.stream && !isNative(content);
   if (headers.length === headerList.length && exchange.cookies === undefined && !scripted) {
     return close(exchange, ending, streams, upgrade);
   }
 
   for (const line of exchange.cookies ?? []) headers.push(["set-cookie", line]);
-  const sent = scripted ? attributed(content, exchange.responder!) : body;
+  const sent = scripted ? attributed(content, exchange.streamer!.scope) : body;
   return close(exchange, responseOf(status, headers, sent, statusMessage), streams, upgrade);
 }
 

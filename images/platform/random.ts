@@ -8,8 +8,8 @@
 // | Deno's batch of ready-made UUIDs  | `randomUUID`                                | used up       |
 // | AWS-LC's                          | TLS, AES, HMAC and EC keys                  | init's job    |
 //
-// RSA, Ed25519 and X25519 in Web Crypto ask the kernel each time. A new worker is a new isolate on
-// a new thread, so it seeds itself from the kernel.
+// RSA, Ed25519 and X25519 in Web Crypto ask the kernel each time, and ECDSA needs no generator.
+// A new worker is a new isolate on a new thread, so it seeds itself from the kernel.
 
 const fill = crypto.getRandomValues.bind(crypto);
 
