@@ -13,6 +13,7 @@ mod instance;
 mod machine;
 mod policy;
 mod service;
+pub mod simulate;
 mod time;
 
 pub use api::{Action, Arrival, Grant, InstanceKey, Profile, Refusal, ServiceKey, Stats, Ticket};

@@ -8,7 +8,7 @@ use crate::policy::codel::Codel;
 use crate::policy::keep_alive::Usage;
 use crate::policy::limiter::{Flow, TenantKey};
 use crate::policy::order::Claim;
-use crate::time::{Average, NEVER, Nanos};
+use crate::time::{Average, NEVER, Nanos, Recent, SECOND};
 
 pub(crate) struct Waiter<W> {
     pub(crate) number: u64,
@@ -70,14 +70,15 @@ pub(crate) struct Service<W> {
     pub(crate) in_flight: u32,
     /// Grants that count against the in-flight limit.
     pub(crate) unanswered: u32,
-    pub(crate) last_arrival: Nanos,
     /// The end of its last request.
     pub(crate) last_active: Nanos,
     /// The end of its last start. Queue timeouts run from here at the earliest.
     pub(crate) last_start: Nanos,
     /// After a failed start, it makes do with the instances it has until this moment.
     pub(crate) retry_at: Nanos,
-    pub(crate) arrival_gap: Average,
+    pub(crate) failed_starts: u32,
+    /// Arrivals over about the time a replacement needs.
+    pub(crate) arrivals: Recent,
     pub(crate) run_time: Average,
     pub(crate) start_time: Average,
     pub(crate) usage: Usage,
@@ -105,11 +106,11 @@ impl<W> Service<W> {
             counted_waiting: 0,
             in_flight: 0,
             unanswered: 0,
-            last_arrival: now,
             last_active: now,
             last_start: now,
             retry_at: 0,
-            arrival_gap: Average::default(),
+            failed_starts: 0,
+            arrivals: Recent::default(),
             run_time: Average::default(),
             start_time: Average::default(),
             usage: Usage::default(),
@@ -121,6 +122,12 @@ impl<W> Service<W> {
             timer: NEVER,
             asleep_since: None,
         }
+    }
+
+    /// Puts off its next start by 1, 2, 4, then 8 seconds.
+    pub(crate) fn back_off(&mut self, now: Nanos) {
+        self.retry_at = now + (SECOND << self.failed_starts.min(3));
+        self.failed_starts = self.failed_starts.saturating_add(1);
     }
 
     /// No request is running or waiting.

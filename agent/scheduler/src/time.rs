@@ -30,3 +30,29 @@ impl Average {
         self.0
     }
 }
+
+/// Counts events in the current span and the one before.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Recent {
+    since: Nanos,
+    current: u64,
+    previous: u64,
+}
+
+impl Recent {
+    pub(crate) fn record(&mut self, span: Nanos, now: Nanos) {
+        let age = now - self.since;
+        if age >= span {
+            *self = Self {
+                since: now,
+                current: 0,
+                previous: if age / 2 < span { self.current } else { 0 },
+            };
+        }
+        self.current += 1;
+    }
+
+    pub(crate) fn count(self) -> u64 {
+        self.current + self.previous
+    }
+}

@@ -5,10 +5,6 @@ use std::time::Instant;
 use super::Scheduler;
 use crate::api::{Action, InstanceKey, ServiceKey};
 use crate::instance::{Instance, Phase, Rest};
-use crate::time::{Nanos, SECOND};
-
-/// After a failed start, a service that still has instances waits this long before another.
-const RETRY_AFTER: Nanos = SECOND;
 
 impl<W> Scheduler<W> {
     /// The instance is ready for requests.
@@ -21,6 +17,7 @@ impl<W> Scheduler<W> {
         };
         let service_key = instance.service;
         let service = &mut self.services[service_key];
+        service.failed_starts = 0;
         service.start_time.record(self.now - instance.launched_at);
         self.start_time.record(self.now - instance.launched_at);
         instance.idle_since = self.now;
@@ -60,7 +57,7 @@ impl<W> Scheduler<W> {
         if tenant_fault {
             service.breaker.fail(failed.generation, self.config.crash_limit, self.now);
         }
-        service.retry_at = self.now + RETRY_AFTER;
+        service.back_off(self.now);
         self.remove(instance);
         let service = &mut self.services[key];
         let hopeless = service.serving + service.starting == 0;
@@ -98,7 +95,7 @@ impl<W> Scheduler<W> {
             service.breaker.fail(instance.generation, self.config.crash_limit, self.now);
         }
         if instance.predecessor.is_some() {
-            service.retry_at = self.now + RETRY_AFTER;
+            service.back_off(self.now);
         }
         if instance.phase == Phase::Starting {
             instance.doomed = true;

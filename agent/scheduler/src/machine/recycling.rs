@@ -10,7 +10,7 @@ use crate::service::Service;
 use crate::time::{NEVER, Nanos, after, nanos};
 
 /// A replacement begins this many start times ahead, to allow for a slow start or a rising rate.
-const LEAD_STARTS: u64 = 4;
+const LEAD_STARTS: u64 = 3;
 
 impl<W> Scheduler<W> {
     /// Takes up to a tenth off a limit, so that instances started together do not retire together.
@@ -32,17 +32,15 @@ impl<W> Scheduler<W> {
             routine = false;
         }
         let service = &self.services[self.instances[key].service];
-        let lead = self.replacement_lead(service);
         let instance = &mut self.instances[key];
         instance.served += 1;
         if self.config.max_requests.is_none() {
             return routine;
         }
-        let left = instance.quota.saturating_sub(instance.served);
-        // Waiting requests will come at once, whatever the rate has been.
-        let unclaimed = left.saturating_sub(service.queues.len() as u64);
-        let time_left = unclaimed.saturating_mul(service.arrival_gap.get().unwrap_or(lead));
-        if !instance.worn && (time_left <= lead || unclaimed <= 2 + instance.quota / 16) {
+        // The fixed part covers a service too slow for its rate to show.
+        let coming =
+            service.arrivals.count() + service.queues.len() as u64 + 1 + instance.quota / 16;
+        if !instance.worn && instance.quota.saturating_sub(instance.served) <= coming {
             instance.worn = true;
             routine = false;
         }

@@ -132,13 +132,11 @@ impl<W> Scheduler<W> {
     }
 
     fn record_arrival(&mut self, key: ServiceKey) {
-        let horizon = self.replacement_lead(&self.services[key]);
+        let lead = self.replacement_lead(&self.services[key]);
         let service = &mut self.services[key];
         let pause = if service.is_quiet() { self.now - service.last_active } else { 0 };
         self.keeper.record(&mut service.usage, pause, self.now);
-        // The cap lets the mean follow a burst that comes after a long pause.
-        service.arrival_gap.record((self.now - service.last_arrival).min(horizon));
-        service.last_arrival = self.now;
+        service.arrivals.record(lead, self.now);
         service.prewarmed = false;
     }
 

@@ -1,0 +1,137 @@
+//! Floods are shed, and honest load is not. The node has one core.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use tindra_scheduler::{Config, ServiceKey};
+
+use crate::node::{Node, Request, Work, cpu, io, ms, secs};
+
+fn arrived(
+    node: &Node,
+    service: ServiceKey,
+    seconds: Range<u64>,
+) -> impl Iterator<Item = &Request> {
+    node.requests.iter().filter(move |request| {
+        request.service == service && seconds.contains(&request.arrived.as_secs())
+    })
+}
+
+/// Requests a second that were served within `deadline`.
+fn goodput(node: &Node, service: ServiceKey, seconds: Range<u64>, deadline: Duration) -> u64 {
+    let span = seconds.end - seconds.start;
+    arrived(node, service, seconds)
+        .filter(|request| request.served() && request.took() <= deadline)
+        .count() as u64
+        / span
+}
+
+#[test]
+fn closed_loops_at_full_cpu_are_never_held_back() {
+    for clients in [32, 64] {
+        for each in [Duration::from_micros(200), ms(5), ms(100), secs(2)] {
+            let mut node = Node::new(Config::default());
+            let service = node.service(1);
+            (0..50).for_each(|_| _ = node.call(service, cpu(each)));
+            (0..clients).for_each(|_| _ = node.send(service, Work { repeats: true, ..cpu(each) }));
+            node.run(secs(2) + each * 500);
+            assert!(node.scheduler.stats().limit.is_some());
+            node.wind_down();
+            node.assert_all_served();
+            assert!(node.requests[1..].iter().all(|request| request.waited().is_zero()));
+        }
+    }
+}
+
+#[test]
+fn a_large_closed_loop_of_quick_requests_queues_and_recovers_from_a_stall() {
+    let mut node = Node::new(Config::default());
+    let (service, stall) = (node.service(1), node.service(2));
+    let work = cpu(Duration::from_micros(200));
+    (0..2000).for_each(|_| _ = node.call(service, work));
+    (0..400).for_each(|_| _ = node.send(service, Work { repeats: true, ..work }));
+    node.run(secs(3));
+    node.call(stall, cpu(secs(1)));
+    node.run(secs(5));
+    node.wind_down();
+    assert!(
+        arrived(&node, service, 0..3).chain(arrived(&node, service, 7..10)).all(Request::served)
+    );
+}
+
+#[test]
+fn streams_and_slow_upstreams_are_not_shed_on_a_saturated_node() {
+    let mut node = Node::new(Config { concurrency: 1000, ..Config::default() });
+    node.other_cpu_per_mille = 1000;
+    for work in [Work { stream: secs(30), ..io(ms(1)) }, io(secs(2)), io(secs(25))] {
+        let service = node.service(1);
+        node.plan(service, work, 2, secs(40));
+        node.run(secs(30));
+        node.plan(service, work, 200, secs(15));
+    }
+    node.wind_down();
+    node.assert_all_served();
+}
+
+#[test]
+fn at_three_times_capacity_goodput_holds_refusals_are_quick_and_it_recovers() {
+    for (each, deadline, warmed) in
+        [(1, ms(500), true), (5, secs(1), true), (5, secs(1), false), (20, secs(3), false)]
+    {
+        let capacity = 1000 / each;
+        let mut node = Node::new(Config::default());
+        let (service, work) = (node.service(1), cpu(ms(each.into())));
+        node.plan(service, work, if warmed { capacity / 2 } else { 0 }, secs(5));
+        node.run(secs(5));
+        node.plan(service, work, 3 * capacity, secs(30));
+        node.run(secs(30));
+        node.plan(service, work, capacity * 7 / 10, secs(20));
+        node.wind_down();
+
+        let good = goodput(&node, service, 5..35, deadline);
+        assert!(good * 100 >= u64::from(capacity) * 85, "{good} a second of {capacity}");
+        let mut refused = arrived(&node, service, 10..35).filter(|request| !request.served());
+        assert!(refused.all(|request| request.took() <= ms(150)));
+        assert!(arrived(&node, service, 43..55).all(Request::served));
+    }
+}
+
+#[test]
+fn without_the_overload_control_the_same_flood_ruins_goodput() {
+    let mut node = Node::new(Config { overload: None, ..Config::default() });
+    let service = node.service(1);
+    node.plan(service, cpu(ms(5)), 600, secs(30));
+    node.wind_down();
+    assert!(goodput(&node, service, 0..30, secs(1)) < 20);
+}
+
+#[test]
+fn the_flooding_tenant_is_shed_and_its_neighbours_and_nested_requests_are_not() {
+    let mut node = Node::new(Config::default());
+    let floods = [1; 4].map(|tenant| node.service(tenant));
+    let (open_loop, closed_loop) = (node.service(2), node.service(3));
+    node.plan(open_loop, cpu(ms(2)), 40, secs(20));
+    (0..16)
+        .for_each(|_| _ = node.send(closed_loop, Work { repeats: true, io: ms(50), ..cpu(ms(2)) }));
+    node.run(secs(2));
+    floods.iter().for_each(|&flood| node.plan(flood, cpu(ms(2)), 400, secs(18)));
+    node.run(secs(10));
+    assert!(node.call(floods[0], Work { nested: true, ..cpu(ms(2)) }).waited().is_zero());
+    node.run(secs(5));
+    node.wind_down();
+    assert!(
+        node.requests.iter().all(|request| request.served() || floods.contains(&request.service))
+    );
+    for flood in floods {
+        assert!((20..200).contains(&goodput(&node, flood, 8..18, secs(1))));
+    }
+}
+
+#[test]
+fn a_service_swamped_at_its_instance_limit_is_shed_though_the_cpu_has_room() {
+    let mut node = Node::new(Config { concurrency: 4, max_instances: 2, ..Config::default() });
+    let service = node.service(1);
+    node.plan(service, io(ms(40)), 600, secs(20));
+    node.wind_down();
+    assert!(goodput(&node, service, 0..20, secs(2)) >= 190);
+}
