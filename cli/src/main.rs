@@ -1,1 +1,94 @@
-fn main() {}
+//! The `tindra` program. It reads flags and wires the other crates together.
+//!
+//! It must not hold policy or know any wire format.
+
+mod children;
+mod console;
+mod dev;
+mod explain;
+mod flag;
+mod project;
+
+use std::{env, path::Path, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Called by this name, the program is an instance's init.
+const INIT_NAME: &str = "tindra-init";
+
+/// Runs Netlify Edge Functions on your own machines.
+#[derive(Parser)]
+#[command(version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Also print debugging messages
+    #[arg(short, long, global = true, help_heading = "Output")]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve one site on any host name, and reload it when it changes
+    Dev(Box<dev::Flags>),
+    /// Show which functions, rules and files answer a URL, and why
+    Explain(Box<explain::Flags>),
+    /// Build the microVMs' kernel, unless it is cached, and print its path
+    Kernel {
+        /// An archive of Linux 6.12's source [default: that of Debian's linux-source-6.12]
+        #[arg(long, value_name = "FILE")]
+        source: Option<PathBuf>,
+    },
+}
+
+fn main() -> ExitCode {
+    if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(INIT_NAME)) {
+        return tindra_init::main();
+    }
+    let cli = Cli::parse();
+    let _console = console::start(cli.verbose);
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Dev(flags) => dev::run(*flags),
+        Command::Explain(flags) => explain::run(*flags),
+        Command::Kernel { source } => {
+            console::print(tindra_images::build_kernel(source.as_deref())?.display());
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_default_is_a_valid_value() {
+        Cli::command().debug_assert();
+        Cli::try_parse_from(["tindra", "dev"]).unwrap();
+    }
+
+    #[test]
+    fn the_manual_lists_every_flag() {
+        let manual = include_str!("../../docs/cli.md");
+        let command = Cli::command();
+        let flags = command.get_subcommands().flat_map(|command| command.get_arguments());
+        let listed =
+            |name: &&str| [' ', '`'].iter().any(|end| manual.contains(&format!("`--{name}{end}")));
+        let missing: Vec<_> =
+            flags.filter_map(|flag| flag.get_long()).filter(|name| !listed(name)).collect();
+        assert!(missing.is_empty(), "docs/cli.md lacks {missing:?}");
+    }
+}

@@ -1,0 +1,134 @@
+//! The folder that one running copy has to itself.
+
+use std::{
+    collections::HashSet,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use tindra_net::Endpoint;
+use tindra_protocol::Digest;
+
+const PRIVATE: u32 = 0o700;
+const FOLDERS: [&str; 5] = ["agent", "blobs", "keys", "run", "tls"];
+
+pub(super) struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataDir {
+    pub(super) fn open(given: Option<&Path>) -> Result<Self> {
+        let lock = |path: &Path| {
+            Self::lock(path)
+                .with_context(|| format!("cannot use the data folder {}", path.display()))
+        };
+        if let Some(path) = given {
+            return lock(path)?.with_context(|| {
+                format!("another tindra is using the data folder {}", path.display())
+            });
+        }
+        // Not one for each site: these few are reused, and already hold the runtime image.
+        let parent = tindra_images::cache_dir().join("dev");
+        let mut slots = (0_u64..).map(|slot| lock(&parent.join(slot.to_string())));
+        slots.find_map(Result::transpose).expect("the slots never run out")
+    }
+
+    /// Nothing if another process holds it.
+    fn lock(path: &Path) -> io::Result<Option<Self>> {
+        fs::create_dir_all(path)?;
+        let path = path.canonicalize()?;
+        let lock = File::open(&path)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        // A folder that holds other things, such as /tmp, keeps its mode. Ours inside it are private anyway.
+        let is_ours = |entry: io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|entry| FOLDERS.iter().any(|name| entry.file_name() == *name))
+        };
+        if fs::read_dir(&path)?.all(is_ours) {
+            lock.set_permissions(Permissions::from_mode(PRIVATE))?;
+        }
+        for name in FOLDERS {
+            DirBuilder::new().recursive(true).mode(PRIVATE).create(path.join(name))?;
+        }
+        Ok(Some(Self { path, _lock: lock }))
+    }
+
+    /// All that Tindra keeps here, none of which may be published.
+    pub(super) fn contents(&self) -> impl Iterator<Item = PathBuf> {
+        FOLDERS.iter().map(|name| self.path.join(name))
+    }
+
+    pub(super) fn agent(&self) -> PathBuf {
+        self.path.join("agent")
+    }
+
+    pub(super) fn blobs(&self) -> PathBuf {
+        self.path.join("blobs")
+    }
+
+    pub(super) fn tls(&self) -> PathBuf {
+        self.path.join("tls")
+    }
+
+    pub(super) fn endpoint(&self, role: &str) -> Endpoint {
+        Endpoint::unix(self.path.join(format!("run/{role}.sock")))
+    }
+
+    /// The stored key, which is `fresh` the first time. Service IDs, and so snapshots, depend on it.
+    pub(super) fn key(&self, fresh: [u8; 32]) -> Result<[u8; 32]> {
+        let path = self.path.join("keys/edge");
+        let store = || {
+            let mut draft = tempfile::NamedTempFile::new_in(self.path.join("keys"))?;
+            draft.write_all(&fresh)?;
+            draft.as_file().sync_all()?;
+            draft.persist_noclobber(&path)?;
+            Ok(fresh.to_vec())
+        };
+        let key: io::Result<_> = if path.exists() { fs::read(&path) } else { store() };
+        let key = key.with_context(|| format!("cannot use {}", path.display()))?;
+        key.try_into().ok().with_context(|| format!("{} is not a key of 32 bytes", path.display()))
+    }
+}
+
+/// Removes the blobs that are not `wanted`.
+pub(super) fn sweep(blobs: &Path, wanted: &HashSet<Digest>) -> io::Result<()> {
+    for entry in fs::read_dir(blobs)? {
+        let entry = entry?;
+        let digest = entry.file_name().to_str().and_then(|name| name.parse().ok());
+        if digest.is_some_and(|digest| !wanted.contains(&digest)) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_key_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let data = DataDir::open(Some(dir.path())).unwrap();
+        assert_eq!([data.key([1; 32]).unwrap(), data.key([2; 32]).unwrap()], [[1; 32]; 2]);
+    }
+
+    #[test]
+    fn a_folder_with_other_uses_keeps_its_mode() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
+        fs::write(dir.path().join("notes"), "").unwrap();
+        let data = DataDir::open(Some(dir.path())).unwrap();
+        data.key([1; 32]).unwrap();
+        let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+        assert_eq!(mode(dir.path()), 0o755);
+        assert!(data.contents().all(|path| mode(&path) & 0o077 == 0));
+    }
+}

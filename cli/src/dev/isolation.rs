@@ -1,0 +1,54 @@
+//! Chooses what functions run in.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use tindra_agent::{FirecrackerConfig, Isolation};
+
+use super::flags::{Choice, IsolationFlags};
+
+/// The `tindra-init` beside this program, or else this program, which acts as init under that name.
+pub(super) fn init_program() -> Result<PathBuf> {
+    let own = env::current_exe().context("cannot find this program's own file")?;
+    let beside = own.with_file_name(crate::INIT_NAME);
+    Ok(if beside.is_file() { beside } else { own })
+}
+
+pub(super) struct Chosen {
+    pub(super) isolation: Isolation,
+    /// What to use if that turns out not to work. Only `auto` has a second choice.
+    pub(super) fallback: Option<Isolation>,
+}
+
+/// Also says what it chose, and why.
+pub(super) fn choose(flags: &IsolationFlags, init: PathBuf) -> Result<Chosen> {
+    let process = Isolation::Process { init };
+    let (isolation, fallback, why) = match flags.isolation {
+        Choice::Process => (process, None, "process, as asked".into()),
+        Choice::Firecracker => {
+            let microvms = microvms(flags).context("cannot use Firecracker isolation")?;
+            (microvms, None, "firecracker, as asked".into())
+        }
+        Choice::Auto => match microvms(flags) {
+            Ok(microvms) => {
+                (microvms, Some(process), "firecracker, as this host can run it".into())
+            }
+            Err(error) => (process, None, format!("process, because {error:#}")),
+        },
+    };
+    tracing::info!("Isolation: {why}");
+    Ok(Chosen { isolation, fallback })
+}
+
+fn microvms(flags: &IsolationFlags) -> Result<Isolation> {
+    tindra_agent::hardware_virtualisation().map_err(|why| anyhow!(why))?;
+    // The kernel first: without one, Firecracker is not worth downloading.
+    let kernel = tindra_images::kernel(flags.kernel.as_deref())?;
+    let programs = tindra_images::firecracker(flags.firecracker.as_deref())?;
+    Ok(Isolation::Firecracker(FirecrackerConfig {
+        firecracker: programs.firecracker,
+        jailer: programs.jailer,
+        kernel,
+        allow_without_seccomp: flags.allow_firecracker_without_seccomp,
+    }))
+}

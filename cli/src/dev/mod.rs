@@ -1,0 +1,240 @@
+//! `tindra dev`: an edge and an agent in one process, talking over Unix sockets, and one site that follows
+//! its folder.
+
+mod data_dir;
+mod flags;
+mod isolation;
+mod listeners;
+mod reload;
+mod versions;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tindra_agent::{Agent, Isolation};
+use tindra_edge::{Edge, GeoSource, Hosts, Node, Tls};
+use tindra_protocol::{Limits, Release};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::AbortHandle,
+};
+
+pub(crate) use self::flags::Flags;
+use self::{
+    data_dir::DataDir,
+    listeners::Listeners,
+    reload::Reloader,
+    versions::{Version, Versions},
+};
+use crate::{children, console, project::Project};
+
+/// How long an interrupted build has to remove its temporary files.
+const UNWIND_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) fn run(flags: Flags) -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = runtime.block_on(serve(flags));
+    children::end_all();
+    runtime.shutdown_timeout(UNWIND_TIMEOUT);
+    // An interrupted build may have gone on to its next program.
+    children::end_all();
+    result
+}
+
+async fn serve(flags: Flags) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut stop_signal = async || {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+
+    let mut dev = Dev::listen(flags)?;
+    let result = tokio::select! {
+        result = dev.build_and_follow() => result,
+        () = stop_signal() => Ok(()),
+    };
+    // A second signal skips the wait.
+    tokio::select! {
+        () = dev.shut_down(result.as_ref().err()) => {}
+        () = stop_signal() => {}
+    }
+    result
+}
+
+struct Dev {
+    flags: Flags,
+    project: Project,
+    data: DataDir,
+    url: String,
+    edge: Edge,
+    reloader: Arc<Reloader>,
+    metrics: Option<TcpListener>,
+    /// With the task that serves it.
+    agent: Option<(Agent, AbortHandle)>,
+    ready: bool,
+}
+
+impl Dev {
+    /// Takes requests, which wait at the gate until there is a version to serve.
+    fn listen(flags: Flags) -> Result<Self> {
+        let project = Project::open(&flags.dir, flags.site.clone())?;
+        let Listeners { http, https, metrics } = Listeners::bind(&flags)?;
+        let data = DataDir::open(flags.data_dir.as_deref())?;
+        let https =
+            https.map(|listener| anyhow::Ok((listener, tls(&flags, &data)?))).transpose()?;
+
+        let edge = Edge::new(edge_config(&flags, &data)?)?;
+        let reloader = Arc::<Reloader>::default();
+        edge.set_gate(reloader.clone().gate());
+        let internal = data.endpoint("edge").listen().context("cannot make the edge's socket")?;
+        tokio::spawn(edge.clone().serve_internal(internal));
+
+        let url = format!("http://{}", http.local_addr()?);
+        console::print(format_args!("Listening on {url}"));
+        tokio::spawn(edge.clone().serve(http, None));
+        if let Some((listener, tls)) = https {
+            console::print(format_args!("Listening on https://{}", listener.local_addr()?));
+            tokio::spawn(edge.clone().serve(listener, Some(tls)));
+        }
+        if let Some(listener) = &metrics {
+            console::print(format_args!("Metrics on http://{}/metrics", listener.local_addr()?));
+        }
+        Ok(Self { flags, project, data, url, edge, reloader, metrics, agent: None, ready: false })
+    }
+
+    async fn build_and_follow(&mut self) -> Result<()> {
+        let began = Instant::now();
+        let (project, flags) = (self.project.clone(), self.flags.isolation.clone());
+        let init = isolation::init_program()?;
+        let (chosen, deno) = blocking({
+            let init = init.clone();
+            move || Ok((isolation::choose(&flags, init)?, project.deno()?))
+        })
+        .await?;
+
+        let mut options = self.project.options(deno.clone(), self.data.blobs());
+        options.exclude.extend(self.data.contents());
+        let limits = self.flags.limits.apply(Limits::default());
+        let mut versions = Versions::new(
+            self.project.clone(),
+            options,
+            self.edge.clone(),
+            self.url.clone(),
+            limits,
+        );
+        let blobs = self.data.blobs();
+        let ((first, mut versions), release) = tokio::try_join!(
+            blocking(move || Ok((versions.build()?, versions))),
+            blocking(move || Ok(tindra_images::release(&deno, &init, &blobs)?)),
+        )?;
+
+        let agent =
+            match (self.start_agent(chosen.isolation, release, &first).await, chosen.fallback) {
+                (Err(error), Some(fallback)) => {
+                    tracing::info!(
+                        "Isolation: process after all, because Firecracker failed: {error:#}"
+                    );
+                    self.stop_agent().await;
+                    self.start_agent(fallback, release, &first).await?
+                }
+                (started, _) => started?,
+            };
+        if let Some(listener) = self.metrics.take() {
+            tokio::spawn(listeners::serve_metrics(listener, agent));
+        }
+
+        let summary = first.summary();
+        versions.publish(first, release);
+        self.ready = true;
+        tracing::info!("Ready in {} ms: {summary}", began.elapsed().as_millis());
+        self.reloader.run(versions, release).await
+    }
+
+    /// Succeeds once an instance has really started, if the site needs one.
+    async fn start_agent(
+        &mut self,
+        isolation: Isolation,
+        release: Release,
+        first: &Version,
+    ) -> Result<Agent> {
+        let mut config =
+            self.flags.agent.apply(tindra_agent::Config::new(self.data.agent(), isolation));
+        config.egress = self.flags.network.egress();
+        config.name_servers = self.flags.network.name_server.clone();
+        let endpoint = self.data.endpoint("agent");
+        let listener = endpoint.listen().context("cannot make the agent's socket")?;
+        let agent = Agent::start(config, |_: &_, line| console::function_log(&line)).await?;
+        let serving = tokio::spawn({
+            let agent = agent.clone();
+            async move { agent.serve(listener).await }
+        });
+        self.agent = Some((agent.clone(), serving.abort_handle()));
+
+        self.edge.set_nodes(vec![Node { id: "dev".into(), endpoint, weight: 1, release }]);
+        if first.has_functions() {
+            self.edge.prepare(&first.deploy).await?;
+        }
+        Ok(agent)
+    }
+
+    async fn stop_agent(&mut self) {
+        if let Some((agent, serving)) = self.agent.take() {
+            agent.shutdown().await;
+            serving.abort();
+        }
+    }
+
+    async fn shut_down(&mut self, failure: Option<&anyhow::Error>) {
+        if !self.ready {
+            let why = failure.map_or("tindra dev was stopped".into(), |error| format!("{error:#}"));
+            self.edge.publish_build_failure(&Hosts::Any, &why);
+        }
+        self.reloader.give_up();
+        self.edge.shutdown(self.flags.shutdown_grace).await;
+        self.stop_agent().await;
+    }
+}
+
+fn edge_config(flags: &Flags, data: &DataDir) -> Result<tindra_edge::Config> {
+    let network = &flags.network;
+    let defaults = tindra_edge::Config::new(data.blobs(), data.endpoint("edge"))?;
+    let geo = network.geo.clone().map(GeoSource::Fixed);
+    Ok(tindra_edge::Config {
+        key: data.key(defaults.key)?,
+        region: network.region.clone(),
+        trusted_proxies: network.trusted_proxy.clone(),
+        geo: geo.or(network.geo_db.clone().map(GeoSource::Database)).unwrap_or_default(),
+        egress: network.egress(),
+        name_servers: network.name_server.clone(),
+        sizes: flags.edge_sizes.apply(defaults.sizes),
+        timeouts: flags.edge_timeouts.apply(defaults.timeouts),
+        ..defaults
+    })
+}
+
+fn tls(flags: &Flags, data: &DataDir) -> Result<Tls> {
+    if let Some((chain, key)) = flags.tls.tls_cert.as_ref().zip(flags.tls.tls_key.as_ref()) {
+        return Ok(Tls::from_pem_files(chain, key)?);
+    }
+    let tls = Tls::local_ca(&data.tls())?;
+    tracing::info!("For HTTPS, trust {}", Tls::local_ca_certificate(&data.tls()).display());
+    Ok(tls)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,137 @@
+//! Turns the site's folder into the edge's next deploy, and clears away the old ones.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use anyhow::Result;
+use tindra_edge::{Deploy, DeploySpec, Edge};
+use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
+use tindra_site::{Build, Builder, Options};
+
+use super::data_dir;
+use crate::project::Project;
+
+/// Versions whose blobs stay, for requests that began before an edit.
+const KEPT: usize = 3;
+
+pub(super) struct Version {
+    pub(super) deploy: Deploy,
+    manifest: Manifest,
+    variables: Variables,
+}
+
+impl Version {
+    pub(super) fn has_functions(&self) -> bool {
+        self.manifest.image.is_some()
+    }
+
+    pub(super) fn summary(&self) -> String {
+        let count = |number, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+        let Manifest { functions, files, .. } = &self.manifest;
+        format!("{}, {}", count(functions.len(), "function"), count(files.len(), "file"))
+    }
+}
+
+pub(super) struct Versions {
+    project: Project,
+    builder: Builder,
+    edge: Edge,
+    blobs: PathBuf,
+    url: String,
+    limits: Limits,
+    /// Newest first.
+    published: VecDeque<Version>,
+    /// The last build's, which are not repeated.
+    warnings: Vec<String>,
+}
+
+impl Versions {
+    pub(super) fn new(
+        project: Project,
+        options: Options,
+        edge: Edge,
+        url: String,
+        limits: Limits,
+    ) -> Self {
+        let blobs = options.blobs.clone();
+        let mut builder = Builder::new(&project.dir, options);
+        builder.watch(project.env_file());
+        Self {
+            project,
+            builder,
+            edge,
+            blobs,
+            url,
+            limits,
+            published: VecDeque::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Whether anything has changed since the last build began. It does not block.
+    pub(super) fn is_stale(&mut self) -> bool {
+        self.builder.is_stale()
+    }
+
+    pub(super) fn build(&mut self) -> Result<Version> {
+        let (variables, build) = self.build_with_variables()?;
+        let warnings: Vec<_> = build.warnings.iter().map(ToString::to_string).collect();
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.warnings = warnings;
+
+        let mut spec = DeploySpec::new(self.project.name.clone(), build.manifest.clone());
+        spec.variables = variables.clone();
+        spec.limits = self.limits;
+        spec.upstream = self.project.upstream();
+        spec.server_timing = true;
+        spec.about.site_id = self.project.id();
+        spec.about.site_url = self.url.clone();
+        spec.about.deploy_context = self.project.context().into();
+        spec.about.deploy_id = Digest::of(format!("{:?}", SystemTime::now())).short();
+        Ok(Version { deploy: self.edge.compile(spec)?, manifest: build.manifest, variables })
+    }
+
+    /// A build forgets all earlier edits. So it runs even when the variables are bad, and again if they
+    /// were edited just after they were read.
+    fn build_with_variables(&mut self) -> Result<(Variables, Build)> {
+        let mut variables = self.project.variables(&self.url);
+        loop {
+            if let Ok(variables) = &variables {
+                self.builder.set_variables(variables.clone());
+            }
+            let build = self.builder.build();
+            let now = self.project.variables(&self.url);
+            if now.as_ref().ok() == variables.as_ref().ok() {
+                return Ok((now?, build?));
+            }
+            variables = now;
+        }
+    }
+
+    /// Whether `version` is just like the one being served.
+    pub(super) fn is_current(&self, version: &Version) -> bool {
+        let same =
+            |now: &Version| now.manifest == version.manifest && now.variables == version.variables;
+        self.published.front().is_some_and(same)
+    }
+
+    /// Serves `version`, which must be the last one built.
+    pub(super) fn publish(&mut self, version: Version, release: Release) {
+        self.edge.publish(&tindra_edge::Hosts::Any, &version.deploy);
+        self.published.push_front(version);
+        self.published.truncate(KEPT);
+
+        let mut wanted = HashSet::from([release.runtime, release.platform]);
+        for Version { manifest, .. } in &self.published {
+            wanted.extend(manifest.files.values().map(|file| file.digest).chain(manifest.image));
+        }
+        if let Err(error) = data_dir::sweep(&self.blobs, &wanted) {
+            tracing::warn!("cannot remove old files from {}: {error}", self.blobs.display());
+        }
+    }
+}
