@@ -1,0 +1,74 @@
+//! `cargo xtask test`: every check that a change must pass.
+
+use std::{path::Path, process::Command, thread};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    packages,
+    shell::{self, cargo, root},
+};
+
+const PACKAGES: [(&str, &str); 3] =
+    [("fsck.erofs", "erofs-utils"), ("npm", "npm"), ("unshare", "util-linux")];
+
+/// Each end-to-end test runs a server and several Denos, so more at once would only run out of memory.
+const MAX_TEST_THREADS: usize = 8;
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Leave out the microVM tests
+    #[arg(long)]
+    no_lab: bool,
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    if let Err(error) = packages::ensure(&PACKAGES) {
+        eprintln!("warning: tests that need a missing program will be skipped or fail: {error:#}");
+    }
+    eprintln!("Finding Deno {}", tindra_images::DENO_VERSION);
+    let deno = tindra_images::deno(None)?;
+
+    // One failure does not hide the others.
+    let mut failures = Vec::new();
+    for mut check in checks(&deno) {
+        failures.extend(shell::run(&mut check).err().map(|error| format!("{error:#}")));
+    }
+    ensure!(failures.is_empty(), "the lab was not run, because:\n  {}", failures.join("\n  "));
+
+    match flags.no_lab.then(|| "--no-lab was given".to_owned()) {
+        Some(why) => eprintln!("\nThe other checks passed, but THE LAB WAS SKIPPED: {why}"),
+        None => {
+            Ok::<(), anyhow::Error>(()).context("the lab failed")?;
+            eprintln!("\nAll checks passed, the lab included.");
+        }
+    }
+    Ok(())
+}
+
+fn checks(deno: &Path) -> Vec<Command> {
+    let cargo = |arguments: &str| {
+        let mut command = cargo();
+        command.args(arguments.split(' '));
+        command
+    };
+    let deno = |dir: &str, arguments: &str| {
+        let mut command = Command::new(deno);
+        command.current_dir(root().join(dir)).env("DENO_NO_UPDATE_CHECK", "1");
+        command.args(arguments.split(' '));
+        command
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_TEST_THREADS);
+    vec![
+        cargo("fmt --all --check"),
+        deno(".", "fmt --check"),
+        deno(".", "lint"),
+        deno(".", "check images/platform"),
+        deno("site/bundler", "fmt --check"),
+        deno("site/bundler", "lint"),
+        deno("site/bundler", "check ."),
+        cargo("clippy --locked --workspace --all-targets -- -D warnings"),
+        deno(".", "test --allow-all"),
+        cargo(&format!("test --locked --workspace --no-fail-fast -- --test-threads {threads}")),
+    ]
+}
