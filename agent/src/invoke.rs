@@ -16,6 +16,9 @@ pub(crate) async fn handle(agent: &Agent, request: Request<Body>) -> Response<Bo
 }
 
 async fn route(agent: &Agent, mut request: Request<Body>) -> Result<Response<Body>, Failure> {
+    if request.uri().path() == link::HEALTH_PATH {
+        return Ok(no_content());
+    }
     let bad_spec = |cause: &dyn std::fmt::Display| Failure::new(ErrorCode::BadSpec, cause);
     let headers = request.headers_mut();
     let (Some(spec), Some(edge)) = (headers.remove(link::SPEC), headers.remove(link::EDGE)) else {
@@ -38,12 +41,20 @@ async fn route(agent: &Agent, mut request: Request<Body>) -> Result<Response<Bod
         link::PREPARE_PATH => {
             let service = Service::new(&spec, edge, agent.node.config.dns_queries_per_second)?;
             Box::pin(agent.starter.prepare(&service)).await?;
-            let mut response = Response::new(body::empty());
-            *response.status_mut() = StatusCode::NO_CONTENT;
-            Ok(response)
+            Ok(no_content())
+        }
+        link::LOAD_PATH => {
+            agent.lifecycle.lease(&spec, edge, false, Instant::now()).await?;
+            Ok(no_content())
         }
         path => Err(bad_spec(&format!("an agent has nothing at {path}"))),
     }
+}
+
+fn no_content() -> Response<Body> {
+    let mut response = Response::new(body::empty());
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response
 }
 
 /// The lease travels with the response, so the instance is busy until the body ends or the client leaves.

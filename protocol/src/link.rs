@@ -9,6 +9,10 @@ use http::{HeaderMap, HeaderName};
 pub const INVOKE_PATH: &str = "/invoke";
 /// `POST` on an agent: fetches the spec's images and readies a generic instance for it. Answers 204.
 pub const PREPARE_PATH: &str = "/prepare";
+/// `POST` on an agent: answers 204 once the spec's service has an instance with its functions loaded.
+pub const LOAD_PATH: &str = "/load";
+/// `GET` on an agent, with no spec: answers 204.
+pub const HEALTH_PATH: &str = "/health";
 
 /// `GET` on an edge, followed by a digest: the image.
 pub const IMAGES_PATH: &str = "/images/";

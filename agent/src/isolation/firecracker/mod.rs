@@ -20,7 +20,10 @@ use tindra_protocol::{
     Digest, MachineSpec,
     guest::{Level, Load},
 };
-use tokio::{sync::Mutex, task::spawn_blocking};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    task::spawn_blocking,
+};
 
 use self::{
     jail::Jailer,
@@ -39,6 +42,8 @@ use crate::{
 
 /// How long a service goes without another try, after its snapshot could not be made or restored.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Their VMs are outside the scheduler's memory budget. Each spends most of its time coming to rest.
+const MAX_SNAPSHOTS_AT_ONCE: usize = 4;
 
 pub(super) struct MicroVms {
     node: Arc<Node>,
@@ -47,9 +52,8 @@ pub(super) struct MicroVms {
     /// A digest of all on this node that a snapshot depends on.
     identity: Digest,
     waiting: Spares<(), Vmm>,
-    /// One snapshot of each sort is made at a time, as its VM is outside the scheduler's budget.
     making_generic: Mutex<()>,
-    making_service: Mutex<()>,
+    making_service: Semaphore,
 }
 
 impl MicroVms {
@@ -80,7 +84,7 @@ impl MicroVms {
             identity: Digest::of(identity),
             waiting: Spares::new(node.config.pool_size),
             making_generic: Mutex::default(),
-            making_service: Mutex::default(),
+            making_service: Semaphore::new(MAX_SNAPSHOTS_AT_ONCE),
             node,
         };
         // A jailer that does not work, or a Firecracker with no seccomp, stops the agent here.
@@ -162,7 +166,7 @@ impl MicroVms {
             }
             *state = Snapshotting::InProgress;
         }
-        let _turn = self.making_service.lock().await;
+        let _turn = self.making_service.acquire().await;
         let next = match self.make_service_snapshot(name, service, images).await {
             Ok(Ok(())) => {
                 self.node.metrics.snapshots.count("made");
