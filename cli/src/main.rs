@@ -8,6 +8,7 @@ mod dev;
 mod explain;
 mod flag;
 mod project;
+mod simulate;
 
 use std::{env, path::Path, path::PathBuf, process::ExitCode};
 
@@ -34,6 +35,8 @@ enum Command {
     Dev(Box<dev::Flags>),
     /// Show which functions, rules and files answer a URL, and why
     Explain(Box<explain::Flags>),
+    /// Replay a trace under each scheduling policy, to size a node
+    Simulate(Box<simulate::Flags>),
     /// Build the microVMs' kernel, unless it is cached, and print its path
     Kernel {
         /// An archive of Linux 6.12's source [default: that of Debian's linux-source-6.12]
@@ -61,6 +64,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Dev(flags) => dev::run(*flags),
         Command::Explain(flags) => explain::run(*flags),
+        Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {
             console::print(tindra_images::build_kernel(source.as_deref())?.display());
             Ok(())

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::value_parser;
 use serde_json::json;
 use tindra_scheduler::simulate::{MAX_REQUESTS, Outcome, Source, Trace, Workload, replay};
 use tindra_scheduler::{Config, KeepAlive, Order};
+
+use crate::flag::{Count, Kind, Size, Time};
 
 /// Each file's short name, and how its name begins in the original dataset.
 const FILES: [(&str, &str); 3] = [
@@ -19,42 +20,47 @@ const FILES: [(&str, &str); 3] = [
 ];
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct Flags {
     /// Folder with invocations.csv, durations.csv and memory.csv, or the Azure Functions 2019 dataset
     dir: PathBuf,
     /// Which day of the Azure dataset to play
     #[arg(long, default_value_t = 1, value_name = "N")]
     day: u8,
-    /// Memory for instances: MiB, or a size such as 16GiB
+    /// Memory for instances
     #[arg(long, default_value = "16GiB", value_name = "SIZE", value_parser = mebibytes)]
     memory: u64,
     /// Multiplies the number of requests
     #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = factor)]
     load: f64,
     /// How much of the trace to play, such as 30m [default: all]
-    #[arg(long, value_name = "TIME", value_parser = span)]
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
     duration: Option<Duration>,
     /// How long a start takes
-    #[arg(long, default_value = "10ms", value_name = "TIME", value_parser = span)]
+    #[arg(long, default_value = "10ms", value_name = "TIME", value_parser = Time::parse)]
     start_time: Duration,
     /// Starts in progress at once
-    #[arg(long, default_value_t = Config::default().start_slots, value_name = "N", value_parser = slots)]
+    #[arg(long, value_name = "N", value_parser = Count::<usize>::parse)]
+    #[arg(default_value_t = Config::default().start_slots)]
     start_slots: usize,
     /// Requests one instance takes at once
-    #[arg(long, default_value_t = Config::default().concurrency, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = Count::<u32>::parse)]
+    #[arg(default_value_t = Config::default().concurrency)]
     concurrency: u32,
     /// Instances for each function, at most
-    #[arg(long, default_value_t = Config::default().max_instances, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = Count::<u32>::parse)]
+    #[arg(default_value_t = Config::default().max_instances)]
     max_instances: u32,
-    /// How long an idle instance stays, at most [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = span)]
-    idle_timeout: Option<Duration>,
-    /// The wait after which a request goes ahead of cheaper ones [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = span)]
-    starvation: Option<Duration>,
-    /// Orders to compare
+    /// How long an idle instance stays, at most
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
+    #[arg(default_value = Time::show(Config::default().idle_timeout))]
+    idle_timeout: Duration,
+    /// The wait after which a request goes ahead of cheaper ones
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
+    #[arg(default_value = Time::show(Config::default().starvation))]
+    starvation: Duration,
+    /// Schedulers to compare
     #[arg(long, default_values_t = Order::ALL, value_delimiter = ',', value_name = "NAMES")]
-    order: Vec<Order>,
+    scheduler: Vec<Order>,
     /// Keep-alive policies to compare
     #[arg(long, default_values_t = KeepAlive::ALL, value_delimiter = ',', value_name = "NAMES")]
     keep_alive: Vec<KeepAlive>,
@@ -69,14 +75,23 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(args: &Args) -> Result<()> {
-    let [invocations, durations, memory] = FILES.map(|names| open(&args.dir, names, args.day));
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    let kind = |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind);
+    match report(flags, &mut io::stdout()) {
+        // The reader has seen enough, as with `| head`.
+        Err(error) if kind(&error) == Some(io::ErrorKind::BrokenPipe) => Ok(()),
+        result => result,
+    }
+}
+
+fn report(flags: &Flags, out: &mut impl Write) -> Result<()> {
+    let [invocations, durations, memory] = FILES.map(|names| open(&flags.dir, names, flags.day));
     let trace = Trace::read(invocations?, durations?, memory?)?;
     let workload = Workload {
-        load: args.load,
-        duration: args.duration,
-        start_time: args.start_time,
-        seed: args.seed,
+        load: flags.load,
+        duration: flags.duration,
+        start_time: flags.start_time,
+        seed: flags.seed,
     };
     let expected = workload.expected_requests(&trace);
     ensure!(
@@ -84,20 +99,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         "that is about {expected:.0} requests, and the limit is {MAX_REQUESTS}; lower --load or --duration"
     );
     if trace.skipped() > 0 {
-        eprintln!(
-            "warning: functions left out for want of a run time or a memory size: {}",
+        tracing::warn!(
+            "functions left out for want of a run time or a memory size: {}",
             trace.skipped()
         );
     }
 
-    let mut out = io::stdout().lock();
     let span = workload.span(&trace);
-    if !args.json {
+    if !flags.json {
         let (functions, span) = (trace.functions(), humantime::format_duration(span));
         writeln!(
             out,
             "{functions} functions over {span} at load {}, in {} MiB\n",
-            args.load, args.memory
+            flags.load, flags.memory
         )?;
         let titles = [
             "requests",
@@ -110,26 +124,27 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             "mean MiB",
             "peak MiB",
         ];
-        row(&mut out, "order", "keep-alive", &titles.map(str::to_owned))?;
+        row(out, "scheduler", "keep-alive", &titles.map(str::to_owned))?;
     }
     let mut results = Vec::new();
-    for &keep_alive in &args.keep_alive {
-        for &order in &args.order {
-            let outcome = replay(&trace, &workload, args.config(order, keep_alive), Instant::now());
-            if args.json {
+    for &keep_alive in &flags.keep_alive {
+        for &order in &flags.scheduler {
+            let outcome =
+                replay(&trace, &workload, flags.config(order, keep_alive), Instant::now());
+            if flags.json {
                 results.push(to_json(order, keep_alive, &outcome));
             } else {
-                row(&mut out, &order.to_string(), &keep_alive.to_string(), &cells(&outcome))?;
+                row(out, &order.to_string(), &keep_alive.to_string(), &cells(&outcome))?;
             }
         }
     }
-    if args.json {
+    if flags.json {
         let report = json!({
             "functions": trace.functions(),
             "skipped_functions": trace.skipped(),
             "duration_s": span.as_secs_f64(),
-            "load": args.load,
-            "memory_mib": args.memory,
+            "load": flags.load,
+            "memory_mib": flags.memory,
             "results": results,
         });
         writeln!(out, "{report}")?;
@@ -137,20 +152,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-impl Args {
+impl Flags {
     fn config(&self, order: Order, keep_alive: KeepAlive) -> Config {
-        let defaults = Config::default();
         Config {
             memory_mib: self.memory,
             start_slots: self.start_slots,
             concurrency: self.concurrency,
             max_instances: self.max_instances,
-            idle_timeout: self.idle_timeout.unwrap_or(defaults.idle_timeout),
-            starvation: self.starvation.unwrap_or(defaults.starvation),
+            idle_timeout: self.idle_timeout,
+            starvation: self.starvation,
             prewarm: self.prewarm,
             order,
             keep_alive,
-            ..defaults
+            ..Config::default()
         }
     }
 }
@@ -194,7 +208,7 @@ fn cells(outcome: &Outcome) -> [String; 9] {
 fn to_json(order: Order, keep_alive: KeepAlive, outcome: &Outcome) -> serde_json::Value {
     let ms = |span: Duration| span.as_nanos() as f64 / 1e6;
     json!({
-        "order": order.to_string(),
+        "scheduler": order.to_string(),
         "keep_alive": keep_alive.to_string(),
         "requests": outcome.requests,
         "mean_completion_ms": ms(outcome.mean_completion),
@@ -208,38 +222,77 @@ fn to_json(order: Order, keep_alive: KeepAlive, outcome: &Outcome) -> serde_json
     })
 }
 
-fn mebibytes(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale = match unit.trim() {
-        "" | "m" | "mb" | "mib" => Some(1),
-        "g" | "gb" | "gib" => Some(1 << 10),
-        "t" | "tb" | "tib" => Some(1 << 20),
-        _ => None,
-    };
-    let number = number.parse::<u32>().ok().filter(|&number| number > 0);
-    number
-        .zip(scale)
-        .map(|(number, scale)| u64::from(number) * scale)
-        .ok_or("expected a size such as 512MiB or 16GiB")
+fn mebibytes(text: &str) -> Result<u64, String> {
+    let mebibytes = Size::<u64>::parse(text)? >> 20;
+    (mebibytes > 0)
+        .then_some(mebibytes)
+        .ok_or_else(|| "expected at least 1MiB, with its unit, such as 16GiB".into())
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {
-    let factor = text.trim().parse::<f64>().ok();
-    factor
-        .filter(|factor| factor.is_finite() && *factor > 0.0)
-        .ok_or("expected a number above 0, such as 0.5 or 3")
+    let factor = text.parse::<f64>().ok().filter(|factor| factor.is_finite() && *factor > 0.0);
+    factor.ok_or("expected a number above 0, such as 0.5 or 3")
 }
 
-fn slots(text: &str) -> Result<usize, &'static str> {
-    text.trim().parse().ok().filter(|&slots| slots > 0).ok_or("expected a whole number above 0")
-}
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
 
-fn span(text: &str) -> Result<Duration, &'static str> {
-    const YEAR: Duration = Duration::from_secs(366 * 86_400);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|span| *span <= YEAR)
-        .ok_or("expected a time such as 10ms or 2h, up to a year")
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    /// Runs on a folder laid out like day 2 of the original dataset.
+    fn simulate(flags: &str) -> Result<String> {
+        let dir = tempfile::tempdir()?;
+        let texts = [
+            "HashApp,HashFunction,1,2\na,f,3,4\n",
+            "HashApp,HashFunction,Average\na,f,20\n",
+            "HashApp,AverageAllocatedMb\na,100\n",
+        ];
+        for ((_, name), text) in FILES.into_iter().zip(texts) {
+            fs::write(dir.path().join(format!("{name}.anon.d02.csv")), text)?;
+        }
+        let words =
+            ["simulate", dir.path().to_str().unwrap()].into_iter().chain(flags.split_whitespace());
+        let mut out = Vec::new();
+        report(&Command::try_parse_from(words)?.flags, &mut out)?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[test]
+    fn the_table_has_a_row_for_each_pair_of_policies() {
+        let table = simulate("--day 2 --idle-timeout 5m").unwrap();
+        assert!(table.starts_with("1 functions over 2m at load 1, in 16384 MiB\n"), "{table}");
+        assert_eq!(table.lines().filter(|line| line.contains("14.29%")).count(), 6, "{table}");
+    }
+
+    #[test]
+    fn json_follows_the_flags() {
+        let text = simulate(
+            "--day 2 --json --load 2 --duration 1m --start-time 1s --scheduler fcfs --keep-alive ttl",
+        );
+        let report: serde_json::Value = serde_json::from_str(&text.unwrap()).unwrap();
+        let [result] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
+        assert_eq!(result["scheduler"], "fcfs");
+        assert_eq!(result["requests"], 6);
+        assert_eq!(result["worst_wait_ms"], 1000.0);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (flags, cause) in [
+            ("", "has no invocations.csv or invocations_per_function_md.anon.d01.csv"),
+            ("--day 2 --load 1e7", "lower --load or --duration"),
+            ("--memory 4096", "with its unit"),
+            ("--load NaN", "above 0"),
+        ] {
+            let error = simulate(flags).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
 }

@@ -65,6 +65,7 @@ impl<W> Scheduler<W> {
         config.concurrency = config.concurrency.max(1);
         config.max_instances = config.max_instances.max(1);
         config.max_waiting = config.max_waiting.max(1);
+        config.starvation = config.starvation.min(config.queue_timeout / 2);
         config.max_requests = config.max_requests.map(|requests| requests.max(1));
         Self {
             rng: fastrand::Rng::with_seed(seed),

@@ -31,6 +31,8 @@ pub(super) struct Table {
     /// From the header on, with `\n` line ends.
     text: String,
     delimiter: u8,
+    /// Some number has a decimal comma, so a point may separate thousands.
+    decimal_commas: bool,
     header: Vec<String>,
     header_line: usize,
 }
@@ -57,7 +59,18 @@ impl Table {
                     && header.iter().any(|name| name == "hashfunction" || name == "hashapp")
                 {
                     text.drain(..offset);
-                    return Ok(Self { name, text, delimiter, header, header_line: index + 1 });
+                    let is_decimal =
+                        |three: &[u8]| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']);
+                    let decimal_commas =
+                        delimiter != b',' && text.as_bytes().windows(3).any(is_decimal);
+                    return Ok(Self {
+                        name,
+                        text,
+                        delimiter,
+                        decimal_commas,
+                        header,
+                        header_line: index + 1,
+                    });
                 }
             }
             offset += line.len();
@@ -142,7 +155,8 @@ impl Row<'_> {
     /// A number from `0` to `max`. `what` names the column in errors.
     pub(super) fn number(&self, column: usize, what: &str, max: f64) -> Result<f64, TraceError> {
         let text = self.text(column);
-        let number = text.parse().ok().or_else(|| {
+        let grouped = self.table.decimal_commas && text.contains('.');
+        let number = text.parse().ok().filter(|_| !grouped).or_else(|| {
             // A decimal comma, unless it could as well separate thousands.
             let (whole, fraction) = text.split_once(',')?;
             let ambiguous = fraction.len() == 3 && whole.len() <= 3 && whole != "0";

@@ -147,12 +147,27 @@ impl Id {
 
 /// Minutes from the first, in order, with their columns.
 fn minute_columns(table: &Table) -> Result<Vec<(u32, usize)>, TraceError> {
-    let numbered = table
-        .header()
-        .iter()
-        .enumerate()
-        .filter_map(|(column, name)| Some((name.parse().ok()?, column)));
-    let mut minutes: Vec<(u32, usize)> = numbered.collect();
+    let mut minutes: Vec<(u32, usize)> = Vec::new();
+    let header = table.header();
+    let minute = |name: &String| name.strip_suffix(".0").unwrap_or(name).parse::<u32>().ok();
+    let is_label = |name: &String| {
+        matches!(name.as_str(), "hashowner" | "hashapp" | "hashfunction" | "trigger")
+    };
+    let after_labels = header.iter().rposition(is_label).map_or(0, |last| last + 1);
+    let counts = after_labels..header.iter().rposition(|name| minute(name).is_some()).unwrap_or(0);
+    for (column, name) in header.iter().enumerate() {
+        match minute(name) {
+            Some(minute) => minutes.push((minute, column)),
+            // Other columns may stand beside the counts, but skipping a misspelt minute would lose calls.
+            None if counts.contains(&column) || name.starts_with(char::is_numeric) => {
+                return Err(table.header_error(format!(
+                    "column {} is named {name:?}; expected a minute's number",
+                    column + 1
+                )));
+            }
+            None => {}
+        }
+    }
     minutes.sort_unstable();
     let Some(&(first, _)) = minutes.first() else {
         return Err(

@@ -128,6 +128,8 @@ fn errors_name_the_file_the_line_and_the_cause() {
             "HashFunction,1,2\nf,1\n",
             "invocations.csv:2: the row has 2 fields, but the header has 3",
         ),
+        (0, "HashFunction,one,2\nf,1,1\n", "invocations.csv:1: column 2 is named \"one\""),
+        (1, "HashFunction;Average\nf;3,5\ng;6.108\n", "durations.csv:3: Average is \"6.108\""),
         (1, "HashFunction,Mean\nf,1\n", "durations.csv:1: there is no Average column"),
         (1, "HashFunction,Average\nf,NaN\n", "durations.csv:2: Average is \"NaN\""),
         (
