@@ -3,6 +3,7 @@
 //! They drive Tindra from outside, as a user does, and must not link its services.
 
 mod bench;
+mod lab;
 mod packages;
 mod shell;
 mod test;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Set up what the checks need, and run them all
     Test(test::Flags),
+    /// Run the end-to-end tests against real Firecracker
+    Lab(lab::Flags),
     /// Measure Tindra beside its peers
     Bench(bench::Flags),
 }
@@ -23,6 +26,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(flags) => test::run(&flags),
+        Task::Lab(flags) => lab::run(&flags),
         Task::Bench(flags) => bench::run(&flags),
     };
     match result {

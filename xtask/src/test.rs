@@ -5,7 +5,7 @@ use std::{path::Path, process::Command, thread};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    packages,
+    lab, packages,
     shell::{self, cargo, root},
 };
 
@@ -36,10 +36,10 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     ensure!(failures.is_empty(), "the lab was not run, because:\n  {}", failures.join("\n  "));
 
-    match flags.no_lab.then(|| "--no-lab was given".to_owned()) {
+    match flags.no_lab.then(|| "--no-lab was given".to_owned()).or_else(lab::unavailable) {
         Some(why) => eprintln!("\nThe other checks passed, but THE LAB WAS SKIPPED: {why}"),
         None => {
-            Ok::<(), anyhow::Error>(()).context("the lab failed")?;
+            lab::run(&lab::Flags::default()).context("the lab failed")?;
             eprintln!("\nAll checks passed, the lab included.");
         }
     }

@@ -6,6 +6,7 @@
 mod client;
 mod peers;
 mod report;
+pub(crate) mod restore;
 mod wake;
 mod workloads;
 mod wrk;

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, geteuid},
@@ -93,11 +93,7 @@ pub(super) fn tindra(
     dir: &Path,
     idle: Duration,
 ) -> Result<Server> {
-    for (path, text) in workload.site {
-        let path = dir.join("site").join(path);
-        fs::create_dir_all(path.parent().context("a site's file has no folder")?)?;
-        fs::write(path, text)?;
-    }
+    workload.write_site(&dir.join("site"))?;
     let mut server = Server::new()?;
     let mut command = Command::new(&programs.tindra);
     command.args(["dev", "site", "--data-dir", "data", "--isolation", "process"]);

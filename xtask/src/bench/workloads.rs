@@ -1,5 +1,7 @@
 //! What is served.
 
+use std::{fs, io, path::Path};
+
 pub(super) struct Workload {
     pub(super) name: &'static str,
     pub(super) path: &'static str,
@@ -9,6 +11,16 @@ pub(super) struct Workload {
     pub(super) handler: &'static str,
     /// The body that every peer must give.
     pub(super) expected: fn() -> Vec<u8>,
+}
+
+impl Workload {
+    pub(super) fn write_site(&self, dir: &Path) -> io::Result<()> {
+        self.site.iter().try_for_each(|(path, text)| {
+            let path = dir.join(path);
+            fs::create_dir_all(path.parent().unwrap_or(dir))?;
+            fs::write(path, text)
+        })
+    }
 }
 
 pub(super) const ALL: &[Workload] = &[HELLO];

@@ -1,0 +1,165 @@
+//! A machine with KVM on a host that has none: QEMU's software CPU emulates AMD-V.
+//!
+//! It boots Debian's cloud kernel, sees the host's files at their usual paths, and has no network.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{
+    packages,
+    shell::{output, run},
+};
+
+const INIT: &str = include_str!("init.sh");
+const KERNEL_PACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
+/// In the order that they load.
+const MODULES: [&str; 4] =
+    ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-amd", "fs/overlayfs/overlay"];
+const VIRTIOFSD: [&str; 2] = ["/usr/lib/qemu/virtiofsd", "/usr/libexec/virtiofsd"];
+const MEMORY: &str = "6G";
+/// The job's last line: this, then its exit status.
+const VERDICT: &str = "lab job ended with ";
+
+/// Runs `job` as root inside the machine, and fails if it does.
+pub(super) fn run_inside(job: &Command) -> Result<()> {
+    packages::ensure(&[
+        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("/usr/share/doc/busybox-static", "busybox-static"),
+        ("cpio", "cpio"),
+        ("xz", "xz-utils"),
+    ])?;
+    let kernel = outer_kernel()?;
+    let work = tempfile::tempdir()?;
+    let initramfs = initramfs(&kernel, job, work.path())?;
+    let socket = work.path().join("files.sock");
+    let _files = share_files(&socket)?;
+
+    let cores = std::thread::available_parallelism()?.get().min(4).to_string();
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.args(["-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max", "-smp", &cores])
+        .args([
+            "-m",
+            MEMORY,
+            "-object",
+            &format!("memory-backend-memfd,id=ram,size={MEMORY},share=on"),
+        ])
+        .args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])
+        .args(["-chardev", &format!("socket,id=files,path={}", socket.display())])
+        .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host"])
+        .args(["-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"])
+        .args([OsStr::new("-kernel"), kernel.join("vmlinuz").as_ref()])
+        .args([OsStr::new("-initrd"), initramfs.as_ref()]);
+    let mut qemu = Running(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
+
+    for line in BufReader::new(qemu.0.stdout.take().context("no output")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.strip_prefix(VERDICT) {
+            Some("0") => return Ok(()),
+            Some(status) => bail!("the lab's job ended with status {status}"),
+            None => println!("{line}"),
+        }
+    }
+    bail!("the lab's machine stopped before its job ended")
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// The socket is bound here, so QEMU can connect without waiting for the daemon to start.
+fn share_files(socket: &Path) -> Result<Running> {
+    let find = || VIRTIOFSD.into_iter().find(|path| Path::new(path).exists());
+    if find().is_none() {
+        packages::ensure(&[(VIRTIOFSD[1], "virtiofsd")])?;
+    }
+    let listener = std::os::fd::OwnedFd::from(UnixListener::bind(socket)?);
+    let view = socket.with_extension("view");
+    fs::create_dir(&view)?;
+    // In a mount namespace of its own, the daemon gets a view of the root that it cannot write to.
+    let script = r#"mount --rbind / "$1" && mount -o remount,bind,ro "$1" &&
+        exec "$0" --fd=0 -o source="$1" -o cache=always -o log_level=err"#;
+    let mut daemon = Command::new("unshare");
+    daemon.args(["--mount", "sh", "-c", script, find().context("virtiofsd is missing")?]).arg(view);
+    Ok(Running(daemon.stdin(listener).spawn()?))
+}
+
+/// A folder with `vmlinuz` and `modules`, unpacked from Debian's package without installing it.
+fn outer_kernel() -> Result<PathBuf> {
+    let dir = tindra_images::cache_dir().join("lab-kernel");
+    if dir.exists() {
+        return Ok(dir);
+    }
+    packages::update_lists()?;
+    let depends = |name| output(Command::new("apt-cache").args(["depends", name])).ok();
+    let image =
+        |text: String| Some(text.split_once("Depends: ")?.1.split_whitespace().next()?.to_owned());
+    let package = KERNEL_PACKAGES.into_iter().filter_map(depends).find_map(image);
+    let package =
+        package.context("the lab needs Debian's cloud kernel, and apt does not know it")?;
+    let version = package.trim_start_matches("linux-image-");
+
+    fs::create_dir_all(tindra_images::cache_dir())?;
+    let work = tempfile::tempdir_in(tindra_images::cache_dir())?;
+    let unpack =
+        r#"apt-get download -qq -o APT::Sandbox::User=root "$0" && dpkg-deb -x ./*.deb tree"#;
+    run(Command::new("sh").args(["-c", unpack, &package]).current_dir(&work))?;
+
+    let (tree, staged) = (work.path().join("tree"), work.path().join("staged"));
+    fs::create_dir_all(staged.join("modules"))?;
+    fs::rename(tree.join(format!("boot/vmlinuz-{version}")), staged.join("vmlinuz"))?;
+    let roots = ["lib", "usr/lib"].map(|lib| tree.join(format!("{lib}/modules/{version}/kernel")));
+    let modules = roots.iter().find(|root| root.exists()).context("the package has no modules")?;
+    for (order, module) in MODULES.iter().enumerate() {
+        let plain = fs::File::create(staged.join(format!("modules/{order}.ko")))?;
+        let packed = modules.join(format!("{module}.ko.xz"));
+        ensure!(
+            Command::new("xz").arg("-dc").arg(packed).stdout(plain).status()?.success(),
+            "no {module}"
+        );
+    }
+    fs::rename(staged, &dir)?;
+    Ok(dir)
+}
+
+fn initramfs(kernel: &Path, job: &Command, work: &Path) -> Result<PathBuf> {
+    let tree = work.join("tree");
+    fs::create_dir(&tree)?;
+    run(Command::new("cp").arg("-R").arg(kernel.join("modules")).arg(&tree))?;
+    fs::copy("/bin/busybox", tree.join("busybox"))?;
+    fs::write(tree.join("job"), job_script(job)?)?;
+    fs::write(tree.join("init"), INIT)?;
+    fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
+    run(Command::new("sh")
+        .args(["-c", "find . | cpio --quiet -o -H newc >../initramfs"])
+        .current_dir(tree))?;
+    Ok(work.join("initramfs"))
+}
+
+fn job_script(job: &Command) -> Result<String> {
+    let quote = |word: &OsStr| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"));
+    let mut words = vec!["TMPDIR=/run/tmp".to_owned()];
+    let cache = ("TINDRA_CACHE_DIR".into(), tindra_images::cache_dir().into());
+    let passed =
+        std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME").chain([cache]);
+    words.extend(passed.map(|(name, value)| format!("{}={}", name.display(), quote(&value))));
+    words.extend(std::iter::once(job.get_program()).chain(job.get_args()).map(quote));
+    let dir = quote(std::env::current_dir()?.as_ref());
+    // Through a pipe, so that nothing takes the serial port for a terminal.
+    Ok(format!(
+        "(cd {dir} && {} </dev/null; printf '\\n{VERDICT}%s\\n' $?) 2>&1 | cat\n/run/busybox poweroff -f\n",
+        words.join(" ")
+    ))
+}
