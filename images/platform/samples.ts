@@ -1,5 +1,12 @@
 // Functions for the warm-up, shaped like a function image's entry. They use what most sites use.
 
+// Most npm packages need some of these, and Deno takes tens of milliseconds to set them up.
+import "node:async_hooks";
+import "node:buffer";
+import "node:crypto";
+import "node:module";
+import "node:process";
+
 import type { Handler } from "./exchange.ts";
 
 const handlers: Record<string, Handler> = {

@@ -5,6 +5,8 @@
 
 mod harness;
 
+mod clones;
 mod conformance;
 mod dev;
 mod explain;
+mod platform;

@@ -1,0 +1,145 @@
+//! Instances restored from one snapshot draw different random values, and know the time.
+
+use std::{
+    collections::HashSet,
+    io::{self, BufRead, BufReader, Read},
+    net::{TcpListener, TcpStream},
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use serde_json::Value;
+
+use crate::harness::{Dev, Reply, Site, patient_flag, wait_for, wait_until};
+
+/// Draws at load and for each request. At deploy there is no listener, and nothing may be written.
+const FUNCTION: &str = r#"
+    import { draw } from "../../draw.js";
+    const atLoad = await draw().catch(String);
+    export default async () => {
+        const clocks = [Date.now(), performance.timeOrigin + performance.now()];
+        return Response.json({ atLoad, clocks, drawn: await draw() });
+    };"#;
+
+/// A handshake's time is this stale at most, even in the lab. Snapshots here are far older.
+const CLOCK_SLACK_MS: f64 = 1000.0;
+
+#[test]
+#[ignore = "needs a microVM"]
+fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
+    let mut clones = Clones::serve(FUNCTION);
+    let first = wait_for("the service's snapshot", || {
+        let reply = clones.wake();
+        (reply.start_kind() == "restored").then(|| reply.json())
+    });
+    assert!(first["atLoad"].is_object(), "{}", first["atLoad"]);
+    clones.record(&first["atLoad"]);
+
+    for _ in 0..20 {
+        let reply = clones.wake();
+        assert_eq!(reply.start_kind(), "restored");
+        assert_eq!(reply.json()["atLoad"], first["atLoad"], "not a clone of the same snapshot");
+    }
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_service_that_cannot_be_rekeyed_is_told_and_its_pooled_clones_differ() {
+    let context = "import vm from 'node:vm'; globalThis.kept = vm.createContext();";
+    let mut clones = Clones::serve(&format!("{context}{FUNCTION}"));
+    clones.wake();
+    clones.dev.wait_for_log("no snapshot, because it keeps a node:vm context");
+    for _ in 0..3 {
+        let reply = clones.wake();
+        assert_eq!(reply.start_kind(), "pooled");
+        clones.record(&reply.json()["atLoad"]);
+    }
+
+    let worker = r#"new Worker("data:text/javascript,onmessage = () => {}", { type: "module" });
+        export default () => new Response("working");"#;
+    clones.dev.site.write_function("draw", "/draw", worker);
+    assert_eq!(clones.dev.get("/draw").ok(), "working");
+    clones.dev.wait_for_log("no snapshot, because it starts a worker");
+}
+
+/// A server whose every value is checked against all that came before.
+struct Clones {
+    dev: Dev,
+    greetings: Receiver<(&'static str, String)>,
+    seen: HashSet<String>,
+}
+
+impl Clones {
+    fn serve(function: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let variable = format!("LISTENER={}", listener.local_addr().unwrap());
+        let (sender, greetings) = mpsc::channel();
+        thread::spawn(move || {
+            for socket in listener.incoming() {
+                // The function waits for the hang-up, so it answers only after the send.
+                let mut socket = BufReader::new(socket.unwrap());
+                if let Ok(greeting) = read_greeting(&mut socket) {
+                    _ = sender.send(greeting);
+                }
+            }
+        });
+
+        let site = Site::new()
+            .file("draw.js", include_str!("../fixtures/clones/draw.js"))
+            .function("draw", "/draw", function);
+        let idle = patient_flag(20);
+        let metrics = ["--metrics-listen", "127.0.0.1:0"];
+        let dev = site.serve(&[["--env", &variable], ["--idle-timeout", &idle], metrics].concat());
+        Self { dev, greetings, seen: HashSet::new() }
+    }
+
+    /// Asks a new instance to draw.
+    fn wake(&mut self) -> Reply {
+        wait_until("zero instances", || self.dev.metrics().contains("\"instances\"} 0\n"));
+        let before = now_ms();
+        let reply = self.dev.get("/draw");
+        let allowed = before - CLOCK_SLACK_MS..now_ms() + CLOCK_SLACK_MS;
+
+        let answer = reply.json();
+        for clock in answer["clocks"].as_array().unwrap() {
+            assert!(allowed.contains(&clock.as_f64().unwrap()), "{clock} is not in {allowed:?}");
+        }
+        self.record(&answer["drawn"]);
+        let mut kinds = HashSet::new();
+        for (kind, value) in self.greetings.try_iter() {
+            assert!(self.seen.insert(value.clone()), "{kind} repeated {value}");
+            kinds.insert(kind);
+        }
+        assert_eq!(kinds.len(), 2, "the function greeted the listener only by {kinds:?}");
+        reply
+    }
+
+    fn record(&mut self, values: &Value) {
+        for (source, value) in values.as_object().unwrap() {
+            assert!(self.seen.insert(value.to_string()), "{source} repeated {value}");
+        }
+    }
+}
+
+/// The random part of a TLS ClientHello or of a WebSocket request.
+fn read_greeting(socket: &mut BufReader<TcpStream>) -> io::Result<(&'static str, String)> {
+    const TLS_HANDSHAKE: u8 = 22;
+    if socket.fill_buf()?.first() == Some(&TLS_HANDSHAKE) {
+        // The record's header, the message's header and a version come before the 32 bytes.
+        let mut start = [0; 5 + 4 + 2 + 32];
+        socket.read_exact(&mut start)?;
+        return Ok(("TLS", format!("{:?}", &start[11..])));
+    }
+    for line in socket.lines() {
+        let line = line?;
+        if line.to_ascii_lowercase().starts_with("sec-websocket-key:") {
+            return Ok(("WebSocket", line));
+        }
+    }
+    Err(io::ErrorKind::UnexpectedEof.into())
+}
+
+fn now_ms() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64() * 1000.0
+}
