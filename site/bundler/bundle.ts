@@ -1,4 +1,4 @@
-// Bundles a site's functions into one module, `index.js`, beside the files that it needs at run time.
+// Bundles a site's functions into one module, beside the files that it needs at run time.
 //
 // Arguments: the folder to fill, and the cache. None of the site's code runs here.
 
@@ -10,14 +10,23 @@ import { SYNTAX } from "./modules.ts";
 import { importsAtRunTime, needsItsFiles, packageOf } from "./packages.ts";
 import { ENTRY, Resolver } from "./resolve.ts";
 
-/** Bundled CommonJS calls this for built-ins. Making it costs time, so it waits for its first use. */
-const REQUIRE = "var require = (id) => " +
-  '(require = process.getBuiltinModule("node:module").createRequire(import.meta.url))(id);';
+/**
+ * Deno parses a module itself, before V8 does, unless it lies in `node_modules`. That would be most of the
+ * time that an import takes, so `index.js` only points here.
+ */
+const BUNDLE = "node_modules/.functions.mjs";
+
+/** Bundled CommonJS calls this for built-ins and for unbundled packages. */
+const REQUIRE = "var require = ((builtIn) => (id) => " +
+  'builtIn(id) ?? builtIn("module").createRequire(import.meta.url)(id))(globalThis.process.getBuiltinModule);';
+
+/** Those that esbuild keeps have their lines to themselves. */
+const COMMENT = /^ *(\/\/.*|\/\*[^]*?\*\/)/gm;
 
 interface Pass {
   code: string;
   map: string;
-  /** Each module's part of `code`, by esbuild's name for it. */
+  /** Each module's part of `code`, less its comments, by esbuild's name for it. */
   parts: Map<string, string>;
   errors: esbuild.Message[];
   warnings: esbuild.Message[];
@@ -68,7 +77,8 @@ function split(code: string, { inputs }: esbuild.Metafile): Map<string, string> 
   const heads = [...code.matchAll(/^\/\/ (.+)$/gm)].filter(([, name]) => Object.hasOwn(inputs, name!));
   const parts = new Map<string, string>();
   heads.forEach(({ 0: head, 1: name, index }, at) => {
-    parts.set(name!, (parts.get(name!) ?? "") + code.slice(index + head.length, heads[at + 1]?.index));
+    const part = code.slice(index + head.length, heads[at + 1]?.index).replace(COMMENT, "");
+    parts.set(name!, (parts.get(name!) ?? "") + part);
   });
   return parts;
 }
@@ -113,11 +123,12 @@ function sourceUrl(name: string): string {
 }
 
 function write(image: Image, { code, map }: Pass): void {
-  const head = /\b__require\b/.test(code) ? REQUIRE : "";
-  image.write("index.js", `${head}\n${portable(code)}//# sourceMappingURL=index.js.map\n`);
+  const head = /^var __require\d* = /m.test(code) ? REQUIRE : "";
+  image.write("index.js", `export { default } from "./${BUNDLE}";\n`);
+  image.write(BUNDLE, `${head}\n${portable(code)}//# sourceMappingURL=../functions.map\n`);
   const { sources, mappings, names } = JSON.parse(map);
   image.write(
-    "index.js.map",
+    "functions.map",
     JSON.stringify({ version: 3, sources: sources.map(sourceUrl), names, mappings: `;${mappings}` }),
   );
   for (const [path, asset] of resolver.assets) {

@@ -96,7 +96,8 @@ function describe(error: unknown): Message {
     line.trim()
   );
   const own = new RegExp(`[ (]${SITE_SCHEME}(.+):(\\d+):(\\d+)\\)?$`);
-  const places = frames.map((frame) => own.exec(frame)).filter((place) => place !== null);
+  // An import that cannot be linked has its place in the message.
+  const places = [error.message, ...frames].map((frame) => own.exec(frame)).filter((place) => place !== null);
   const place = places.find(([, file]) => !file?.includes("node_modules/")) ?? places[0];
   const shown = frames.filter((frame) => /site:|https?:|node_modules/.test(frame));
   if (shown.length > 1 || !place) lines.push(...shown.map((frame) => frame.replace(SITE_SCHEME, "")));

@@ -82,7 +82,7 @@ export async function relocate(
 /** The module behind `IMAGE_URL`. */
 export const IMAGE_MODULE = `
 export function locate(path) {
-  const { href, pathname } = new URL(path, import.meta.url);
+  const { href, pathname } = new URL(path, new URL("..", import.meta.url));
   if (!href.startsWith("file:")) return { url: href };
   const filename = decodeURIComponent(pathname);
   return { url: href, filename, dirname: filename.slice(0, filename.lastIndexOf("/")) };

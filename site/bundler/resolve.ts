@@ -67,7 +67,7 @@ export class Resolver {
     if (args.pluginData === PLAIN) return undefined;
     if (args.path.startsWith("tindra:")) return generated(args.path.slice("tindra:".length));
     if (args.namespace === "tindra") {
-      if (args.path.startsWith("./node_modules/")) return { path: args.path, external: true };
+      if (args.path.startsWith("../node_modules/")) return { path: args.path, external: true };
       return await this.#find(build, args, args.path, this.job.root);
     }
     if (NETLIFY_TYPES.test(args.path)) return generated("types");
@@ -164,13 +164,13 @@ export class Resolver {
       };
     }
 
-    const file = `./${place}${found.path.slice(dir.length)}`;
+    const file = `../${place}${found.path.slice(dir.length)}`;
     const type = ancestors(dirname(found.path)).map(manifestOf).find(Boolean)?.type;
     const isEsm = file.endsWith(".mjs") || type === "module" && file.endsWith(".js");
     if (isEsm) return { path: file, external: true };
     // The `module` and `browser` fields are for bundlers; unbundled, a package is entered by `main`.
     const byMain = !manifestOf(dir)?.exports && /^(@[^/]+\/)?[^./][^/]*$/.test(path);
-    return generated(`require/${byMain ? `./${place}` : file}`);
+    return generated(`require/${byMain ? `../${place}` : file}`);
   }
 
   #missing(args: esbuild.OnResolveArgs, path: string, resolveDir: string): Resolved {
@@ -181,6 +181,8 @@ export class Resolver {
         join(path.startsWith("/") ? "/" : resolveDir, path + extension)
       );
     for (const candidate of candidates) this.inputs.add(candidate);
+    // A package may be there but for its entry file, as while it is being installed.
+    if (name) { for (const candidate of candidates) this.inputs.add(dirname(candidate)); }
     // esbuild knows whether the code catches the failure, and says no more than we could if it does not.
     if (args.kind !== "import-statement" && path === args.path || packageOf(args.importer)) return undefined;
     if (!name) {

@@ -29,7 +29,11 @@ pub(crate) fn list(site: &mut Site, config: &Config, options: &Options) -> Resul
     let metadata = |path: &Path| fs::metadata(path).ok().as_ref().map(identity);
     let private = [&config.functions, &options.blobs, &options.cache];
     let mut walk = Walk {
-        private: private.iter().filter_map(|path| metadata(path)).collect(),
+        private: private
+            .into_iter()
+            .chain(&options.exclude)
+            .filter_map(|path| metadata(path))
+            .collect(),
         publish: fs::canonicalize(&config.publish)
             .map_err(|error| Error::io("read", &config.publish, &error))?,
         is_project: config.base.starts_with(&config.publish),

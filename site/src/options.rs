@@ -15,6 +15,8 @@ pub struct Options {
     pub blobs: PathBuf,
     /// Keeps the bundler and downloaded modules. Builds may share it, also at the same time.
     pub cache: PathBuf,
+    /// Folders that are never published, should they lie in the publish folder.
+    pub exclude: Vec<PathBuf>,
     /// Chooses the `[context.NAME]` table of `netlify.toml`.
     pub context: String,
     /// What modules see in `Netlify.env` while their `config` is read.
@@ -33,6 +35,7 @@ impl Options {
             deno: deno.into(),
             blobs: blobs.into(),
             cache: cache.into(),
+            exclude: Vec::new(),
             context: "production".into(),
             variables: Variables::new(),
             limits: Limits::default(),

@@ -30,13 +30,14 @@ const HARMLESS: &[c_long] = &[
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sched_getaffinity, SYS_sched_getparam,
     SYS_sched_getscheduler, SYS_sched_yield, SYS_set_robust_list, SYS_set_tid_address, SYS_sigaltstack,
     SYS_socketpair, SYS_statfs, SYS_statx, SYS_sysinfo, SYS_timerfd_create, SYS_timerfd_settime,
-    SYS_uname, SYS_wait4, SYS_write, SYS_writev,
+    SYS_getgroups, SYS_getpgid, SYS_getresgid, SYS_getresuid, SYS_uname, SYS_wait4, SYS_write, SYS_writev,
 ];
 
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const HARMLESS_HERE: &[c_long] = &[
-    SYS_access, SYS_arch_prctl, SYS_dup2, SYS_epoll_wait, SYS_lstat, SYS_poll, SYS_readlink, SYS_stat,
+    SYS_access, SYS_arch_prctl, SYS_dup2, SYS_epoll_wait, SYS_getpgrp, SYS_lstat, SYS_poll, SYS_readlink,
+    SYS_stat,
 ];
 #[cfg(not(target_arch = "x86_64"))]
 const HARMLESS_HERE: &[c_long] = &[];

@@ -174,14 +174,14 @@ fn load(
         (Some(Ok(configs)), _) if configs.len() == functions.len() => return Ok(configs),
         (Some(Err(message)), _) if message.file.is_some() => return Err(message.locate(site)),
         (Some(Err(message)), _) => message.text,
-        (_, End::Exited(how)) => format!("Deno stopped while loading this: {how}"),
+        (_, End::Exited(how)) => format!("Deno stopped while loading functions: {how}"),
         _ => format!(
             "loading took more than the limit of {seconds} s\nDo slow work in the handler, and not at the top level"
         ),
     };
     Err(match current {
         Some(function) => Error::in_file(site.name(&function.path), cause),
-        None => Error::new(format!("the functions do not load: {cause}")),
+        None => Error::new(cause),
     })
 }
 
