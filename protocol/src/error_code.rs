@@ -93,3 +93,19 @@ impl FromStr for ErrorCode {
         found.copied().ok_or_else(|| ParseError(format!("{text:?} is not an error code")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_each_code_under_its_fault_and_no_other() {
+        let manual = include_str!("../../docs/errors.md");
+        let sections: Vec<_> = manual.split("\n## ").skip(1).collect();
+        for code in ErrorCode::ALL {
+            let row = format!("| `{code}` | {} |", code.status().as_u16());
+            assert!(sections[code.fault() as usize].contains(&row), "{row}");
+        }
+        assert_eq!(manual.matches("\n| `").count(), ErrorCode::ALL.len());
+    }
+}
