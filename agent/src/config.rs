@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use tindra_net::Credentials;
 use tindra_protocol::EgressPolicy;
 
 #[derive(Clone, Debug)]
@@ -27,15 +28,22 @@ pub struct Config {
     pub disk_quota_mib: u64,
     /// When the agent is root, each instance runs as its own user, numbered from here.
     pub first_uid: u32,
+    /// For calling edges back. With none, only an edge on a Unix socket can be called.
+    pub credentials: Option<Credentials>,
 }
 
 impl Config {
     pub fn new(data_dir: PathBuf, isolation: Isolation) -> Self {
+        let mut scheduler = tindra_scheduler::Config::default();
+        if let Some(host) = crate::host::memory() {
+            // The rest is for the agent, the pool and the page cache that holds images and snapshots.
+            scheduler.memory_mib = host.total_mib / 8 * 7;
+        }
         Self {
             data_dir,
             isolation,
             pool_size: 2,
-            scheduler: tindra_scheduler::Config::default(),
+            scheduler,
             timeouts: Timeouts::default(),
             egress: EgressPolicy::default(),
             name_servers: Vec::new(),
@@ -44,6 +52,7 @@ impl Config {
             dns_queries_per_second: 200,
             disk_quota_mib: 16 << 10,
             first_uid: 0x7000_0000,
+            credentials: None,
         }
     }
 }

@@ -148,6 +148,9 @@ pub const SANDBOX_MODE: &str = "sandbox";
 /// Holds a [`Sandbox`] as JSON. Unlike an argument, it cannot be read from inside.
 pub const SANDBOX_VARIABLE: &str = "TINDRA_SANDBOX";
 
+/// The `oom_score_adj` of instances on the host, so that a host out of memory kills one before the agent.
+pub const OOM_SCORE: &str = "800";
+
 /// What init builds an instance from under process isolation. The paths are the host's.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sandbox {

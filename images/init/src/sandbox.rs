@@ -56,6 +56,7 @@ pub(crate) struct Sandbox {
 pub(crate) fn launch() -> Result<Launched> {
     let plan = std::env::var(SANDBOX_VARIABLE).context(SANDBOX_VARIABLE)?;
     let plan: guest::Sandbox = serde_json::from_str(&plan)?;
+    fs::write("/proc/self/oom_score_adj", guest::OOM_SCORE)?;
     for file in &plan.cgroups {
         fs::write(file, "0").with_context(|| format!("cannot join {}", file.display()))?;
     }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use tindra_protocol::Digest;
+use tindra_protocol::{Digest, guest::OOM_SCORE};
 use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
 use super::{
@@ -91,6 +91,7 @@ impl Jailer {
         spawn_blocking(move || cgroup.add(pid))
             .await?
             .context("cannot put Firecracker in its cgroup")?;
+        fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE)?;
         if self.needs_seccomp {
             check_seccomp(pid, |thread| thread == "fc_api")?;
         }
