@@ -175,6 +175,8 @@ settings! {
     first_uid: Count<u32> => first_uid,
     /// How long a request may wait for room
     queue_timeout: Time => scheduler.queue_timeout,
+    /// The wait after which a request goes ahead of cheaper ones
+    starvation: Time => scheduler.starvation,
     /// For each image fetch, boot, restore and snapshot
     start_timeout: Time => timeouts.start,
     /// For importing the site's functions
