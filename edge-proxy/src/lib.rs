@@ -1,1 +1,52 @@
+//! The edge proxy: it takes visitors' requests, runs each site's functions on a compute node, and is the
+//! origin and the cache behind them.
+//!
+//! A request reads top to bottom: `listener` accepts it, `front` cleans it and finds its deploy, and
+//! `pipeline` leads it through `functions`, `cache` and `origin`. Each of them asks `plan`, the compiled
+//! manifest, what applies. Agents call back into `internal`.
+//!
+//! This crate runs no tenant code. It must not know how a site is built or how an instance is isolated.
 
+mod bounded;
+mod cache;
+mod client;
+mod coding;
+mod config;
+mod deploy;
+mod edge;
+mod explain;
+mod failure;
+mod front;
+mod functions;
+mod geo;
+mod headers;
+mod internal;
+mod lifecycle;
+mod listener;
+mod origin;
+mod path;
+mod pipeline;
+mod plan;
+mod rate_limit;
+mod request;
+mod request_body;
+
+pub use config::{Config, GeoSource, Sizes, Timeouts};
+pub use deploy::{Deploy, DeploySpec};
+pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
+pub use explain::{ExplainError, Question, Report, explain};
+pub use functions::nodes::Node;
+pub use listener::tls::{Tls, TlsError};
+pub use plan::DeployError;
+
+type Response = http::Response<tindra_net::Body>;
+
+/// Every property test draws the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

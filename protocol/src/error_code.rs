@@ -49,6 +49,8 @@ codes! {
     BadRequest "bad_request" 400 Visitor "The request is malformed.",
     UnknownSite "unknown_site" 404 Visitor "No site is served at this host.",
     RateLimited "rate_limited" 429 Visitor "Too many requests.",
+    RequestTimeout "request_timeout" 408 Visitor "The request body stopped coming.",
+    BodyTooLarge "body_too_large" 413 Visitor "The request body is too large.",
 
     BuildFailed "build_failed" 500 Site "The site did not build.",
     FunctionError "function_error" 500 Site "An edge function failed.",

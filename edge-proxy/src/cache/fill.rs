@@ -1,0 +1,227 @@
+//! Filling the cache: one request runs the function while the others wait, and its visitor waits for nobody.
+//!
+//! However a fill ends (stored, not storable, too large, failed or abandoned), its lock is dropped and
+//! those who wait look again.
+
+use std::{
+    collections::HashMap,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::{Instant, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, header};
+use http_body::{Body as _, Frame};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tindra_net::{Body, body::BoxError};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    STATUS,
+    policy::Policy,
+    store::{Draft, Scope},
+    vary::Vary,
+};
+use crate::{
+    Response, headers,
+    request::{Request, Visit},
+    request_body::RequestBody,
+};
+
+/// The fills in progress, by key.
+#[derive(Default)]
+pub(super) struct Locks(Mutex<HashMap<Vec<u8>, CancellationToken>>);
+
+pub(super) struct Lock {
+    locks: Arc<Locks>,
+    key: Vec<u8>,
+}
+
+impl Locks {
+    /// The right to fill `key`, or else a token that is cancelled when its holder is done.
+    pub(super) fn take(self: &Arc<Self>, key: Vec<u8>) -> Result<Lock, CancellationToken> {
+        let mut held = self.0.lock();
+        if let Some(done) = held.get(&key) {
+            return Err(done.clone());
+        }
+        held.insert(key.clone(), CancellationToken::new());
+        Ok(Lock { locks: self.clone(), key })
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let done = self.locks.0.lock().remove(&self.key);
+        done.inspect(CancellationToken::cancel);
+    }
+}
+
+/// What to do with the response that a cached function is about to give.
+pub(crate) struct Fill {
+    cache_status: &'static str,
+    /// Absent if the response is not to be kept, whatever it says.
+    keep: Option<Box<Keep>>,
+}
+
+struct Keep {
+    request: Request,
+    asked_at: u64,
+    _lock: Option<Lock>,
+}
+
+impl Fill {
+    pub(super) fn passing(cache_status: &'static str) -> Self {
+        Self { cache_status, keep: None }
+    }
+
+    pub(super) fn new(
+        visit: &Visit,
+        request: &Request,
+        cache_status: &'static str,
+        lock: Option<Lock>,
+    ) -> Self {
+        let request = Request { method: Method::GET, body: RequestBody::None, ..request.clone() };
+        let keep = Keep { request, asked_at: visit.deploy.purges.latest(), _lock: lock };
+        Self { cache_status, keep: Some(Box::new(keep)) }
+    }
+
+    /// The request whose response is to be kept.
+    pub(crate) fn request(&self) -> Option<&Request> {
+        self.keep.as_ref().map(|keep| &keep.request)
+    }
+
+    /// Ends a fill whose functions passed the request on.
+    pub(crate) fn decline(self, visit: &Visit) {
+        self.keep.inspect(|keep| keep.give_up(visit));
+    }
+
+    /// Labels the functions' response and, if it may be kept, stores it as it streams by.
+    pub(crate) fn complete(self, visit: &Arc<Visit>, response: Response) -> Response {
+        let (mut head, mut body) = response.into_parts();
+        let plan = self.keep.and_then(|keep| {
+            let policy = Policy::of_function(
+                &keep.request.headers,
+                head.status,
+                &head.headers,
+                SystemTime::now(),
+            );
+            let fits = body.size_hint().lower() <= visit.edge.cache.store.largest_body as u64;
+            let found = policy.filter(|_| fits).zip(Vary::of(&head.headers));
+            // These say nothing of the next response, and an error must not displace a stale entry.
+            let is_passing = matches!(head.status.as_u16(), 206 | 304 | 500..);
+            if found.is_none() && !is_passing {
+                keep.give_up(visit);
+            }
+            Some((keep, found?))
+        });
+        if !head.headers.contains_key(header::EXPIRES) {
+            head.headers.entry(header::CACHE_CONTROL).or_insert(headers::REVALIDATE);
+        }
+        if let Some((keep, (policy, vary))) = plan {
+            let (status, headers, asked_at) = (head.status, head.headers.clone(), keep.asked_at);
+            let draft = Draft { status, headers, policy, vary, asked_at };
+            let (sender, pieces) = mpsc::unbounded_channel();
+            let length = body.size_hint().exact();
+            visit.edge.spawn(keep.record(visit.clone(), draft, body, sender));
+            body = Body::new(Relayed { pieces, rest: None, length });
+        }
+        head.headers.append(STATUS, HeaderValue::from_static(self.cache_status));
+        Response::from_parts(head, body)
+    }
+}
+
+enum Piece {
+    Data(Bytes),
+    /// Recording has stopped, and this is what is left to send.
+    Rest(Body),
+    Broken(BoxError),
+}
+
+impl Keep {
+    fn give_up(&self, visit: &Visit) {
+        let scope = Scope::of_function(visit, &self.request.target);
+        visit.edge.cache.store.mark_uncacheable(
+            &scope,
+            &visit.facts(&self.request),
+            Instant::now(),
+        );
+    }
+
+    /// Reads the body as fast as it comes. The queue to the visitor holds no more than one entry may.
+    async fn record(
+        self: Box<Self>,
+        visit: Arc<Visit>,
+        draft: Draft,
+        mut body: Body,
+        visitor: mpsc::UnboundedSender<Piece>,
+    ) {
+        let store = &visit.edge.cache.store;
+        let (mut recorded, mut pieces) = (Vec::new(), 0);
+        // An endless stream must not be read for ever on behalf of nobody.
+        let mut abandoned = std::pin::pin!(async {
+            visitor.closed().await;
+            tokio::time::sleep(visit.edge.config.timeouts.invoke).await;
+        });
+        while !body.is_end_stream() {
+            let frame = tokio::select! {
+                frame = body.frame() => frame,
+                () = &mut abandoned => return self.give_up(&visit),
+            };
+            let data = match frame {
+                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+                Some(Err(error)) => return drop(visitor.send(Piece::Broken(error))),
+                None => break,
+            };
+            recorded.extend_from_slice(&data);
+            pieces += 1;
+            _ = visitor.send(Piece::Data(Bytes::copy_from_slice(&data)));
+            if recorded.len().max(pieces * size_of::<Piece>()) > store.largest_body {
+                self.give_up(&visit);
+                return drop(visitor.send(Piece::Rest(body)));
+            }
+        }
+        let scope = Scope::of_function(&visit, &self.request.target);
+        store.put(&scope, &visit.facts(&self.request), draft, recorded, Instant::now());
+        _ = visitor.send(Piece::Rest(tindra_net::body::empty()));
+    }
+}
+
+/// The visitor's side of a recording.
+struct Relayed {
+    pieces: mpsc::UnboundedReceiver<Piece>,
+    rest: Option<Body>,
+    length: Option<u64>,
+}
+
+impl http_body::Body for Relayed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        loop {
+            if let Some(rest) = &mut self.rest {
+                return Pin::new(rest).poll_frame(cx);
+            }
+            match ready!(self.pieces.poll_recv(cx)).ok_or("the edge is shutting down")? {
+                Piece::Data(data) => {
+                    self.length = self.length.map(|left| left.saturating_sub(data.len() as u64));
+                    return Poll::Ready(Some(Ok(Frame::data(data))));
+                }
+                Piece::Rest(rest) => self.rest = Some(rest),
+                Piece::Broken(error) => return Poll::Ready(Some(Err(error))),
+            }
+        }
+    }
+
+    fn size_hint(&self) -> http_body::SizeHint {
+        let expected = || self.length.map(http_body::SizeHint::with_exact).unwrap_or_default();
+        self.rest.as_ref().map_or_else(expected, Body::size_hint)
+    }
+}

@@ -1,0 +1,160 @@
+//! The response cache, in memory, shared by all sites under one byte limit.
+//!
+//! `policy` says what may be kept and for how long, `vary` under which key, and `store` keeps it. This
+//! file answers from it for cached functions; `api` does for the `caches` global.
+
+pub(crate) mod api;
+pub(crate) mod fill;
+mod policy;
+pub(crate) mod purge;
+mod store;
+mod vary;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use http::{HeaderName, HeaderValue, Method, header};
+use parking_lot::Mutex;
+use tindra_net::body;
+use tindra_protocol::SiteName;
+
+use self::{
+    fill::{Fill, Locks},
+    purge::Purges,
+    store::{Entry, Found, Scope, Store},
+};
+use crate::{
+    Response, Sizes,
+    coding::{self, Coding},
+    headers,
+    origin::{
+        blobs,
+        conditional::{self, Part},
+    },
+    request::{Request, Visit},
+};
+
+const STATUS: HeaderName = HeaderName::from_static("cache-status");
+const HIT: &str = "\"Netlify Edge\"; hit";
+const HIT_STALE: &str = "\"Netlify Edge\"; hit; fwd=stale";
+const MISS: &str = "\"Netlify Edge\"; fwd=miss";
+const STALE: &str = "\"Netlify Edge\"; fwd=stale";
+const METHOD: &str = "\"Netlify Edge\"; fwd=method";
+
+/// Fills that one request waits for. The first may only teach what the URL varies by.
+const MAX_WAITS: usize = 3;
+
+pub(crate) struct Cache {
+    store: Store,
+    locks: Arc<Locks>,
+    purges: Mutex<HashMap<SiteName, Weak<Purges>>>,
+}
+
+impl Cache {
+    pub(crate) fn new(sizes: &Sizes) -> Self {
+        Self { store: Store::new(sizes), locks: Arc::default(), purges: Mutex::default() }
+    }
+
+    /// The record of purges that all of a site's deploys share.
+    pub(crate) fn purges_of(&self, site: &SiteName) -> Arc<Purges> {
+        let mut sites = self.purges.lock();
+        if sites.len() == sites.capacity() {
+            sites.retain(|_, purges| purges.strong_count() > 0);
+        }
+        sites.get(site).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let purges = Arc::new(Purges::new());
+            sites.insert(site.clone(), Arc::downgrade(&purges));
+            purges
+        })
+    }
+}
+
+pub(crate) enum Lookup {
+    /// With a fill, the response is stale and the caller is the one to refresh it.
+    Hit(Response, Option<Fill>),
+    Miss(Fill),
+}
+
+/// Looks for a cached function's response, waiting for it if another request is already fetching it.
+pub(crate) async fn look_up(
+    visit: &Visit,
+    request: &Request,
+    coding: Option<Coding>,
+    may_wait: bool,
+) -> Lookup {
+    if !request.only_reads() || request.websocket {
+        return Lookup::Miss(Fill::passing(METHOD));
+    }
+    let cache = &visit.edge.cache;
+    let (scope, facts) = (Scope::of_function(visit, &request.target), visit.facts(request));
+    let mut waits = if may_wait { MAX_WAITS } else { 0 };
+    loop {
+        let now = Instant::now();
+        let (key, found) = cache.store.find(&scope, &facts, now);
+        let status = match found {
+            Found::Fresh(entry) => {
+                return Lookup::Hit(respond(visit, request, &entry, coding, HIT).await, None);
+            }
+            Found::Stale(entry) => {
+                let refresh = cache
+                    .locks
+                    .take(key)
+                    .ok()
+                    .map(|lock| Fill::new(visit, request, STALE, Some(lock)));
+                return Lookup::Hit(
+                    respond(visit, request, &entry, coding, HIT_STALE).await,
+                    refresh,
+                );
+            }
+            _ if request.method == Method::HEAD => return Lookup::Miss(Fill::passing(MISS)),
+            Found::Uncacheable => return Lookup::Miss(Fill::new(visit, request, MISS, None)),
+            Found::Expired => STALE,
+            Found::Nothing => MISS,
+        };
+        match cache.locks.take(key) {
+            // A fill may have ended between the look and the lock.
+            Ok(_) if matches!(cache.store.find(&scope, &facts, now).1, Found::Fresh(_)) => {}
+            Ok(lock) => return Lookup::Miss(Fill::new(visit, request, status, Some(lock))),
+            Err(_) if waits == 0 => return Lookup::Miss(Fill::new(visit, request, status, None)),
+            Err(other) => {
+                let ended = Box::pin(tokio::time::timeout(
+                    visit.edge.config.timeouts.cache_fill,
+                    other.cancelled(),
+                ));
+                waits = if ended.await.is_ok() { waits - 1 } else { 0 };
+            }
+        }
+    }
+}
+
+async fn respond(
+    visit: &Visit,
+    request: &Request,
+    entry: &Entry,
+    coding: Option<Coding>,
+    cache_status: &'static str,
+) -> Response {
+    let (mut status, mut headers) = (entry.status, entry.headers.clone());
+    headers.insert(header::AGE, entry.age(Instant::now()).as_secs().into());
+    headers.append(STATUS, HeaderValue::from_static(cache_status));
+    let (blobs, length) = (&visit.edge.blobs, entry.body.len() as u64);
+    let negotiable = coding::negotiable(&mut headers, Some(length));
+    let coding =
+        coding.filter(|_| negotiable && blobs.fits(length) && request.method == Method::GET);
+    let content = match (conditional::select(request, &mut status, &mut headers, length), coding) {
+        (Part::Nothing, _) => Default::default(),
+        (Part::Range(range), _) => blobs::slice(&entry.body, range),
+        (Part::Whole, None) => entry.body.clone(),
+        (Part::Whole, Some(coding)) => {
+            let compressed =
+                blobs.compressed(entry.digest(), coding, async { Ok(entry.body.clone()) }).await;
+            compressed
+                .inspect(|_| coding.label(&mut headers))
+                .unwrap_or_else(|_| entry.body.clone())
+        }
+    };
+    headers::response(status, headers, body::full(content))
+}

@@ -1,0 +1,127 @@
+//! What an operator decides about an edge.
+
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
+
+use ipnet::IpNet;
+use tindra_net::Endpoint;
+use tindra_protocol::{EgressPolicy, call::Geo};
+
+pub struct Config {
+    /// The folder in which each image and static file lies under its digest.
+    pub blobs: PathBuf,
+    /// Where agents reach this edge.
+    pub endpoint: Endpoint,
+    /// Keys the digest of each site's variables, and the callback tokens. Service IDs depend on it, so
+    /// edges that share nodes share it, and snapshots outlive a restart only if it does.
+    pub key: [u8; 32],
+    pub region: String,
+    /// Peers whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.
+    pub trusted_proxies: Vec<IpNet>,
+    pub geo: GeoSource,
+    /// What proxy rules may dial.
+    pub egress: EgressPolicy,
+    /// Resolvers for proxy rules. Empty means the host's.
+    pub name_servers: Vec<SocketAddr>,
+    pub sizes: Sizes,
+    pub timeouts: Timeouts,
+}
+
+impl Config {
+    /// The defaults, with a random key.
+    pub fn new(blobs: impl Into<PathBuf>, endpoint: Endpoint) -> io::Result<Self> {
+        let mut key = [0; 32];
+        getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Self {
+            blobs: blobs.into(),
+            endpoint,
+            key,
+            region: "local".into(),
+            trusted_proxies: Vec::new(),
+            geo: GeoSource::None,
+            egress: EgressPolicy::default(),
+            name_servers: Vec::new(),
+            sizes: Sizes::default(),
+            timeouts: Timeouts::default(),
+        })
+    }
+}
+
+/// Where `context.geo` and `Country` conditions come from.
+#[derive(Clone, Debug, Default)]
+pub enum GeoSource {
+    #[default]
+    None,
+    /// Every visitor is here.
+    Fixed(Geo),
+    /// A MaxMind-format City or Country database.
+    Database(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// The response cache, for all sites together.
+    pub cache_bytes: usize,
+    /// One cached response. A larger one is passed on and not stored.
+    pub cache_entry_bytes: usize,
+    /// Small static files and their compressed forms, kept in memory.
+    pub hot_file_bytes: usize,
+    /// A request's line and headers.
+    pub header_bytes: usize,
+    /// A request's body.
+    pub body_bytes: u64,
+    /// A body known to be no longer than this travels with its invocation.
+    pub inline_body_bytes: usize,
+    /// How much of a body that a function has read can still be sent on.
+    pub replay_bytes: usize,
+    /// Visitors' connections open at once. More wait to be accepted.
+    pub connections: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            cache_bytes: 256 << 20,
+            cache_entry_bytes: 8 << 20,
+            hot_file_bytes: 64 << 20,
+            header_bytes: 64 << 10,
+            body_bytes: 10 << 30,
+            inline_body_bytes: 64 << 10,
+            replay_bytes: 4 << 20,
+            connections: 50_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// How long a connection may go with no request in progress. It covers the TLS handshake, a request's
+    /// headers and the pause between two requests.
+    pub idle: Duration,
+    /// How long a visitor may stall: sending none of a body that is awaited, or taking none of a response.
+    pub stall: Duration,
+    /// Until a node's response headers. Nodes enforce the limits on starts and on functions; this only
+    /// catches a node that has hung, so it should be longer than those together.
+    pub invoke: Duration,
+    /// For [`crate::Edge::prepare`].
+    pub prepare: Duration,
+    /// Until the response headers of a proxy rule's target or an upstream origin.
+    pub origin: Duration,
+    /// How long a request waits for another's cache fill before it runs the function itself.
+    pub cache_fill: Duration,
+    /// How long after its response a request may still fetch its site, use `caches` and purge.
+    pub background: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            idle: Duration::from_secs(60),
+            stall: Duration::from_secs(60),
+            invoke: Duration::from_secs(120),
+            prepare: Duration::from_secs(300),
+            origin: Duration::from_secs(26),
+            cache_fill: Duration::from_secs(10),
+            background: Duration::from_secs(300),
+        }
+    }
+}

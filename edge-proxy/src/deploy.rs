@@ -1,0 +1,85 @@
+//! One deploy, with all that can be worked out before its first request.
+
+use std::sync::Arc;
+
+use tindra_protocol::{Digest, Limits, SiteName, Variables, call::About, manifest::Manifest};
+
+use crate::{
+    DeployError, cache::purge::Purges, edge::Shared, functions::nodes::Workload, plan::Plan,
+};
+
+/// One deploy, as its owner made it.
+#[derive(Clone, Debug)]
+pub struct DeploySpec {
+    pub site: SiteName,
+    pub manifest: Manifest,
+    /// All of them: the edge adds none.
+    pub variables: Variables,
+    pub limits: Limits,
+    /// `region` is replaced by the edge's own.
+    pub about: About,
+    /// `http(s)://host[:port]`: answers whatever no rule or file does.
+    pub upstream: Option<String>,
+    pub server_timing: bool,
+}
+
+impl DeploySpec {
+    /// A published production deploy with default limits and no variables.
+    pub fn new(site: SiteName, manifest: Manifest) -> Self {
+        let about = About {
+            site_id: site.to_string(),
+            site_name: site.to_string(),
+            site_url: String::new(),
+            account_id: String::new(),
+            deploy_id: manifest.image.as_ref().map(Digest::short).unwrap_or_default(),
+            deploy_context: "production".into(),
+            published: true,
+            region: String::new(),
+        };
+        let (variables, limits) = Default::default();
+        Self { site, manifest, variables, limits, about, upstream: None, server_timing: false }
+    }
+}
+
+/// A compiled deploy. It is cheap to clone.
+#[derive(Clone)]
+pub struct Deploy(pub(crate) Arc<Compiled>);
+
+pub(crate) struct Compiled {
+    pub site: SiteName,
+    /// Tells this deploy's cache entries and tokens from any other's.
+    pub serial: u64,
+    pub plan: Plan,
+    /// Absent when the deploy has no functions.
+    pub workload: Option<Workload>,
+    pub variables: Variables,
+    pub about: About,
+    pub server_timing: bool,
+    pub purges: Arc<Purges>,
+}
+
+impl Compiled {
+    pub(crate) fn new(spec: DeploySpec, edge: &Shared) -> Result<Self, DeployError> {
+        let DeploySpec { site, manifest, variables, limits, about, upstream, server_timing } = spec;
+        for rule in &manifest.redirects {
+            if let Some(name) = rule.signed.as_ref().filter(|name| !variables.contains_key(*name)) {
+                let problem = format!("`signed` names the variable {name}, which is not set");
+                return Err(DeployError::at(&rule.declared_at, problem));
+            }
+        }
+        if manifest.image.is_none() && !manifest.routes.is_empty() {
+            return Err(DeployError::at("the manifest", "it has routes but no function image"));
+        }
+        let workload = |image| Workload::new(&site, image, &variables, limits, &edge.config.key);
+        Ok(Self {
+            serial: fastrand::u64(..),
+            plan: Plan::new(&manifest, upstream.as_deref())?,
+            workload: manifest.image.map(workload),
+            about: About { region: edge.config.region.clone(), ..about },
+            purges: edge.cache.purges_of(&site),
+            site,
+            variables,
+            server_timing,
+        })
+    }
+}

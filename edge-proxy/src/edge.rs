@@ -1,0 +1,187 @@
+//! The edge as its operator sees it.
+
+use std::{
+    collections::HashMap,
+    io,
+    path::PathBuf,
+    pin::Pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::RwLock;
+use tindra_net::{Listener, body::BoxError};
+use tindra_protocol::ErrorCode;
+use tokio::{net::TcpListener, sync::Semaphore};
+
+use crate::{
+    Config, Deploy, DeployError, DeploySpec, Node, Tls,
+    cache::Cache,
+    deploy::Compiled,
+    functions::{self, Functions},
+    geo::Locator,
+    internal,
+    lifecycle::Lifecycle,
+    listener,
+    origin::{blobs::Blobs, dial::Origins},
+    rate_limit::RateLimiter,
+};
+
+/// Called for each visitor's request, which awaits the future before its deploy is looked up.
+/// `None` means "go on at once".
+pub type Gate = Box<dyn Fn() -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub enum Hosts {
+    /// Every host that is not named for something else.
+    Any,
+    /// Host names, without ports.
+    Named(Vec<String>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot use {} as a MaxMind database", path.display())]
+    Geo { path: PathBuf, source: BoxError },
+    #[error("cannot set up name lookups")]
+    Resolver(#[source] io::Error),
+    #[error("the internal endpoint {0:?} holds a control character")]
+    Endpoint(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}{cause} ({code})", code.summary(), if cause.is_empty() { "" } else { " Cause: " })]
+pub struct PrepareError {
+    pub code: ErrorCode,
+    pub cause: String,
+}
+
+/// An edge proxy. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct Edge(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub config: Config,
+    pub gate: OnceLock<Gate>,
+    hosts: RwLock<HostTable>,
+    pub functions: Functions,
+    pub cache: Cache,
+    pub blobs: Blobs,
+    pub origins: Origins,
+    pub limiter: RateLimiter,
+    pub locator: Locator,
+    pub connections: Arc<Semaphore>,
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(Clone)]
+pub(crate) enum Served {
+    Deploy(Arc<Compiled>),
+    BuildFailure(Arc<str>),
+}
+
+#[derive(Default)]
+struct HostTable {
+    named: HashMap<String, Served>,
+    any: Option<Served>,
+}
+
+impl Shared {
+    pub(crate) fn served_at(&self, host_name: &str) -> Option<Served> {
+        let hosts = self.hosts.read();
+        hosts.named.get(host_name).or(hosts.any.as_ref()).cloned()
+    }
+
+    /// Runs work that no request waits for, until it ends or the edge does.
+    pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let edge = self.clone();
+        tokio::spawn(async move { edge.lifecycle.closed.until(work).await });
+    }
+}
+
+impl Edge {
+    pub fn new(config: Config) -> Result<Self, SetupError> {
+        Ok(Self(Arc::new(Shared {
+            gate: OnceLock::new(),
+            hosts: RwLock::default(),
+            functions: Functions::new(&config)?,
+            cache: Cache::new(&config.sizes),
+            blobs: Blobs::new(&config),
+            origins: Origins::new(&config).map_err(SetupError::Resolver)?,
+            limiter: RateLimiter::new(),
+            locator: Locator::open(&config.geo)?,
+            connections: Arc::new(Semaphore::new(config.sizes.connections)),
+            lifecycle: Lifecycle::default(),
+            config,
+        })))
+    }
+
+    /// # Panics
+    /// If a gate is already set.
+    pub fn set_gate(&self, gate: Gate) {
+        assert!(self.0.gate.set(gate).is_ok(), "an edge has one gate");
+    }
+
+    /// Replaces the list of nodes. Connections to those that stay are kept.
+    pub fn set_nodes(&self, nodes: Vec<Node>) {
+        self.0.functions.nodes.set(nodes);
+    }
+
+    /// Readies a deploy for serving. This is CPU-bound: it compiles every pattern.
+    pub fn compile(&self, spec: DeploySpec) -> Result<Deploy, DeployError> {
+        Compiled::new(spec, &self.0).map(|compiled| Deploy(Arc::new(compiled)))
+    }
+
+    /// Has the deploy's node fetch its images and ready an instance. A deploy with no functions needs none.
+    pub async fn prepare(&self, deploy: &Deploy) -> Result<(), PrepareError> {
+        let prepared = functions::invoke::prepare(&self.0, &deploy.0).await;
+        prepared.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
+    }
+
+    /// Serves `deploy` at all of `hosts` at once. Requests in flight end on the deploy that they began with.
+    pub fn publish(&self, hosts: &Hosts, deploy: &Deploy) {
+        self.assign(hosts, Some(&Served::Deploy(deploy.0.clone())));
+    }
+
+    /// Answers `build_failed` at `hosts`, showing visitors `message`.
+    pub fn publish_build_failure(&self, hosts: &Hosts, message: &str) {
+        self.assign(hosts, Some(&Served::BuildFailure(message.into())));
+    }
+
+    pub fn withdraw(&self, hosts: &Hosts) {
+        self.assign(hosts, None);
+    }
+
+    fn assign(&self, hosts: &Hosts, served: Option<&Served>) {
+        let mut table = self.0.hosts.write();
+        let replaced: Vec<_> = match hosts {
+            Hosts::Any => vec![std::mem::replace(&mut table.any, served.cloned())],
+            Hosts::Named(names) => names
+                .iter()
+                .map(|name| name.trim_end_matches('.').to_ascii_lowercase())
+                .map(|name| match served {
+                    Some(served) => table.named.insert(name, served.clone()),
+                    None => table.named.remove(&name),
+                })
+                .collect(),
+        };
+        // Freeing a large deploy takes a while, and every request needs this lock.
+        drop(table);
+        drop(replaced);
+    }
+
+    /// Serves visitors over HTTP/1.1 and HTTP/2. Returns when [`Edge::shutdown`] begins.
+    pub async fn serve(self, listener: TcpListener, tls: Option<Tls>) {
+        self.0.lifecycle.draining.until(listener::accept(&self.0, listener, tls)).await;
+    }
+
+    /// Serves agents. Returns when [`Edge::shutdown`] ends, as draining requests still call back.
+    pub async fn serve_internal(self, listener: Listener) {
+        self.0.lifecycle.closed.until(internal::accept(&self.0, listener)).await;
+    }
+
+    /// Stops accepting, lets requests in flight end, and after `grace` cuts those that have not.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.0.lifecycle.shut_down(grace).await;
+    }
+}

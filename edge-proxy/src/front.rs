@@ -1,0 +1,142 @@
+//! A visitor's request, from the listener to the pipeline and back.
+
+use std::{fmt::Write, sync::Arc, time::Instant};
+
+use http::{HeaderName, HeaderValue, Method, StatusCode, Version, header};
+use http_body::Body as _;
+use hyper::upgrade::OnUpgrade;
+use tindra_net::{Body, body, splice_upgrades};
+use tindra_protocol::{ErrorCode, link::strip_headers};
+
+use crate::{
+    Response, Sizes,
+    client::{Client, Host, RequestId},
+    coding::{self, Coding},
+    edge::{Served, Shared},
+    failure::Failure,
+    headers,
+    path::Target,
+    pipeline::{Stage, Trip},
+    request::{Request, Visit},
+    request_body::RequestBody,
+};
+
+const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+
+pub(crate) async fn answer(
+    edge: Arc<Shared>,
+    peer: Client,
+    request: http::Request<Body>,
+) -> Response {
+    let id = RequestId::new();
+    let is_head = request.method() == Method::HEAD;
+    let mut response = match admit(edge, peer, request, &id).await {
+        Ok(response) => response,
+        Err(code) => Failure::from(code).page(id.as_str(), None),
+    };
+    response.headers_mut().insert(headers::REQUEST_ID, id.header());
+    if is_head { without_body(response) } else { response }
+}
+
+/// The answer to a `HEAD`, which keeps the length of the body that it lacks.
+pub(crate) fn without_body(mut response: Response) -> Response {
+    let body = std::mem::replace(response.body_mut(), body::empty());
+    if let Some(length) = body.size_hint().exact().filter(|&length| length > 0) {
+        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    }
+    response
+}
+
+async fn admit(
+    edge: Arc<Shared>,
+    peer: Client,
+    mut request: http::Request<Body>,
+    id: &RequestId,
+) -> Result<Response, ErrorCode> {
+    let host = host_of(&request).ok_or(ErrorCode::BadRequest)?;
+    let proxied = peer.behind(&edge.config.trusted_proxies, request.headers());
+    let upgrade = request.extensions_mut().remove::<OnUpgrade>();
+    let mut request = clean(request, proxied.is_some(), upgrade.is_some(), &edge.config.sizes)?;
+    request.headers.insert(header::HOST, host.header());
+    request.headers.insert(headers::REQUEST_ID, id.header());
+
+    if let Some(wait) = edge.gate.get().and_then(|gate| gate()) {
+        wait.await;
+    }
+    match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
+        Served::Deploy(deploy) => {
+            let visit = Visit::new(edge, deploy, id.clone(), proxied.unwrap_or(peer), host);
+            Ok(serve(&visit, request, upgrade).await)
+        }
+        Served::BuildFailure(message) => {
+            Ok(Failure::from(ErrorCode::BuildFailed).page(id.as_str(), Some(&message)))
+        }
+    }
+}
+
+/// The authority in the request's target wins over `Host`, of which there may be only one.
+fn host_of(request: &http::Request<Body>) -> Option<Host> {
+    if let Some(authority) = request.uri().authority() {
+        return Host::parse(&HeaderValue::from_str(authority.as_str()).ok()?);
+    }
+    let mut lines = request.headers().get_all(header::HOST).iter();
+    match (lines.next(), lines.next()) {
+        (Some(host), None) => Host::parse(host),
+        (None, _) if request.version() == Version::HTTP_10 => {
+            Host::parse(&HeaderValue::from_static("localhost"))
+        }
+        _ => None,
+    }
+}
+
+fn clean(
+    request: http::Request<Body>,
+    from_trusted_proxy: bool,
+    can_upgrade: bool,
+    sizes: &Sizes,
+) -> Result<Request, ErrorCode> {
+    let (http::request::Parts { method, uri, mut headers, .. }, body) = request.into_parts();
+    let target = uri.path_and_query().and_then(|target| Target::parse(target.as_str()));
+    let target = target.filter(|_| method != Method::CONNECT).ok_or(ErrorCode::BadRequest)?;
+    if body.size_hint().lower() > sizes.body_bytes {
+        return Err(ErrorCode::BodyTooLarge);
+    }
+    let websocket = can_upgrade && method == Method::GET && headers::asks_for_websocket(&headers);
+    headers::strip_internal(&mut headers, |name| match name {
+        "content-length" | "x-forwarded-host" | "x-forwarded-proto" => true,
+        "x-forwarded-for" | "x-real-ip" | "forwarded" => !from_trusted_proxy,
+        _ => name.starts_with("x-nf-"),
+    });
+    headers::join_cookies(&mut headers);
+    if websocket {
+        headers::set_websocket(&mut headers);
+    }
+    Ok(Request { method, target, headers, body: RequestBody::new(body, sizes), websocket })
+}
+
+async fn serve(visit: &Arc<Visit>, request: Request, upgrade: Option<OnUpgrade>) -> Response {
+    let started = visit.deploy.server_timing.then(Instant::now);
+    let is_head = request.method == Method::HEAD;
+    let coding = Coding::accepted(&request.headers);
+    let mut trip = Trip::for_visitor(visit, coding);
+    let mut response = trip.run(request, Stage::Routes).await.unwrap_or_else(|failure| {
+        failure.log(visit);
+        failure.page(visit.id.as_str(), None)
+    });
+    strip_headers(response.headers_mut(), |name| {
+        matches!(name, "netlify-cdn-cache-control" | "netlify-cache-tag" | "netlify-cache-id")
+    });
+    if let Some((started, mut timings)) = started.zip(trip.timings) {
+        _ = write!(timings, "edge;dur={:.3}", started.elapsed().as_secs_f64() * 1e3);
+        response.headers_mut().append(SERVER_TIMING, headers::ascii(timings));
+    }
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS
+        && let Some((visitor, server)) = upgrade.zip(response.extensions_mut().remove())
+    {
+        headers::set_websocket(response.headers_mut());
+        let splice = splice_upgrades(visitor, server);
+        visit.edge.spawn(visit.edge.lifecycle.visitors.track_future(splice));
+        return response;
+    }
+    coding::compress_response(response, coding.filter(|_| !is_head))
+}

@@ -1,0 +1,71 @@
+//! Stopping in two steps: take no more, then cut what is left.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    task::Poll,
+    time::Duration,
+};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// Something that happens once, and that a busy task can wait for at the price of one load per poll.
+#[derive(Default)]
+pub(crate) struct Signal {
+    raised: AtomicBool,
+    token: CancellationToken,
+}
+
+impl Signal {
+    fn raise(&self) {
+        self.raised.store(true, Ordering::SeqCst);
+        self.token.cancel();
+    }
+
+    /// Must be awaited by one task throughout, as it registers a waker only once. Each further poll of the
+    /// token would take a lock that all connections share.
+    pub(crate) async fn raised(&self) {
+        let mut cancelled = pin!(self.token.cancelled());
+        let mut registered = false;
+        poll_fn(|cx| {
+            if self.raised.load(Ordering::SeqCst) {
+                Poll::Ready(())
+            } else if std::mem::replace(&mut registered, true) {
+                Poll::Pending
+            } else {
+                cancelled.as_mut().poll(cx)
+            }
+        })
+        .await;
+    }
+
+    /// Runs `work`, unless the signal is raised first.
+    pub(crate) async fn until<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.raised() => None,
+            output = work => Some(output),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lifecycle {
+    pub draining: Signal,
+    pub closed: Signal,
+    /// Visitors' connections.
+    pub visitors: TaskTracker,
+}
+
+impl Lifecycle {
+    pub(crate) async fn shut_down(&self, grace: Duration) {
+        self.draining.raise();
+        self.visitors.close();
+        if tokio::time::timeout(grace, self.visitors.wait()).await.is_err() {
+            tracing::debug!("cutting {} connections that are still open", self.visitors.len());
+        }
+        self.closed.raise();
+        self.visitors.wait().await;
+    }
+}

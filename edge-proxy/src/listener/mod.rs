@@ -1,0 +1,134 @@
+//! Visitors' connections: accepting them, speaking HTTP/1.1 or HTTP/2, and closing those that stall.
+
+mod bodies;
+mod local_ca;
+pub(crate) mod tls;
+mod watch;
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+
+use self::{
+    bodies::{Download, Upload},
+    tls::Tls,
+    watch::{Activity, Socket, Trouble},
+};
+use crate::{Sizes, client::Client, edge::Shared, front};
+
+/// Requests in progress on one HTTP/2 connection.
+const MAX_STREAMS: u32 = 128;
+/// Streams that a client may reset before the edge has looked at them.
+const MAX_EARLY_RESETS: usize = 64;
+/// What one HTTP/2 stream may buffer in each direction.
+const STREAM_BUFFER_BYTES: u32 = 512 * 1024;
+/// What all uploads of one HTTP/2 connection may buffer. One that nobody reads must not block the others.
+const CONNECTION_BUFFER_BYTES: u32 = 8 * STREAM_BUFFER_BYTES;
+/// The least that hyper accepts for an HTTP/1.1 connection's buffer, which is what limits a request's head.
+const MIN_BUFFER_BYTES: usize = 8192;
+
+type Protocols = auto::Builder<TokioExecutor>;
+
+pub(crate) async fn accept(edge: &Arc<Shared>, listener: TcpListener, tls: Option<Tls>) {
+    let protocols = Arc::new(protocols(&edge.config.sizes));
+    while let Ok(permit) = edge.connections.clone().acquire_owned().await {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let client = Client { ip: peer.ip().to_canonical(), https: tls.is_some() };
+        let (shared, protocols, tls) = (edge.clone(), protocols.clone(), tls.clone());
+        let activity = Arc::new(Activity::default());
+        let socket = Socket::new(stream, activity.clone(), permit);
+        edge.spawn(edge.lifecycle.visitors.track_future(async move {
+            let Some(tls) = tls else {
+                return converse(&shared, &protocols, socket, client, &activity).await;
+            };
+            let handshake = tokio::time::timeout(shared.config.timeouts.idle, tls.accept(socket));
+            match shared.lifecycle.draining.until(Box::pin(handshake)).await {
+                Some(Ok(Ok(stream))) => {
+                    Box::pin(converse(&shared, &protocols, stream, client, &activity)).await
+                }
+                Some(Ok(Err(error))) => tracing::debug!("no TLS session with {peer}: {error}"),
+                Some(Err(_)) | None => {}
+            }
+        }));
+    }
+}
+
+fn protocols(sizes: &Sizes) -> Protocols {
+    let mut builder = Protocols::new(TokioExecutor::new());
+    builder
+        .http1()
+        .header_read_timeout(None)
+        .max_buf_size(sizes.header_bytes.max(MIN_BUFFER_BYTES));
+    builder
+        .http2()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_EARLY_RESETS)
+        .initial_stream_window_size(STREAM_BUFFER_BYTES)
+        .initial_connection_window_size(CONNECTION_BUFFER_BYTES)
+        .max_send_buf_size(STREAM_BUFFER_BYTES as usize)
+        .max_header_list_size(sizes.header_bytes.try_into().unwrap_or(u32::MAX));
+    builder
+}
+
+async fn converse<S>(
+    edge: &Arc<Shared>,
+    protocols: &Protocols,
+    stream: S,
+    client: Client,
+    activity: &Arc<Activity>,
+) where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let service = service_fn(|request: http::Request<Incoming>| {
+        let (edge, busy) = (edge.clone(), activity.begin());
+        let request = request.map(|body| Upload::wrap(body, &edge.config, activity));
+        async move {
+            let mut response = front::answer(edge, client, request).await;
+            // What answered behind the edge spoke its own version of HTTP.
+            *response.version_mut() = http::Version::HTTP_11;
+            Ok::<_, Infallible>(response.map(|body| Download::new(body, busy)))
+        }
+    });
+    let mut connection =
+        pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let mut draining = pin!(edge.lifecycle.draining.raised());
+    let mut trouble = pin!(activity.trouble(edge.config.timeouts));
+    let mut closing = false;
+    loop {
+        tokio::select! {
+            biased;
+            ended = connection.as_mut() => {
+                if let Err(error) = ended {
+                    tracing::debug!("a connection from {} ended early: {error}", client.ip);
+                }
+                return;
+            }
+            () = &mut draining, if !closing => {}
+            found = &mut trouble => {
+                if closing || found == Trouble::Stalled {
+                    return;
+                }
+                // An idle client is asked to leave, and gets a moment to do so.
+                let idle = edge.config.timeouts.idle.min(Duration::from_secs(2));
+                trouble.set(activity.trouble(crate::Timeouts { idle, ..edge.config.timeouts }));
+            }
+        }
+        closing = true;
+        connection.as_mut().graceful_shutdown();
+    }
+}

@@ -1,0 +1,175 @@
+//! Passing a request to a proxy rule's target or to the site's upstream origin.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use tindra_net::{DialError, Pool, SendError};
+use tindra_protocol::{ErrorCode, call::About};
+
+use super::dial::{Address, Server};
+use crate::{
+    Response,
+    failure::Failure,
+    functions::flights::unix_seconds,
+    headers, path,
+    pipeline::Trip,
+    plan::redirects::Rule,
+    request::{Request, Visit},
+    request_body::RequestBody,
+};
+
+const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
+const CLIENT_IP: HeaderName = HeaderName::from_static("x-nf-client-connection-ip");
+const SIGNATURE: HeaderName = HeaderName::from_static("x-nf-sign");
+
+/// Times that one request may be proxied by a Tindra edge.
+const MAX_PASSES: usize = 5;
+/// The pauses before the second and the third attempt.
+const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(10)];
+const SIGNATURE_SECONDS: u64 = 300;
+
+/// `rule` is the proxy rule; without one, `url` is on the site's upstream origin.
+pub(super) async fn forward(
+    trip: &Trip<'_>,
+    mut request: Request,
+    url: &str,
+    rule: Option<&Rule>,
+) -> Result<Response, Failure> {
+    let visit = trip.visit;
+    // A server that decodes first would climb out of the folder that a rule or a guard keeps it in.
+    if path::loose_readings(request.target.path())
+        .iter()
+        .any(|reading| path::has_dot_segment(reading))
+    {
+        return Err(Failure::new(ErrorCode::BadRequest, "the path hides a dot segment"));
+    }
+    if headers::items(&request.headers, CDN_LOOP).filter(|item| *item == "tindra").count()
+        >= MAX_PASSES
+    {
+        return Err(Failure::new(ErrorCode::LoopDetected, format!("{url} leads back to the edge")));
+    }
+    let unusable =
+        || Failure::new(ErrorCode::OriginUnreachable, format!("{url} is not an HTTP URL"));
+    let (address, authority, target) = split(url).ok_or_else(unusable)?;
+    introduce(&mut request.headers, visit, rule);
+    request.headers.insert(header::HOST, authority.parse().map_err(|_| unusable())?);
+    if trip.trail.depth > 0 {
+        request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+
+    let (pool, limit) = (visit.edge.origins.pool(&address), visit.edge.config.timeouts.origin);
+    request.body.last_use();
+    let answered = request.body.patiently(limit, send(&pool, &request, &target)).await;
+    let late = || Failure::new(ErrorCode::OriginTimeout, format!("no answer within {limit:?}"));
+    let mut response = answered.ok_or_else(late).flatten().map_err(|failure| {
+        let theirs = || Failure { cause: format!("{authority}: {}", failure.cause), ..failure };
+        request.body.error().map_or_else(theirs, Failure::from)
+    })?;
+    if response.status().is_informational() && !request.websocket {
+        return Err(Failure::new(
+            ErrorCode::OriginUnreachable,
+            format!("{authority} switched protocols unasked"),
+        ));
+    }
+    headers::strip_internal(response.headers_mut(), |_| false);
+    if rule.is_none() {
+        let scheme = if address.https { "https" } else { "http" };
+        bring_home(response.headers_mut(), &format!("{scheme}://{authority}"), visit);
+    }
+    Ok(response)
+}
+
+/// A URL's server, its `Host`, and its path with the query.
+fn split(url: &str) -> Option<(Address, String, Uri)> {
+    let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let (host, port) = (url.host_str()?.to_owned(), url.port_or_known_default()?);
+    let authority = url[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
+    let target = url[url::Position::BeforePath..url::Position::AfterQuery].parse().ok()?;
+    Some((Address { https: url.scheme() == "https", host, port }, authority, target))
+}
+
+/// Tells the other server who is asking, and for what.
+fn introduce(headers: &mut HeaderMap, visit: &Visit, rule: Option<&Rule>) {
+    let ip = headers::ascii(visit.client.ip.to_string());
+    headers.insert(headers::FORWARDED_FOR, ip.clone());
+    headers.insert(CLIENT_IP, ip);
+    headers.insert(headers::FORWARDED_HOST, visit.host.header());
+    headers.insert(headers::FORWARDED_PROTO, HeaderValue::from_static(visit.client.scheme()));
+    headers.append(CDN_LOOP, HeaderValue::from_static("tindra"));
+    let Some(rule) = rule else { return };
+    for (name, value) in &rule.headers {
+        headers.insert(name, value.clone());
+    }
+    if let Some(secret) =
+        rule.declared.signed.as_ref().and_then(|name| visit.deploy.variables.get(name))
+    {
+        headers.insert(
+            SIGNATURE,
+            headers::ascii(signature(secret, &visit.deploy.about, unix_seconds())),
+        );
+    }
+}
+
+/// A JSON Web Signature with the claims that a server written for Netlify's signed proxying checks.
+fn signature(secret: &str, about: &About, now: u64) -> String {
+    let claims = serde_json::json!({
+        "deploy_context": about.deploy_context,
+        "exp": now + SIGNATURE_SECONDS,
+        "iss": "netlify",
+        "netlify_id": about.site_id,
+        "site_url": about.site_url,
+    });
+    let encode = |part: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(part);
+    let signed = [encode(br#"{"alg":"HS256","typ":"JWT"}"#), encode(claims.to_string().as_bytes())]
+        .join(".");
+    let mac = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), signed.as_bytes());
+    format!("{signed}.{}", encode(mac.as_ref()))
+}
+
+/// Tries again only if nothing was sent, or if the request only reads and has no body.
+async fn send(pool: &Pool<Server>, request: &Request, target: &Uri) -> Result<Response, Failure> {
+    let mut pauses = PAUSES.into_iter();
+    loop {
+        let mut outgoing = http::Request::new(request.body.open()?);
+        *outgoing.method_mut() = request.method.clone();
+        *outgoing.uri_mut() = target.clone();
+        *outgoing.headers_mut() = request.headers.clone();
+        let has_body = !matches!(request.body, RequestBody::None);
+        if !has_body && matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
+            outgoing.headers_mut().insert(header::CONTENT_LENGTH, 0.into());
+        }
+        let error = match pool.send(outgoing).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        let may_repeat = match &error {
+            SendError::Unsent(cause) => {
+                match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(denied @ DialError::Denied(_)) => {
+                        return Err(Failure::caused_by(ErrorCode::EgressDenied, denied));
+                    }
+                    cause => matches!(cause, Some(DialError::Unreachable { .. })),
+                }
+            }
+            SendError::Interrupted(_) => request.only_reads() && !has_body,
+        };
+        match pauses.next().filter(|_| may_repeat) {
+            Some(pause) => tokio::time::sleep(pause).await,
+            None => return Err(Failure::caused_by(ErrorCode::OriginUnreachable, &error)),
+        }
+    }
+}
+
+/// Points a redirect to the upstream's own address back at the site, where its functions stand guard.
+fn bring_home(response: &mut HeaderMap, upstream: &str, visit: &Visit) {
+    let rest = headers::text(response, header::LOCATION)
+        .and_then(|location| location.strip_prefix(upstream));
+    if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+        && let Ok(home) =
+            format!("{}://{}{rest}", visit.client.scheme(), visit.host.as_str()).parse()
+    {
+        response.insert(header::LOCATION, home);
+    }
+}

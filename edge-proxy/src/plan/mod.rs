@@ -1,0 +1,226 @@
+//! A manifest compiled for matching: which functions run for a request, and what the origin does with it.
+//!
+//! Nothing here does I/O, so live traffic and `explain` ask the same code.
+
+pub(crate) mod files;
+mod glob;
+mod header_rules;
+mod literals;
+mod prefix;
+pub(crate) mod redirects;
+pub(crate) mod routes;
+mod template;
+
+use std::borrow::Cow;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use tindra_protocol::{
+    ErrorCode,
+    manifest::{self, Manifest},
+};
+
+use self::{
+    files::{Files, Found, StaticFile},
+    header_rules::HeaderRules,
+    redirects::{Redirects, Rule},
+    routes::{Link, Routes},
+};
+use crate::{
+    client::Host,
+    failure::Failure,
+    headers,
+    path::{self, Target},
+};
+
+/// Something in a deploy that an edge cannot serve.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct DeployError {
+    place: String,
+    problem: String,
+}
+
+impl DeployError {
+    pub(crate) fn at(place: &str, problem: impl ToString) -> Self {
+        Self { place: place.to_owned(), problem: problem.to_string() }
+    }
+}
+
+/// Finds the visitor's country when it is first needed.
+pub(crate) trait Place: Sync {
+    fn country(&self) -> Option<&str>;
+}
+
+/// All that routes and rules may look at.
+pub(crate) struct Facts<'a> {
+    pub method: &'a Method,
+    pub scheme: &'a str,
+    pub host: &'a Host,
+    pub target: &'a Target,
+    pub headers: &'a HeaderMap,
+    pub place: &'a dyn Place,
+}
+
+/// What the origin does with a request.
+pub(crate) enum Action<'p> {
+    File(&'p StaticFile, StatusCode),
+    Redirect(String, StatusCode),
+    /// To this URL, for a rule.
+    Proxy(String),
+    /// To this URL on the site's own origin server.
+    Upstream(String),
+    MethodNotAllowed,
+    /// The site has no page for it.
+    NotFound,
+}
+
+pub(crate) struct Plan {
+    pub routes: Routes,
+    pub header_rules: HeaderRules,
+    redirects: Redirects,
+    files: Files,
+    /// With no final slash.
+    upstream: Option<String>,
+    spa_fallback: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(manifest: &Manifest, upstream: Option<&str>) -> Result<Self, DeployError> {
+        if manifest.version != manifest::VERSION {
+            let (found, known) = (manifest.version, manifest::VERSION);
+            let problem =
+                format!("it is of version {found}, and this release reads version {known}");
+            return Err(DeployError::at("the manifest", problem));
+        }
+        Ok(Self {
+            routes: Routes::new(manifest)?,
+            header_rules: HeaderRules::new(&manifest.headers)?,
+            redirects: Redirects::new(&manifest.redirects)?,
+            files: Files::new(manifest),
+            upstream: upstream.map(upstream_base).transpose()?,
+            spa_fallback: manifest.spa_fallback,
+        })
+    }
+
+    /// The functions to run, in order. `earlier` are those that have already had this request.
+    pub(crate) fn chain(&self, facts: &Facts<'_>, earlier: &[usize]) -> Result<Vec<Link>, Failure> {
+        if self.routes.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.routes.chain(facts, &self.aliases(facts), earlier).map_err(|route| {
+            let cause = format!("the route at {} gave up on {}", route.declared_at, facts.target);
+            Failure::new(ErrorCode::PatternLimit, cause)
+        })
+    }
+
+    /// Other paths for what this request would reach. A function that guards one of them guards it too.
+    pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Vec<Cow<'_, str>> {
+        let path = facts.target.path();
+        let mut aliases = match self.files.find(path) {
+            Some(Found::File(file)) => self.files.paths_of(file, path),
+            _ => Vec::new(),
+        };
+        let readings = path::loose_readings(path);
+        if !readings.is_empty()
+            && matches!(self.origin(facts).1, Action::Proxy(_) | Action::Upstream(_))
+        {
+            aliases.extend(
+                readings.iter().map(|reading| path::normalise(reading).into_owned().into()),
+            );
+        }
+        aliases
+    }
+
+    /// What the origin does, and the rule that says so, if one does.
+    pub(crate) fn origin(&self, facts: &Facts<'_>) -> (Option<&Rule>, Action<'_>) {
+        let target = facts.target;
+        let found = self.files.find(target.path());
+        let Some((rule, to)) = self.redirects.first(facts, found.is_some()) else {
+            let action = match found {
+                Some(Found::Moved(mut location, _)) if only_reads(facts) => {
+                    location.push_str(&target.as_str()[target.path().len()..]);
+                    Action::Redirect(location, StatusCode::MOVED_PERMANENTLY)
+                }
+                found => self.content(facts, target, found, StatusCode::OK),
+            };
+            return (None, action);
+        };
+        let action = if rule.status.is_redirection() {
+            Action::Redirect(to, rule.status)
+        } else if !to.starts_with('/') {
+            Action::Proxy(to)
+        } else if let Some(to) = Target::parse(&to) {
+            self.content(facts, &to, self.files.find(to.path()), rule.status)
+        } else {
+            self.not_found()
+        };
+        (Some(rule), action)
+    }
+
+    fn content<'p>(
+        &'p self,
+        facts: &Facts<'_>,
+        target: &Target,
+        found: Option<Found<'p>>,
+        status: StatusCode,
+    ) -> Action<'p> {
+        let servable = only_reads(facts) || status != StatusCode::OK;
+        match (found, &self.upstream) {
+            (Some(Found::File(file) | Found::Moved(_, file)), _) if servable => {
+                Action::File(file, status)
+            }
+            (_, Some(base)) if status == StatusCode::OK => {
+                Action::Upstream(format!("{base}{target}"))
+            }
+            (Some(_), _) => Action::MethodNotAllowed,
+            (None, _) => match self.files.named("/index.html") {
+                Some(index)
+                    if self.spa_fallback && only_reads(facts) && status == StatusCode::OK =>
+                {
+                    Action::File(index, status)
+                }
+                _ => self.not_found(),
+            },
+        }
+    }
+
+    fn not_found(&self) -> Action<'_> {
+        let page = self.files.named("/404.html");
+        page.map_or(Action::NotFound, |page| Action::File(page, StatusCode::NOT_FOUND))
+    }
+}
+
+fn only_reads(facts: &Facts<'_>) -> bool {
+    matches!(*facts.method, Method::GET | Method::HEAD)
+}
+
+fn upstream_base(text: &str) -> Result<String, DeployError> {
+    let is_plain = |url: &url::Url| {
+        matches!(url.scheme(), "http" | "https") && !url.as_str().contains(['?', '#', '@'])
+    };
+    match url::Url::parse(text.trim()).ok().filter(is_plain) {
+        Some(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),
+        None => {
+            let problem = format!("{text:?} is not like https://host or http://host:port");
+            Err(DeployError::at("the upstream origin", problem))
+        }
+    }
+}
+
+/// The headers that a rule sets, less those that only the edge may.
+fn rule_headers<'a>(
+    values: impl IntoIterator<Item = (&'a String, &'a String)>,
+    declared_at: &str,
+) -> Result<Vec<(HeaderName, HeaderValue)>, DeployError> {
+    let mut lines = Vec::new();
+    for (name, value) in values {
+        let line = name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok());
+        let invalid =
+            || DeployError::at(declared_at, format!("{name:?}: {value:?} is not a valid header"));
+        let (name, value) = line.ok_or_else(invalid)?;
+        if !headers::is_internal(name.as_str()) && name != http::header::CONTENT_LENGTH {
+            lines.push((name, value));
+        }
+    }
+    Ok(lines)
+}
