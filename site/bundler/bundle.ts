@@ -1,11 +1,11 @@
 // Bundles a site's functions into one module, beside the files that it needs at run time.
 //
-// Arguments: the folder to fill, and the cache. None of the site's code runs here.
+// Arguments: a file with the job, the folder to fill, and the cache. None of the site's code runs here.
 
 import * as esbuild from "esbuild";
 import { relative, resolve } from "node:path";
 import { Image } from "./image.ts";
-import { followParent, type Job, type Message, receive, Refusal, send, SITE_SCHEME } from "./messages.ts";
+import { type Job, type Message, Refusal, send, SITE_SCHEME } from "./messages.ts";
 import { SYNTAX } from "./modules.ts";
 import { importsAtRunTime, needsItsFiles, packageOf } from "./packages.ts";
 import { ENTRY, Resolver } from "./resolve.ts";
@@ -32,9 +32,8 @@ interface Pass {
   warnings: esbuild.Message[];
 }
 
-const [stage, cache] = Deno.args as [string, string];
-const job = await receive<Job>();
-followParent();
+const [jobFile, stage, cache] = Deno.args as [string, string, string];
+const job: Job = JSON.parse(Deno.readTextFileSync(jobFile));
 const resolver = new Resolver(job, cache);
 
 async function pass(): Promise<Pass> {

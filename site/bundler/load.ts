@@ -1,9 +1,9 @@
 // Loads the bundle in the current folder as an instance would, and reports each function's `config`.
+//
+// Arguments: the functions' names.
 
-import { Buffer } from "node:buffer";
-import { clearImmediate, setImmediate } from "node:timers";
 import { pathToFileURL } from "node:url";
-import { type LoadJob, type Message, PROGRESS, receive, Refusal, send, SITE_SCHEME } from "./messages.ts";
+import { type Message, PROGRESS, Refusal, send, SITE_SCHEME, VARIABLE_PREFIX } from "./messages.ts";
 
 interface Module {
   default?: { fetch?: unknown; config?: unknown };
@@ -11,7 +11,7 @@ interface Module {
 }
 
 const { exit, env } = Deno;
-const { names, variables } = await receive<LoadJob>();
+const names = [...Deno.args];
 const image = pathToFileURL(`${Deno.cwd()}/`).href;
 /** The function whose modules are running. */
 let current: string | undefined;
@@ -23,8 +23,13 @@ function start(index: number): void {
 
 /** Gives top-level code what it finds in an instance, outside a request. */
 function furnish(): void {
-  for (const name of Object.keys(env.toObject())) env.delete(name);
-  for (const [name, value] of Object.entries(variables)) env.set(name, value);
+  const given = Object.entries(env.toObject());
+  for (const [name] of given) env.delete(name);
+  for (const [name, value] of given) {
+    if (name.startsWith(VARIABLE_PREFIX)) env.set(name.slice(VARIABLE_PREFIX.length), value);
+  }
+  // Addons' loaders ask for `process.report`, which lists these through a socket.
+  Deno.networkInterfaces = () => [];
 
   const outsideRequest = () => Promise.reject(new Error("a cache can only be used during a request"));
   const methods = ["match", "matchAll", "put", "add", "addAll", "delete"];
@@ -41,15 +46,7 @@ function furnish(): void {
   };
   const { get, has, set, delete: remove, toObject } = env;
   const Netlify = { env: { get, has, set, delete: remove, toObject }, context: null };
-  const globals = {
-    Netlify,
-    window: globalThis,
-    Buffer,
-    setImmediate,
-    clearImmediate,
-    caches,
-    [PROGRESS]: start,
-  };
+  const globals = { Netlify, window: globalThis, caches, [PROGRESS]: start };
   for (const [name, value] of Object.entries(globals)) {
     Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
   }

@@ -1,4 +1,4 @@
-// What these scripts and `site/src/bundle` say to each other: one line of JSON in, marked lines out.
+// What these scripts and `site/src/bundle` say to each other.
 
 export interface EdgeFunction {
   name: string;
@@ -37,11 +37,6 @@ export interface Bundled {
   native: boolean;
 }
 
-export interface LoadJob {
-  names: string[];
-  variables: Record<string, string>;
-}
-
 export type Loading = { started: number } | { failed: Message } | { configs: unknown[] };
 
 /** Starts the name of one of the site's files in the source map, where Deno accepts only URLs. */
@@ -50,29 +45,16 @@ export const SITE_SCHEME = "site:";
 /** The bundle calls this global, if there is one, with the index of each function that it starts on. */
 export const PROGRESS = "__tindraLoading";
 
+/** The site's variables reach `load.ts` in its environment, under this prefix. */
+export const VARIABLE_PREFIX = "SITE_VARIABLE_";
+
 /** A fault of the site's, as opposed to one of these scripts. */
 export class Refusal extends Error {}
 
 // The owner's modules may replace any of these.
-const { exit, stdin, stdout } = Deno;
+const { stdout } = Deno;
 const { stringify } = JSON;
 const encoder = new TextEncoder();
-
-export async function receive<T>(): Promise<T> {
-  const decoder = new TextDecoder();
-  const buffer = new Uint8Array(65536);
-  let text = "";
-  while (!text.endsWith("\n")) {
-    const read = await stdin.read(buffer) ?? exit(1);
-    text += decoder.decode(buffer.subarray(0, read), { stream: true });
-  }
-  return JSON.parse(text);
-}
-
-/** Ends this process when the one that started it is gone. */
-export function followParent(): void {
-  stdin.read(new Uint8Array(1)).finally(() => exit(1));
-}
 
 export function send(message: Bundled | Loading): void {
   const wellFormed = (_key: string, value: unknown) =>

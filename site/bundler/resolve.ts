@@ -156,12 +156,8 @@ export class Resolver {
     }
     const place = dir && this.packages.placeOf(dir);
     if (!place) {
-      return {
-        path: found.path,
-        namespace: found.namespace,
-        external: found.external,
-        sideEffects: found.sideEffects,
-      };
+      // Deno runs every module of the site's own, whatever its `package.json` says of side effects.
+      return { path: found.path, external: found.external, sideEffects: found.sideEffects || !dir };
     }
 
     const file = `../${place}${found.path.slice(dir.length)}`;

@@ -89,8 +89,7 @@ impl Builder {
         if self.watch.is_none() {
             self.watch = Watch::new();
         }
-        let watch = self.watch.as_ref();
-        let stirred = watch.is_none_or(Watch::stirred);
+        let stirred = self.watch.as_ref().is_none_or(Watch::stirred);
         let (inputs, covered) = match std::mem::replace(&mut self.state, State::Stale) {
             State::Stale => return true,
             State::Fresh { inputs, covered } if covered && !stirred => {
@@ -100,7 +99,7 @@ impl Builder {
             State::Fresh { inputs, covered: false } => (inputs, false),
             // A folder that has appeared on the way to a missing input needs watching too.
             State::Built(inputs) | State::Fresh { inputs, .. } => {
-                let covered = watch.is_some_and(|watch| watch.cover(&inputs));
+                let covered = self.watch.as_mut().is_some_and(|watch| watch.cover(&inputs));
                 (inputs, covered)
             }
         };

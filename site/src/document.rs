@@ -33,7 +33,7 @@ impl Node {
     pub(crate) fn from_toml(source: &Rc<Source>) -> Result<Self> {
         let table = DeTable::parse(source.text()).map_err(|error| {
             let place = source.at(error.span().map_or(0, |span| span.start));
-            place.error(format!("this is not valid TOML: {}", error.message()))
+            syntax_error(&place, "TOML", error.message())
         })?;
         Ok(toml_node(source, "", 0, &DeValue::Table(table.into_inner())))
     }
@@ -44,7 +44,7 @@ impl Node {
             let message = error.to_string();
             let cause = message.split(" at line ").next().unwrap_or_default();
             let place = source.at_line(error.line(), error.column());
-            return Err(place.error(format!("this is not valid JSON: {cause}")));
+            return Err(syntax_error(&place, "JSON", cause));
         }
         let parsed =
             jsonc_parser::parse_to_ast(source.text(), &Default::default(), &Default::default());
@@ -152,6 +152,26 @@ impl Node {
         let flag = self.scalar().ok().and_then(|text| text.parse().ok());
         flag.ok_or_else(|| self.must_be("true or false"))
     }
+}
+
+/// Names what pasting from a page or a word processor leaves behind, which is hard to see in a quote.
+fn syntax_error(place: &Place, format: &str, cause: &str) -> Error {
+    let line = place.line_text();
+    let invisible = line
+        .chars()
+        .find(|&c| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')));
+    let hint = match invisible {
+        Some(c) => format!(
+            "\nThe line holds the invisible character U+{:04X}; retype its spaces",
+            u32::from(c)
+        ),
+        None if line.contains(['“', '”', '‘', '’']) => {
+            "\nThe line holds curly quotes; use straight ones".into()
+        }
+        None if line.starts_with("```") => "\nRemove the Markdown code fence".into(),
+        None => String::new(),
+    };
+    place.error(format!("this is not valid {format}: {cause}{hint}"))
 }
 
 fn toml_node(source: &Rc<Source>, key: &str, offset: usize, value: &DeValue<'_>) -> Node {

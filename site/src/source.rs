@@ -98,11 +98,18 @@ impl Place {
         self.source.line_starts.partition_point(|&start| start <= self.offset)
     }
 
+    pub(crate) fn line_text(&self) -> &str {
+        self.source.line_from(self.source.line_starts[self.line() - 1])
+    }
+
     pub(crate) fn error(&self, cause: impl Into<String>) -> Error {
         let line = self.line();
         let start = self.source.line_starts[line - 1];
-        let text = self.source.line_from(start);
-        Error::in_file(&self.source.name, cause).on_line(line, text, self.offset - start)
+        Error::in_file(&self.source.name, cause).on_line(
+            line,
+            self.line_text(),
+            self.offset - start,
+        )
     }
 
     pub(crate) fn warning(&self, cause: impl Into<String>) -> Warning {

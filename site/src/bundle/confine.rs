@@ -2,18 +2,15 @@
 //!
 //! Deno's permissions do not reach native code, so the kernel has to refuse instead.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    process::{Child, Command},
-    thread,
-};
+use std::{collections::BTreeMap, process::Command};
 
 use libc::*;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
+
+use crate::{Error, Result};
 
 /// Calls that act only on the process itself, or on descriptors that it already has.
 #[rustfmt::skip]
@@ -23,6 +20,7 @@ const HARMLESS: &[c_long] = &[
     SYS_epoll_pwait, SYS_eventfd2, SYS_execve, SYS_exit, SYS_exit_group, SYS_faccessat, SYS_faccessat2,
     SYS_fcntl, SYS_fstat, SYS_fstatfs, SYS_futex, SYS_getcpu, SYS_getcwd, SYS_getdents64, SYS_getegid,
     SYS_geteuid, SYS_getgid, SYS_getpid, SYS_getppid, SYS_getpriority, SYS_getrandom, SYS_getrusage,
+    SYS_getgroups, SYS_getpgid, SYS_getresgid, SYS_getresuid,
     SYS_gettid, SYS_gettimeofday, SYS_getuid, SYS_lseek, SYS_madvise, SYS_membarrier, SYS_mmap,
     SYS_mprotect, SYS_mremap, SYS_munmap, SYS_nanosleep, SYS_newfstatat, SYS_pipe2, SYS_pkey_alloc,
     SYS_pkey_free, SYS_pkey_mprotect, SYS_ppoll, SYS_prctl, SYS_pread64, SYS_prlimit64, SYS_read,
@@ -30,7 +28,7 @@ const HARMLESS: &[c_long] = &[
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sched_getaffinity, SYS_sched_getparam,
     SYS_sched_getscheduler, SYS_sched_yield, SYS_set_robust_list, SYS_set_tid_address, SYS_sigaltstack,
     SYS_socketpair, SYS_statfs, SYS_statx, SYS_sysinfo, SYS_timerfd_create, SYS_timerfd_settime,
-    SYS_getgroups, SYS_getpgid, SYS_getresgid, SYS_getresuid, SYS_uname, SYS_wait4, SYS_write, SYS_writev,
+    SYS_uname, SYS_wait4, SYS_write, SYS_writev,
 ];
 
 #[cfg(target_arch = "x86_64")]
@@ -42,16 +40,12 @@ const HARMLESS_HERE: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const HARMLESS_HERE: &[c_long] = &[];
 
-/// Starts `command`, whose three streams must be pipes, with every other system call refused.
-pub(super) fn spawn(command: &mut Command) -> io::Result<Child> {
-    let program = filter().map_err(io::Error::other)?;
-    // A filter binds the thread that installs it and what that thread starts, so it gets its own.
-    let confined = || {
-        seccompiler::apply_filter(&program).map_err(io::Error::other)?;
-        command.spawn()
-    };
-    thread::scope(|scope| scope.spawn(confined).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+/// Has every other system call refused to `command`'s process, and to any that it starts.
+pub(super) fn apply(command: &mut Command) -> Result<()> {
+    let filter =
+        filter().map_err(|error| Error::new(format!("cannot confine native addons: {error}")))?;
+    tindra_sys::confine_child(command, vec![filter]);
+    Ok(())
 }
 
 fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
@@ -79,19 +73,16 @@ fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, net::TcpListener, process::Stdio};
+    use std::{fs, net::TcpListener};
 
     use super::*;
 
     fn succeeds(script: &str, confined: bool) -> bool {
         let mut command = Command::new("bash");
-        command
-            .args(["-c", script])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let child = if confined { spawn(&mut command) } else { command.spawn() };
-        child.unwrap().wait_with_output().unwrap().status.success()
+        if confined {
+            apply(&mut command).unwrap();
+        }
+        command.args(["-c", script]).output().unwrap().status.success()
     }
 
     #[test]

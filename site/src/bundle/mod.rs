@@ -10,12 +10,13 @@ mod toolchain;
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    process::Command,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use tindra_images::Tree;
-use tindra_protocol::{Digest, Variables};
+use tindra_protocol::Digest;
 
 use self::{script::End, toolchain::Toolchain};
 use crate::{
@@ -88,7 +89,7 @@ impl Bundler {
         let root = site.root.clone();
         let job =
             Job { root: &root, base, functions, import_map, max_bytes: site.limits.image_bytes };
-        let key = Digest::of(script::encode(&(&job, &options.variables))?);
+        let key = Digest::of(encode(&(&job, &options.variables))?);
         let reusable = self.0.take().filter(|(then, inputs, bundle)| {
             *then == key
                 && !inputs.changed()
@@ -115,15 +116,16 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
         _ = inputs.note(&function.path);
     }
     let toolchain = Toolchain::prepare(options)?;
-    let stage = toolchain.scratch()?;
+    let scratch = toolchain.scratch()?;
+    let (job_file, stage) = (scratch.path().join("job.json"), scratch.path().join("image"));
+    fs::write(&job_file, encode(job)?).map_err(|error| Error::io("write", &job_file, &error))?;
     let seconds = site.limits.bundle_seconds;
-    let command = toolchain.bundler(stage.path());
     let mut report = None;
-    let end =
-        script::run(command, false, job, Duration::from_secs(seconds), |bundled: Bundled| {
-            report = Some(bundled);
-            true
-        })?;
+    let command = toolchain.bundler(&job_file, &stage);
+    let end = script::run(command, Duration::from_secs(seconds), |bundled: Bundled| {
+        report = Some(bundled);
+        true
+    })?;
     let Some(bundled) = report else {
         return Err(Error::new(match end {
             End::Exited(how) => format!("the bundler stopped: {how}"),
@@ -137,9 +139,9 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
         return Err(message.locate(site));
     }
     let configs =
-        load(site, &toolchain, stage.path(), bundled.native, job.functions, &options.variables)?;
+        load(site, toolchain.loader(&stage, bundled.native, &options.variables)?, job.functions)?;
     let mut tree = Tree::new();
-    add_folder(&mut tree, stage.path(), Path::new(""))
+    add_folder(&mut tree, &stage, Path::new(""))
         .map_err(|error| Error::new(format!("cannot assemble the function image: {error}")))?;
     let image = tree.publish(&options.blobs).map_err(|error| {
         Error::new(format!("cannot write the function image: {}", with_causes(&error)))
@@ -148,21 +150,16 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
     Ok(Bundle { image, configs, warnings })
 }
 
-/// Runs the bundle in `stage`, and returns each function's `config`.
+/// Runs the bundle, and returns each function's `config`.
 fn load(
     site: &Site,
-    toolchain: &Toolchain,
-    stage: &Path,
-    native: bool,
+    mut loader: Command,
     functions: &[Function],
-    variables: &Variables,
 ) -> Result<Vec<serde_json::Value>> {
-    let names: Vec<_> = functions.iter().map(|function| &function.name).collect();
-    let input = serde_json::json!({ "names": names, "variables": variables });
+    loader.args(functions.iter().map(|function| &function.name));
     let seconds = site.limits.load_seconds;
     let (mut current, mut outcome) = (None, None);
-    let command = toolchain.loader(stage, native);
-    let end = script::run(command, native, &input, Duration::from_secs(seconds), |event| {
+    let end = script::run(loader, Duration::from_secs(seconds), |event| {
         match event {
             Loading::Started(index) => current = functions.get(index),
             Loading::Failed(message) => outcome = Some(Err(message)),
@@ -199,6 +196,11 @@ impl Message {
             _ => error.on_line(line, "", 0),
         }
     }
+}
+
+fn encode(job: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(job)
+        .map_err(|error| Error::new(format!("cannot bundle the functions: {error}")))
 }
 
 fn add_folder(tree: &mut Tree, host: &Path, inside: &Path) -> io::Result<()> {

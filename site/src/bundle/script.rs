@@ -1,16 +1,16 @@
-//! Runs one of the bundler's scripts: JSON in, lines of JSON out, under a time limit.
+//! Runs one of the bundler's scripts under a time limit, and reads the lines of JSON that it prints.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{BufRead, BufReader, Read},
     process::{Child, Command, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use tindra_sys::Lifeline;
 
-use super::confine;
 use crate::{Error, Result};
 
 /// Starts a line that is meant for us. The owner's modules may print too.
@@ -26,33 +26,21 @@ pub(super) enum End {
     Exited(String),
 }
 
-pub(super) fn encode(input: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(input)
-        .map_err(|error| Error::new(format!("cannot bundle the functions: {error}")))
-}
-
 /// Passes each message to `on_message` until that returns true. The process is gone on return.
 pub(super) fn run<T: DeserializeOwned + Send + 'static>(
     mut command: Command,
-    confined: bool,
-    input: &impl Serialize,
     limit: Duration,
     mut on_message: impl FnMut(T) -> bool,
 ) -> Result<End> {
-    let mut input = encode(input)?;
-    input.push(b'\n');
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let spawned = if confined { confine::spawn(&mut command) } else { command.spawn() };
-    let mut child =
-        Running(spawned.map_err(|error| Error::io("run", command.get_program().as_ref(), &error))?);
-    let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
-        (child.0.stdin.take(), child.0.stdout.take(), child.0.stderr.take())
-    else {
-        unreachable!("all three are piped");
-    };
+    let program = command.get_program().to_owned();
+    let failed = |error| Error::io("run", program.as_ref(), &error);
+    let (lifeline, stdin) = Lifeline::new().map_err(failed)?;
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = Running(command.spawn().map_err(failed)?);
+    lifeline.attach(child.0.id()).map_err(failed)?;
+    let stdout = child.0.stdout.take().expect("it is piped");
+    let mut stderr = child.0.stderr.take().expect("it is piped");
 
-    // Its input stays open while this handle lives: the script ends when that closes, should we die.
-    let _writer = thread::spawn(move || stdin.write_all(&input).map(|()| stdin));
     let (words, last_words) = mpsc::channel();
     thread::spawn(move || {
         let mut head = Vec::new();

@@ -4,12 +4,18 @@ use std::{
     env, fs, io,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use tempfile::TempDir;
-use tindra_protocol::Hasher;
+use tindra_protocol::{Hasher, Variables};
 
+use super::confine;
 use crate::{Error, Options, Result};
+
+const VARIABLE_PREFIX: &str = "SITE_VARIABLE_";
+/// A scratch folder this old belongs to a build that was killed.
+const ABANDONED: Duration = Duration::from_hours(24);
 
 macro_rules! scripts {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../bundler/", $name)))),*] };
@@ -91,21 +97,44 @@ impl Toolchain {
 
     /// An empty folder, removed on drop.
     pub(super) fn scratch(&self) -> Result<TempDir> {
-        TempDir::with_prefix_in("stage-", &self.cache)
-            .map_err(|error| Error::io("write to", &self.cache, &error))
+        let dir = self.cache.join("scratch");
+        for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
+            let age =
+                entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+            if age.is_some_and(|age| age > ABANDONED) {
+                _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        fs::create_dir_all(&dir)
+            .and_then(|()| TempDir::new_in(&dir))
+            .map_err(|error| Error::io("write to", &dir, &error))
     }
 
-    /// Bundles into `stage`. It runs none of the owner's code, and may download.
-    pub(super) fn bundler(&self, stage: &Path) -> Command {
+    /// Does the job in the file `job`, filling `stage`. It runs none of the owner's code, and may download.
+    pub(super) fn bundler(&self, job: &Path, stage: &Path) -> Command {
         let mut command = self.online();
-        command.args(["run", "--allow-all", "--frozen", "bundle.ts"]).arg(stage).arg(&self.cache);
+        command.args(["run", "--allow-all", "--frozen", "bundle.ts"]).args([
+            job,
+            stage,
+            &self.cache,
+        ]);
         command
     }
 
-    /// Loads the bundle in `stage`, with none of our environment, no network and no write access.
-    pub(super) fn loader(&self, stage: &Path, native: bool) -> Command {
+    /// Loads the bundle in `stage`, with none of our environment, no network and no write access. Its
+    /// arguments are to be the functions' names.
+    pub(super) fn loader(
+        &self,
+        stage: &Path,
+        native: bool,
+        variables: &Variables,
+    ) -> Result<Command> {
         let mut command = Command::new(&self.deno);
         self.configure(command.env_clear()).current_dir(stage);
+        // Under their own names, some would steer Deno or the dynamic linker.
+        command.envs(
+            variables.iter().map(|(name, value)| (format!("{VARIABLE_PREFIX}{name}"), value)),
+        );
         command.args([
             "run",
             "--no-config",
@@ -114,14 +143,14 @@ impl Toolchain {
             "--node-modules-dir=manual",
         ]);
         command.args(["--no-prompt", "--no-code-cache", "--allow-env", "--allow-sys"]);
-        // Addons look around the system for the C library that they need.
-        command.args(if native {
-            &["--allow-read", "--allow-ffi"][..]
+        if native {
+            // Addons look around the system for the C library that they need.
+            confine::apply(command.args(["--allow-read", "--allow-ffi"]))?;
         } else {
-            &["--allow-read=."]
-        });
+            command.arg("--allow-read=.");
+        }
         command.arg(self.scripts.join("load.ts"));
-        command
+        Ok(command)
     }
 
     fn online(&self) -> Command {

@@ -7,6 +7,9 @@ use tindra_protocol::manifest::Route;
 use super::{Function, Functions, declaration::Declaration};
 use crate::{Error, Result, inputs::Site};
 
+/// Exclusions, counted once for each route that they apply to.
+const MAX_EXCLUSIONS: usize = 100_000;
+
 /// The order is: `generated` entries, generated functions that those do not name, `own` entries, own
 /// functions that those do not name. Cached routes then move to the end.
 pub(super) fn merge(
@@ -16,7 +19,7 @@ pub(super) fn merge(
     inline: &[(&Function, Declaration)],
 ) -> Result<Functions> {
     let by_name: HashMap<_, _> = inline.iter().map(|pair| (pair.0.name.as_str(), pair)).collect();
-    let mut list = List { routes: Vec::new(), limit: site.limits.routes };
+    let mut list = List { routes: Vec::new(), limit: site.limits.routes, exclusions: 0 };
     for (entries, is_generated) in [(generated, true), (own, false)] {
         for entry in &entries {
             let Some((function, config)) = by_name.get(entry.function.as_str()) else {
@@ -66,6 +69,7 @@ pub(super) fn merge(
 struct List {
     routes: Vec<Route>,
     limit: usize,
+    exclusions: usize,
 }
 
 impl List {
@@ -87,6 +91,13 @@ impl List {
                 return Err(matcher
                     .place
                     .error(format!("the site has more than the limit of {} routes", self.limit)));
+            }
+            self.exclusions +=
+                entry.map_or(0, |entry| entry.excluded.len()) + config.excluded.len();
+            if self.exclusions > MAX_EXCLUSIONS {
+                return Err(matcher.place.error(format!(
+                    "the site's routes have more than the limit of {MAX_EXCLUSIONS} exclusions"
+                )));
             }
             self.routes.push(Route {
                 function: config.function.clone(),

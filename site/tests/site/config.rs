@@ -68,6 +68,9 @@ fn frameworks_config_goes_around_the_sites_own() {
 #[test]
 fn errors_show_file_line_and_text() {
     for (toml, parts) in [
+        ("a =\u{a0}1", ["netlify.toml:1: ", "invisible character U+00A0"]),
+        ("a = “b”", ["netlify.toml:1: ", "curly quotes"]),
+        ("```toml", ["netlify.toml:1: ", "Markdown code fence"]),
         (
             "[build]\npublish = public",
             ["netlify.toml:2: this is not valid TOML", "2 | publish = public"],

@@ -195,3 +195,12 @@ fn functions_and_routes_are_bounded() {
     site.declared("a.js", "{ path: ['/1', '/2', '/3'] }").fails(&["a.js:2: ", "limit of 2 routes"]);
     site.function("b.js", HANDLER).fails(&["b.js: ", "limit of 1 functions"]);
 }
+
+#[test]
+fn exclusions_are_bounded_over_all_routes() {
+    let config = |routes| {
+        format!("{{ path: Array({routes}).fill('/'), excludedPath: Array(400).fill('/a') }}")
+    };
+    Site::new().declared("f.js", &config(250)).build();
+    Site::new().declared("f.js", &config(251)).fails(&["f.js:2: ", "limit of 100000 exclusions"]);
+}

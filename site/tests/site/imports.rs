@@ -62,7 +62,10 @@ fn denos_syntax_and_habits_are_kept() {
         .file("note.txt", "two")
         .file("lazy.ts", "export const n: number = 3;");
     site.file("other.ts", "export class Fault {}");
-    let code = "import data from '../../data.json' assert { type: 'json' };
+    site.file("package.json", r#"{ "sideEffects": false }"#)
+        .file("effect.js", "globalThis.ran = true;");
+    let code = "import '../../effect.js';
+        import data from '../../data.json' assert { type: 'json' };
         import note from '../../note.txt' with { type: 'text' };
         import five from 'data:text/javascript,export default 5';
         import { Fault as Other } from '../../other.ts';
@@ -70,8 +73,8 @@ fn denos_syntax_and_habits_are_kept() {
         const React = { createElement: (tag) => tag };
         const doubled = (method) => () => method() * 2;
         class Fault { @doubled static two() { return 2; } }";
-    let values = "[data.n, note, (await import('../../lazy.ts')).n, Fault.two(), five, basename('/a/six'), <b />, Fault.name, Other.name]";
-    assert_eq!(site.evaluate(code, values), "1,two,3,4,5,six,b,Fault,Fault");
+    let values = "[data.n, note, (await import('../../lazy.ts')).n, Fault.two(), five, basename('/a/six'), <b />, Fault.name, Other.name, ran]";
+    assert_eq!(site.evaluate(code, values), "1,two,3,4,5,six,b,Fault,Fault,true");
 }
 
 #[test]

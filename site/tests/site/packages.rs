@@ -152,3 +152,23 @@ fn npm_and_jsr_specifiers_are_installed() {
     site.function("probe.tsx", "\nimport 'npm:@a/b@9';")
         .fails(&["probe.tsx:2: cannot install @a/b@9"]);
 }
+
+#[test]
+fn native_code_runs_at_deploy_but_cannot_write() {
+    let site = Site::new();
+    let code = "const { symbols } = Deno.dlopen('libc.so.6', {
+            abs: { parameters: ['i32'], result: 'i32' },
+            mkdir: { parameters: ['buffer', 'u32'], result: 'i32' },
+        });
+        exports.facts = (path) => [symbols.abs(-7), symbols.mkdir(Buffer.from(path + '\\0'), 0o700),
+            typeof process.report.getReport().header.glibcVersionRuntime];";
+    package(
+        &site,
+        "node_modules/addon",
+        r#""gypfile": true"#,
+        &[("index.js", code), ("addon.node", "")],
+    );
+    let facts = format!("facts({:?})", site.path("made"));
+    assert_eq!(site.evaluate("import { facts } from 'addon';", &facts), "7,-1,string");
+    assert!(!site.path("made").exists());
+}
