@@ -71,7 +71,7 @@ impl Agent {
         let egress = Arc::new(egress.context("cannot set up DNS")?);
         let node = Arc::new(Node {
             store: Arc::new(store),
-            edges: Edges::default(),
+            edges: Edges::new(config.credentials.clone()),
             dns: Dns::new(egress.clone(), !host::has_ipv6()),
             egress,
             metrics: Metrics::new(),

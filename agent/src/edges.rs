@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::{HeaderValue, Request, Response, header::HOST};
 use parking_lot::RwLock;
-use tindra_net::{Body, Endpoint, Pool, body};
-use tindra_protocol::{ServiceId, Variables, link};
+use tindra_net::{Body, Credentials, Endpoint, Pool, body};
+use tindra_protocol::{ServiceId, Variables, fleet::Role, link};
 
 /// Beyond this many, the edge that has been known the longest is forgotten until it calls again.
 const MAX_EDGES: usize = 1024;
@@ -20,20 +20,32 @@ pub(crate) struct Edge {
 }
 
 #[derive(Default)]
-pub(crate) struct Edges(RwLock<Vec<Arc<Edge>>>);
+pub(crate) struct Edges {
+    known: RwLock<Vec<Arc<Edge>>>,
+    credentials: Option<Credentials>,
+}
 
 impl Edges {
+    pub(crate) fn new(credentials: Option<Credentials>) -> Self {
+        Self { known: RwLock::default(), credentials }
+    }
+
     pub(crate) fn at(&self, address: &HeaderValue) -> Result<Arc<Edge>> {
-        if let Some(edge) = self.0.read().iter().find(|edge| edge.address == address) {
+        if let Some(edge) = self.known.read().iter().find(|edge| edge.address == address) {
             return Ok(edge.clone());
+        }
+        let mut endpoint: Endpoint = str::from_utf8(address.as_bytes())?.parse()?;
+        if let Some(credentials) = &self.credentials {
+            ensure!(!endpoint.is_unix(), "an edge of a cluster is called back over TLS");
+            endpoint = endpoint.secured(credentials, Role::Edge);
         }
         let edge = Arc::new(Edge {
             // A copy, since a received value keeps its connection's whole buffer alive.
             address: HeaderValue::from_bytes(address.as_bytes())?,
             handle: fastrand::u64(..).into(),
-            link: Pool::new(str::from_utf8(address.as_bytes())?.parse()?),
+            link: Pool::new(endpoint),
         });
-        let mut edges = self.0.write();
+        let mut edges = self.known.write();
         if edges.len() == MAX_EDGES {
             edges.remove(0);
         }
@@ -42,7 +54,7 @@ impl Edges {
     }
 
     pub(crate) fn by_handle(&self, handle: &HeaderValue) -> Option<Arc<Edge>> {
-        self.0.read().iter().find(|edge| edge.handle == handle).cloned()
+        self.known.read().iter().find(|edge| edge.handle == handle).cloned()
     }
 }
 

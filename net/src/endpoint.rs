@@ -1,44 +1,145 @@
-//! Where an edge or an agent takes internal traffic.
+//! Where an edge, an agent or the control plane takes internal traffic, and how to dial it.
 
-use std::{ffi::OsStr, fmt, io, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    ffi::OsStr,
+    fmt,
+    hash::{Hash, Hasher},
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
 
-use tokio::net::{UnixListener, UnixStream};
+use http::uri::Authority;
+use rustls::ClientConfig;
+use tindra_protocol::{Digest, fleet::Role};
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::TlsConnector;
 
-use crate::{Connect, SocketDir};
+use crate::{
+    Connect, Credentials, Listener, SocketDir, Stream, credentials::server_name, pinned, stream,
+};
 
-/// An internal address, written `unix:/path`. The socket's folder decides who may connect.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint(PathBuf);
+/// For the name lookup, TCP and TLS together. It leaves room for one lost SYN.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// An internal address: `unix:/path`, where the socket's folder decides who may connect, or `HOST:PORT`,
+/// which can be dialled only once it is [secured](Self::secured). Two are equal if their addresses are.
+#[derive(Clone)]
+pub struct Endpoint {
+    address: Address,
+    tls: Option<(Arc<ClientConfig>, Role)>,
+    connect_timeout: Duration,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Address {
+    Unix(PathBuf),
+    Tcp(String),
+}
 
 impl Endpoint {
+    fn new(address: Address) -> Self {
+        Self { address, tls: None, connect_timeout: CONNECT_TIMEOUT }
+    }
+
     pub fn unix(path: impl Into<PathBuf>) -> Self {
-        Self(path.into())
+        Self::new(Address::Unix(path.into()))
     }
 
+    pub fn is_unix(&self) -> bool {
+        matches!(self.address, Address::Unix(_))
+    }
+
+    /// Dials with `credentials`, and hangs up unless what answers has `role` in the same cluster.
+    pub fn secured(self, credentials: &Credentials, role: Role) -> Self {
+        Self { tls: Some((credentials.client.clone(), role)), ..self }
+    }
+
+    /// Dials with no certificate, and hangs up unless what answers is the control plane under the CA with
+    /// this digest.
+    pub fn pinned(self, ca: Digest) -> Self {
+        Self { tls: Some((pinned::client(ca), Role::Control)), ..self }
+    }
+
+    pub fn with_connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// Listens at a `unix:` address. For TCP there is [`Listener::mutual_tls`].
     pub fn listen(&self) -> io::Result<Listener> {
-        let (dir, name) = self.split()?;
-        dir.bind(name).map(Listener)
+        let Address::Unix(path) = &self.address else { return Err(self.needs_credentials()) };
+        let (dir, name) = split(path)?;
+        dir.bind(name).map(Listener::unix)
     }
 
-    fn split(&self) -> io::Result<(SocketDir, &OsStr)> {
-        let (dir, name) =
-            self.0.parent().zip(self.0.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        Ok((SocketDir::open(dir)?, name))
+    async fn connect_tls(&self, address: &str) -> io::Result<Stream> {
+        let (config, role) = self.tls.clone().ok_or_else(|| self.needs_credentials())?;
+        let tcp = TcpStream::connect(address).await?;
+        stream::tune(&tcp)?;
+        TlsConnector::from(config).connect(server_name(role), tcp).await.map(Stream::tls)
+    }
+
+    fn needs_credentials(&self) -> io::Error {
+        io::Error::new(io::ErrorKind::InvalidInput, format!("{self} needs a node's certificate"))
     }
 }
 
-impl Connect for Endpoint {
-    type Stream = UnixStream;
+fn split(path: &Path) -> io::Result<(SocketDir, &OsStr)> {
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((SocketDir::open(dir)?, name))
+}
 
-    async fn connect(&self) -> io::Result<UnixStream> {
-        let (dir, name) = self.split()?;
-        dir.connect(name).await
+impl Connect for Endpoint {
+    type Stream = Stream;
+
+    async fn connect(&self) -> io::Result<Stream> {
+        match &self.address {
+            Address::Unix(path) => {
+                let (dir, name) = split(path)?;
+                dir.connect(name).await.map(Stream::unix)
+            }
+            Address::Tcp(address) => {
+                timeout(self.connect_timeout, Box::pin(self.connect_tls(address))).await?
+            }
+        }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self::new(Address::Tcp(address.to_string()))
+    }
+}
+
+impl PartialEq for Endpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.address == other.address
+    }
+}
+
+impl Eq for Endpoint {}
+
+impl Hash for Endpoint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.address.hash(state);
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "unix:{}", self.0.display())
+        match &self.address {
+            Address::Unix(path) => write!(f, "unix:{}", path.display()),
+            Address::Tcp(address) => f.write_str(address),
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -46,32 +147,14 @@ impl FromStr for Endpoint {
     type Err = io::Error;
 
     fn from_str(text: &str) -> io::Result<Self> {
-        text.strip_prefix("unix:").map(Self::unix).ok_or_else(|| {
-            io::Error::new(io::ErrorKind::InvalidInput, format!("{text:?} is not like unix:/path"))
-        })
-    }
-}
-
-#[derive(Debug)]
-pub struct Listener(UnixListener);
-
-impl From<UnixListener> for Listener {
-    fn from(listener: UnixListener) -> Self {
-        Self(listener)
-    }
-}
-
-impl Listener {
-    /// The next connection. It outwaits a shortage of descriptors instead of giving up.
-    pub async fn accept(&self) -> UnixStream {
-        loop {
-            match self.0.accept().await {
-                Ok((stream, _)) => return stream,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
+        if let Some(path) = text.strip_prefix("unix:") {
+            return Ok(Self::unix(path));
         }
+        let complete = |at: Authority| at.port_u16().is_some() && !at.host().is_empty();
+        if !text.contains('@') && text.parse().is_ok_and(complete) {
+            return Ok(Self::new(Address::Tcp(text.into())));
+        }
+        let message = format!("{text:?} is not like HOST:PORT or unix:/path");
+        Err(io::Error::new(io::ErrorKind::InvalidInput, message))
     }
 }

@@ -1,24 +1,33 @@
-//! The network plumbing that Tindra's services share: internal sockets, pooled HTTP/1.1, bodies, and
+//! The network plumbing that Tindra's services share: internal sockets, mutual TLS, pooled HTTP/1.1, bodies, and
 //! dialling out under an egress policy.
 //!
 //! It must not know what a site, a service or an instance is.
 
 pub mod body;
+mod credentials;
 mod egress;
 mod endpoint;
 mod lines;
+mod listener;
+mod pinned;
 mod pool;
 pub mod relay;
 mod serve;
 mod socket_dir;
+mod stream;
+#[cfg(test)]
+mod tls_tests;
 
 pub use body::Body;
+pub use credentials::Credentials;
 pub use egress::{DialError, Egress};
-pub use endpoint::{Endpoint, Listener};
+pub use endpoint::Endpoint;
 pub use lines::Lines;
+pub use listener::{Listener, SocketListener};
 pub use pool::{Connect, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};
 pub use socket_dir::SocketDir;
+pub use stream::Stream;
 
 /// An error and each of its causes, on one line.
 pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {

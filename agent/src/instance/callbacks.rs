@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Request, Response, StatusCode};
-use tindra_net::{Body, Listener, body, error_chain, serve_http1};
+use tindra_net::{Body, SocketListener, body, error_chain, serve_http1};
 use tindra_protocol::{ServiceId, call, link};
 use tokio::task::JoinSet;
 
@@ -12,7 +12,7 @@ use crate::agent::Node;
 /// Connections that one instance may have open for calls. More wait to be accepted.
 const MAX_CONNECTIONS: usize = 512;
 
-pub(super) async fn serve(listener: Listener, node: Arc<Node>, service: ServiceId) {
+pub(super) async fn serve(listener: SocketListener, node: Arc<Node>, service: ServiceId) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use tindra_net::{Connect, Listener, SocketDir};
+use tindra_net::{Connect, SocketDir, SocketListener};
 use tindra_protocol::guest::{CHANNEL_SOCKET, Port};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -26,9 +26,9 @@ pub(crate) struct Channel {
 
 /// The ports that an instance may dial.
 pub(crate) struct Listeners {
-    pub(super) boot: Listener,
-    pub(super) callback: Listener,
-    pub(super) relay: Listener,
+    pub(super) boot: SocketListener,
+    pub(super) callback: SocketListener,
+    pub(super) relay: SocketListener,
 }
 
 impl Channel {

@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tindra_net::{
-    DialError, Lines, Listener, error_chain,
+    DialError, Lines, SocketListener, error_chain,
     relay::{read_frame, splice, write_frame},
 };
 use tindra_protocol::guest::{Level, Relay};
@@ -30,7 +30,7 @@ struct Way {
     notices: Mutex<Quota>,
 }
 
-pub(super) async fn serve(listener: Listener, node: Arc<Node>, service: Arc<Service>) {
+pub(super) async fn serve(listener: SocketListener, node: Arc<Node>, service: Arc<Service>) {
     let limit = service.spec.limits.connections as usize;
     let notices = Quota::new(NOTICES_PER_SECOND, Instant::now()).into();
     let way = Arc::new(Way { node, service, connections: Semaphore::new(limit), notices });

@@ -1,0 +1,126 @@
+//! One internal connection.
+
+use std::{
+    io::{self, IoSlice},
+    net::IpAddr,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use tindra_protocol::fleet::Identity;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpStream, UnixStream},
+};
+use tokio_rustls::TlsStream;
+
+use crate::credentials::identity_in;
+
+/// A silent connection is probed after this long, and again at this interval, so that one whose other end
+/// has vanished is closed within a minute.
+const KEEPALIVE_SECONDS: u32 = 15;
+const KEEPALIVE_PROBES: u32 = 3;
+
+#[derive(Debug)]
+pub struct Stream(Inner);
+
+#[derive(Debug)]
+enum Inner {
+    Unix(UnixStream),
+    Tls(Box<TlsStream<TcpStream>>, Option<Identity>),
+}
+
+impl Stream {
+    pub(crate) fn unix(stream: UnixStream) -> Self {
+        Self(Inner::Unix(stream))
+    }
+
+    pub(crate) fn tls(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+        let stream = Box::new(stream.into());
+        let chain = stream.get_ref().1.peer_certificates();
+        let peer = chain.and_then(|chain| identity_in(chain.first()?));
+        Self(Inner::Tls(stream, peer))
+    }
+
+    /// Who the other end has proved to be.
+    pub fn peer(&self) -> Option<&Identity> {
+        match &self.0 {
+            Inner::Unix(_) => None,
+            Inner::Tls(_, peer) => peer.as_ref(),
+        }
+    }
+
+    pub fn remote_ip(&self) -> Option<IpAddr> {
+        Some(self.tcp()?.peer_addr().ok()?.ip().to_canonical())
+    }
+
+    pub fn local_ip(&self) -> Option<IpAddr> {
+        Some(self.tcp()?.local_addr().ok()?.ip().to_canonical())
+    }
+
+    fn tcp(&self) -> Option<&TcpStream> {
+        match &self.0 {
+            Inner::Unix(_) => None,
+            Inner::Tls(stream, _) => Some(stream.get_ref().0),
+        }
+    }
+}
+
+/// Sets the options that every internal TCP connection has.
+pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    setsockopt(stream, sockopt::KeepAlive, &true)?;
+    setsockopt(stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;
+    setsockopt(stream, sockopt::TcpKeepInterval, &KEEPALIVE_SECONDS)?;
+    Ok(setsockopt(stream, sockopt::TcpKeepCount, &KEEPALIVE_PROBES)?)
+}
+
+macro_rules! delegate {
+    ($self:ident.$method:ident($($argument:ident),*)) => {
+        match &mut $self.get_mut().0 {
+            Inner::Unix(stream) => Pin::new(stream).$method($($argument),*),
+            Inner::Tls(stream, _) => Pin::new(stream).$method($($argument),*),
+        }
+    };
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        delegate!(self.poll_read(cx, buffer))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write_vectored(cx, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_shutdown(cx))
+    }
+}
