@@ -84,13 +84,15 @@ class Cache {
     const request = toRequest(key);
     requireStorable(request, response);
     const { status, headerList } = innerResponse(response);
-    const stored = admit("writes")?.edge.call(CACHE_PUT_PATH + this.#query, {
+    const exchange = admit("writes");
+    if (exchange === undefined) return;
+    const stored = exchange.edge.call(CACHE_PUT_PATH + this.#query, {
       onward: toOnward(request),
       headers: [[STORED, toHeader({ status, headers: headerList })]],
       body: response.body,
     });
-    if (stored === undefined) return;
     // Sites often leave this unawaited.
+    exchange.outlivesResponse = true;
     keepAliveFor(stored);
     await (await stored).body?.cancel();
   }

@@ -186,7 +186,10 @@ class Turn implements Scope {
     }
     try {
       const response = await exchange.edge.call(NEXT_PATH, { onward, body });
-      (exchange.fetched ??= []).push(response);
+      if (response.body !== null) {
+        const length = response.headers.get("content-length");
+        (exchange.fetched ??= []).push({ stream: response.body, length });
+      }
       return response;
     } catch (error) {
       if (await hasLeft(exchange.request)) return responseOf(499, [], null);

@@ -27,12 +27,12 @@ export class Exchange {
   cookies: string[] | undefined;
   /** Some `next()` call has not asked for the visitor's `if-*` headers. */
   unconditional = false;
-  /** `waitUntil()` has been called. */
+  /** Background work has been begun, and may still need what `next()` fetched. */
   outlivesResponse = false;
   /** The visitor left while a function's stream was being sent. */
   abandoned = false;
-  /** Responses that `next()` has fetched. Each holds a connection until its body is done with. */
-  fetched: Response[] | undefined;
+  /** Bodies that `next()` has fetched. Each holds a connection until it is read or cancelled. */
+  fetched: { stream: ReadableStream; length: string | null }[] | undefined;
   /** The last error to leave a function, and the place in the chain that first threw it. */
   failure: { error: unknown; index: number } | undefined;
   /** The last stream that a function returned, and the first function to return it. */

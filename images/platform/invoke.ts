@@ -57,13 +57,12 @@ function finish(exchange: Exchange, ending: Ending): Response {
     return handOff(exchange, deferredUpgrades.get(exchange)!);
   }
 
-  const keepsLength = body === null && exchange.visit.method === "HEAD";
+  const content = body && contentOf(body);
   const headers = headerList.filter((pair) => {
     const name = pair[0].toLowerCase();
-    if (name === "content-length") return keepsLength;
+    if (name === "content-length") return isTrueLength(exchange, content, pair[1]);
     return !isPrivate(name) || (upgrade && name === "connection");
   });
-  const content = body && contentOf(body);
   const streams = content instanceof ReadableStream;
   const scripted = streams && content === exchange.streamer?.stream && !isNative(content);
   if (headers.length === headerList.length && exchange.cookies === undefined && !scripted) {
@@ -73,6 +72,13 @@ function finish(exchange: Exchange, ending: Ending): Response {
   for (const line of exchange.cookies ?? []) headers.push(["set-cookie", line]);
   const sent = scripted ? attributed(content, exchange.streamer!.scope) : body;
   return close(exchange, responseOf(status, headers, sent, statusMessage), streams, upgrade);
+}
+
+/** A length is kept only beside the origin's own unread body, or no body in answer to HEAD. */
+function isTrueLength(exchange: Exchange, content: unknown, claimed: string): boolean {
+  if (exchange.visit.method === "HEAD") return content === null;
+  const { fetched = [] } = exchange;
+  return fetched.some(({ stream, length }) => stream === content && length === claimed);
 }
 
 function handOff(exchange: Exchange, { onward, body }: Handoff): Response {
@@ -99,8 +105,8 @@ function close(
 ): Response {
   exchange.visit.settleUpgrade(upgrade);
   if (exchange.fetched !== undefined && !streams && !exchange.outlivesResponse) {
-    for (const { body, bodyUsed } of exchange.fetched) {
-      if (body !== null && !bodyUsed && !body.locked) body.cancel().catch(() => {});
+    for (const { stream } of exchange.fetched) {
+      if (!stream.locked) stream.cancel().catch(() => {});
     }
   }
   return response;

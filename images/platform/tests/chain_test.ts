@@ -104,6 +104,13 @@ Deno.test("context.next()", async (t) => {
       response.headers.set("x-seen", [...response.headers.keys()].join());
       return response;
     },
+    lengthen: async (_, { next }) => {
+      const response = await next();
+      const flush = (controller: TransformStreamDefaultController) =>
+        controller.enqueue(" and more");
+      return new Response(response.body!.pipeThrough(new TransformStream({ flush })), response);
+    },
+    ignore: async (_, { next }) => new Response(String((await next()).status)),
     conditional: (_, { next }) => next({ sendConditionalRequest: true }),
     replace: (request, { next }) =>
       next(new Request(new URL("/new?q", request.url), { method: "PUT", body: "fresh" })),
@@ -127,6 +134,21 @@ Deno.test("context.next()", async (t) => {
     assert.deepEqual([last().path, last().onward], ["/call/next", { unconditional: true }]);
     assert.deepEqual([last().headers.get(TOKEN), last().headers.get(RETURN)], ["secret", "edge-1"]);
     instance.edge = () => new Response("origin");
+  });
+
+  await t.step("keeps the length of a body that is passed on, and of no other", async () => {
+    const passed = await instance.visit(["stamp"]);
+    assert.deepEqual([passed.headers.get("content-length"), await passed.text()], ["6", "origin"]);
+    assert.equal(await instance.text(["lengthen"]), "origin and more");
+  });
+
+  await t.step("lets go of a body that nobody reads", async () => {
+    const cancelled = Promise.withResolvers();
+    const { edge } = instance;
+    instance.edge = () => new Response(new ReadableStream({ cancel: cancelled.resolve }));
+    assert.equal(await instance.text(["ignore"]), "200");
+    await cancelled.promise;
+    instance.edge = edge;
   });
 
   await t.step("makes a later function's immutable response mutable", async () => {
