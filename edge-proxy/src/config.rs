@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use tindra_net::Endpoint;
 use tindra_protocol::{EgressPolicy, call::Geo};
 
+use crate::Placement;
+
 pub struct Config {
     /// The folder in which each image and static file lies under its digest.
     pub blobs: PathBuf,
@@ -24,6 +26,7 @@ pub struct Config {
     pub name_servers: Vec<SocketAddr>,
     pub sizes: Sizes,
     pub timeouts: Timeouts,
+    pub placement: Placement,
 }
 
 impl Config {
@@ -42,6 +45,7 @@ impl Config {
             name_servers: Vec::new(),
             sizes: Sizes::default(),
             timeouts: Timeouts::default(),
+            placement: Placement::default(),
         })
     }
 }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use tindra_protocol::{Digest, Limits, SiteName, Variables, call::About, manifest::Manifest};
 
-use crate::{
-    DeployError, cache::purge::Purges, edge::Shared, functions::nodes::Workload, plan::Plan,
-};
+use crate::{DeployError, cache::purge::Purges, edge::Shared, nodes::Workload, plan::Plan};
 
 /// One deploy, as its owner made it.
 #[derive(Clone, Debug)]
@@ -51,7 +49,7 @@ pub(crate) struct Compiled {
     pub serial: u64,
     pub plan: Plan,
     /// Absent when the deploy has no functions.
-    pub workload: Option<Workload>,
+    pub workload: Option<Arc<Workload>>,
     pub variables: Variables,
     pub about: About,
     pub server_timing: bool,
@@ -70,7 +68,9 @@ impl Compiled {
         if manifest.image.is_none() && !manifest.routes.is_empty() {
             return Err(DeployError::at("the manifest", "it has routes but no function image"));
         }
-        let workload = |image| Workload::new(&site, image, &variables, limits, &edge.config.key);
+        let id = about.deploy_id.parse().ok();
+        let workload =
+            |image| Workload::new(&site, id, image, &variables, limits, &edge.config.key);
         Ok(Self {
             serial: fastrand::u64(..),
             plan: Plan::new(&manifest, upstream.as_deref())?,

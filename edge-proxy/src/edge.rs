@@ -11,18 +11,23 @@ use std::{
 
 use parking_lot::RwLock;
 use tindra_net::{Listener, body::BoxError};
-use tindra_protocol::ErrorCode;
+use tindra_protocol::{
+    ErrorCode,
+    fleet::{DEFAULT_FLEET, EdgeReport},
+    link,
+};
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{
-    Config, Deploy, DeployError, DeploySpec, Node, Tls,
+    Config, Deploy, DeployError, DeploySpec, Member, Node, NodeState, Tls, Topology,
     cache::Cache,
     deploy::Compiled,
-    functions::{self, Functions},
+    functions::Functions,
     geo::Locator,
     internal,
     lifecycle::Lifecycle,
     listener,
+    nodes::Destination,
     origin::{blobs::Blobs, dial::Origins},
     rate_limit::RateLimiter,
 };
@@ -122,9 +127,28 @@ impl Edge {
         assert!(self.0.gate.set(gate).is_ok(), "an edge has one gate");
     }
 
-    /// Replaces the list of nodes. Connections to those that stay are kept.
+    /// [`Edge::set_topology`], with every node in one fleet in this edge's region.
     pub fn set_nodes(&self, nodes: Vec<Node>) {
-        self.0.functions.nodes.set(nodes);
+        let region = &self.0.config.region;
+        let member = |node| Member { node, region: region.clone(), fleet: DEFAULT_FLEET.into() };
+        let members = nodes.into_iter().map(member).collect();
+        self.set_topology(Topology { members, ..Topology::default() });
+    }
+
+    /// Replaces the nodes, shares and shifts. A node that stays keeps its connections and its breaker.
+    /// It must be called within a Tokio runtime.
+    pub fn set_topology(&self, topology: Topology) {
+        self.0.functions.nodes.set(topology);
+    }
+
+    /// The `fleets`, `hot` and `failing` of this edge's report. The rest is the caller's to fill in.
+    pub fn traffic(&self) -> EdgeReport {
+        self.0.functions.nodes.traffic()
+    }
+
+    /// Each node's breaker, in order of ID.
+    pub fn node_states(&self) -> Vec<NodeState> {
+        self.0.functions.nodes.states()
     }
 
     /// Readies a deploy for serving. This is CPU-bound: it compiles every pattern.
@@ -134,8 +158,29 @@ impl Edge {
 
     /// Has the deploy's node fetch its images and ready an instance. A deploy with no functions needs none.
     pub async fn prepare(&self, deploy: &Deploy) -> Result<(), PrepareError> {
-        let prepared = functions::invoke::prepare(&self.0, &deploy.0).await;
-        prepared.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
+        self.ready(deploy, link::PREPARE_PATH, Destination::Owners(None)).await
+    }
+
+    /// Has the deploy's functions loaded wherever this edge will send its requests. With a `fleet`, that
+    /// is where they would go if it had all the traffic.
+    pub async fn load(&self, deploy: &Deploy, fleet: Option<&str>) -> Result<(), PrepareError> {
+        self.ready(deploy, link::LOAD_PATH, Destination::Owners(fleet)).await
+    }
+
+    /// Has the deploy's functions loaded on one node, whatever its rank and its health.
+    pub async fn load_on(&self, deploy: &Deploy, node: &str) -> Result<(), PrepareError> {
+        self.ready(deploy, link::LOAD_PATH, Destination::Node(node)).await
+    }
+
+    async fn ready(
+        &self,
+        deploy: &Deploy,
+        path: &'static str,
+        destination: Destination<'_>,
+    ) -> Result<(), PrepareError> {
+        let Some(workload) = &deploy.0.workload else { return Ok(()) };
+        let readied = self.0.functions.nodes.ready(workload, path, destination).await;
+        readied.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
     }
 
     /// Serves `deploy` at all of `hosts` at once. Requests in flight end on the deploy that they began with.

@@ -3,7 +3,8 @@
 //!
 //! A request reads top to bottom: `listener` accepts it, `front` cleans it and finds its deploy, and
 //! `pipeline` leads it through `functions`, `cache` and `origin`. Each of them asks `plan`, the compiled
-//! manifest, what applies. Agents call back into `internal`.
+//! manifest, what applies. `functions` sends through `nodes` to the node that `placement` picks. Agents
+//! call back into `internal`.
 //!
 //! This crate runs no tenant code. It must not know how a site is built or how an instance is isolated.
 
@@ -23,9 +24,11 @@ mod headers;
 mod internal;
 mod lifecycle;
 mod listener;
+mod nodes;
 mod origin;
 mod path;
 mod pipeline;
+mod placement;
 mod plan;
 mod rate_limit;
 mod request;
@@ -35,8 +38,9 @@ pub use config::{Config, GeoSource, Sizes, Timeouts};
 pub use deploy::{Deploy, DeploySpec};
 pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
 pub use explain::{ExplainError, Question, Report, explain};
-pub use functions::nodes::Node;
 pub use listener::tls::{Tls, TlsError};
+pub use nodes::{Member, Node, Topology};
+pub use placement::{NodeOrder, NodeState, Placement, Symptom};
 pub use plan::DeployError;
 
 type Response = http::Response<tindra_net::Body>;

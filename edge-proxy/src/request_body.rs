@@ -92,6 +92,11 @@ impl RequestBody {
         Ok(())
     }
 
+    /// Whether [`Self::open`] would still give the whole body.
+    pub(crate) fn can_replay(&self) -> bool {
+        !matches!(self, Self::Stream(tape) if tape.lock().recording.is_none())
+    }
+
     /// The body from its first byte.
     pub(crate) fn open(&self) -> Result<Body, ErrorCode> {
         match self {

@@ -2,8 +2,8 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
-use tindra_net::{Body, SendError, body};
+use http::{HeaderValue, Uri};
+use tindra_net::{Body, body};
 use tindra_protocol::{
     ErrorCode,
     call::{self, BodyMode, Call, OnwardBody, Outcome, Step, Target as Next},
@@ -12,15 +12,13 @@ use tindra_protocol::{
 
 use super::{
     flights::{Flight, Ticket},
-    nodes::Choice,
     token::Claims,
 };
 use crate::{
     Response,
-    deploy::Compiled,
-    edge::Shared,
     failure::Failure,
     headers,
+    nodes::Service,
     pipeline::{Stage, Trip},
     plan::routes::Link,
     request::Request,
@@ -28,8 +26,6 @@ use crate::{
 };
 
 const YES: HeaderValue = HeaderValue::from_static("1");
-/// The most that is read of an agent's account of a failure.
-const MAX_CAUSE_BYTES: usize = 64 * 1024;
 
 pub(crate) enum Answer {
     Response(Response),
@@ -57,91 +53,27 @@ pub(crate) async fn invoke(
     let ticket = edge.functions.flights.enter(flight);
 
     let (started, timed) = (trip.clock(), trip.timings.is_some());
-    let sent = send(edge, &visit.deploy, |choice| invocation(&ticket, chain, choice, timed));
+    let workload = visit.deploy.workload.as_ref().ok_or(ErrorCode::NoNode)?;
     let request = &ticket.flight.request;
-    let response = request.body.patiently(edge.config.timeouts.invoke, sent).await;
-    let response = response.ok_or_else(|| silent(edge.config.timeouts.invoke))??;
+    let invocation = |service: &Service| invocation(&ticket, chain, service, timed);
+    let sent = edge.functions.nodes.send(workload, request, invocation).await;
     if let Some(timings) = &mut trip.timings {
-        let reported = response.headers().get(link::TIMING).and_then(|value| value.to_str().ok());
+        let reported = sent.iter().find_map(|sent| headers::text(sent.headers(), link::TIMING));
         timings.extend(reported.into_iter().flat_map(|reported| [reported, ", "]));
     }
     trip.note("invoke", started);
 
-    match refusal(response).await {
+    match sent {
         Ok(response) => interpret(response, ticket),
         // A function whose upload broke off fails too, but the fault is the visitor's.
         Err(failure) => Err(request.body.error().map_or(failure, Failure::from)),
     }
 }
 
-/// Has a deploy's node get ready for it.
-pub(crate) async fn prepare(edge: &Shared, deploy: &Compiled) -> Result<(), Failure> {
-    if deploy.workload.is_none() {
-        return Ok(());
-    }
-    let sent = send(edge, deploy, |choice| {
-        let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("agent"))]);
-        to_agent(edge, choice, Method::POST, link::PREPARE_PATH, headers, body::empty())
-    });
-    let limit = edge.config.timeouts.prepare;
-    let response = tokio::time::timeout(limit, sent).await.map_err(|_| silent(limit))??;
-    match refusal(response).await?.status() {
-        StatusCode::NO_CONTENT => Ok(()),
-        status => {
-            Err(Failure::new(ErrorCode::NodeInterrupted, format!("the node answered {status}")))
-        }
-    }
-}
-
-fn silent(limit: std::time::Duration) -> Failure {
-    Failure::new(ErrorCode::NodeInterrupted, format!("the node did not answer within {limit:?}"))
-}
-
-/// Sends to the deploy's best node, and to the next only if nothing at all was sent.
-async fn send(
-    edge: &Shared,
-    deploy: &Compiled,
-    request: impl Fn(&Choice) -> http::Request<Body>,
-) -> Result<Response, Failure> {
-    let placed = edge.functions.nodes.place(deploy.workload.as_ref().ok_or(ErrorCode::NoNode)?);
-    let mut failure = None;
-    for choice in &placed.choices {
-        let error = match choice.pool.send(request(choice)).await {
-            Ok(response) => return Ok(response),
-            Err(error) => error,
-        };
-        let cause = format!("node {}: {}", choice.node, tindra_net::error_chain(&error));
-        match error {
-            SendError::Unsent(_) => failure = Some(Failure::new(ErrorCode::NodeUnreachable, cause)),
-            SendError::Interrupted(_) => {
-                return Err(Failure::new(ErrorCode::NodeInterrupted, cause));
-            }
-        }
-    }
-    Err(failure.unwrap_or_else(|| Failure::new(ErrorCode::NoNode, "the edge knows no node")))
-}
-
-fn to_agent(
-    edge: &Shared,
-    choice: &Choice,
-    method: Method,
-    path: &'static str,
-    mut headers: HeaderMap,
-    body: Body,
-) -> http::Request<Body> {
-    headers.insert(link::SPEC, choice.service.spec.clone());
-    headers.insert(link::EDGE, edge.functions.endpoint.clone());
-    let mut request = http::Request::new(body);
-    *request.method_mut() = method;
-    *request.uri_mut() = Uri::from_static(path);
-    *request.headers_mut() = headers;
-    request
-}
-
 fn invocation(
     ticket: &Ticket,
     chain: &[Link],
-    choice: &Choice,
+    service: &Service,
     timed: bool,
 ) -> http::Request<Body> {
     let Flight { visit, request, trail, .. } = &*ticket.flight;
@@ -180,7 +112,7 @@ fn invocation(
         chain: &chain.iter().map(step).collect::<Vec<_>>(),
         body: mode,
         visited: &trail.visited,
-        token: &visit.edge.functions.signer.sign(&claims, &deploy.site, &choice.service.id),
+        token: &visit.edge.functions.signer.sign(&claims, &deploy.site, &service.id),
         about: &deploy.about,
     };
     headers.insert(call::CALL, ascii_json(&call));
@@ -190,7 +122,11 @@ fn invocation(
     if timed {
         headers.insert(link::TIMING, YES);
     }
-    to_agent(&visit.edge, choice, request.method.clone(), link::INVOKE_PATH, headers, body)
+    let mut invocation = http::Request::new(body);
+    *invocation.method_mut() = request.method.clone();
+    *invocation.uri_mut() = Uri::from_static(link::INVOKE_PATH);
+    *invocation.headers_mut() = headers;
+    invocation
 }
 
 fn ascii_json(call: &Call<'_>) -> HeaderValue {
@@ -207,16 +143,6 @@ fn ascii_json(call: &Call<'_>) -> HeaderValue {
         json = escaped.into_bytes();
     }
     HeaderValue::try_from(json).expect("JSON escapes control characters")
-}
-
-/// Tells the agent's own refusals from what an instance said.
-async fn refusal(response: Response) -> Result<Response, Failure> {
-    let Some(code) = headers::text(response.headers(), link::ERROR) else { return Ok(response) };
-    // An agent of a later release may know more codes.
-    let code = code.parse().unwrap_or(ErrorCode::NodeInterrupted);
-    let retry_after = response.headers().get(header::RETRY_AFTER).cloned();
-    let cause = body::collect(response.into_body(), MAX_CAUSE_BYTES).await.unwrap_or_default();
-    Err(Failure { code, cause: String::from_utf8_lossy(&cause).trim_end().into(), retry_after })
 }
 
 fn interpret(mut response: Response, ticket: Ticket) -> Result<Answer, Failure> {

@@ -1,0 +1,111 @@
+//! Readying nodes for a service before its requests come.
+
+use std::{sync::Arc, time::Instant};
+
+use futures_util::future::join_all;
+use http::{StatusCode, header::HOST};
+use tindra_net::body;
+use tindra_protocol::{ErrorCode, link::LOAD_PATH};
+
+use super::{
+    Nodes, Route, Workload,
+    link::Failed,
+    send::{hung, no_node},
+};
+use crate::{
+    failure::Failure,
+    placement::{MAX_ATTEMPTS, NodeKey, Outcome},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Destination<'a> {
+    /// Wherever this edge would send its requests, or would if this fleet had all the traffic.
+    Owners(Option<&'a str>),
+    Node(&'a str),
+}
+
+impl Nodes {
+    /// Posts a workload's spec to `path` on each node meant. An owner that fails by its own fault gives
+    /// way to the next in rank, as it would for a request.
+    pub(crate) async fn ready(
+        &self,
+        workload: &Workload,
+        path: &'static str,
+        destination: Destination<'_>,
+    ) -> Result<(), Failure> {
+        let (mut done, mut failed, mut failure) = (Vec::new(), Vec::new(), no_node());
+        for _ in 0..MAX_ATTEMPTS {
+            let mut due = self.routes(workload, destination, &failed);
+            if due.is_empty() {
+                break;
+            }
+            due.retain(|(node, _)| !done.contains(node));
+            let answers = join_all(due.iter().map(|(_, route)| self.post(workload, path, route)));
+            let failed_before = failed.len();
+            for (answer, (node, _)) in answers.await.into_iter().zip(&due) {
+                match answer {
+                    Ok(()) => done.push(*node),
+                    Err((outcome, cause)) if outcome.allows_retry(true) => {
+                        failed.push(*node);
+                        failure = cause;
+                    }
+                    Err((_, cause)) => return Err(cause),
+                }
+            }
+            if failed.len() == failed_before {
+                return Ok(());
+            }
+        }
+        if let (Destination::Node(id), []) = (destination, &failed[..]) {
+            return Err(Failure::new(ErrorCode::NoNode, format!("the edge knows no node {id:?}")));
+        }
+        Err(failure)
+    }
+
+    fn routes(
+        &self,
+        workload: &Workload,
+        destination: Destination<'_>,
+        except: &[NodeKey],
+    ) -> Vec<(NodeKey, Route)> {
+        let mut placer = self.placer.lock();
+        let nodes = match destination {
+            Destination::Owners(fleet) => {
+                placer.owners(workload.job.service, fleet, except, Instant::now())
+            }
+            Destination::Node(id) => {
+                let named =
+                    placer.nodes().filter(|(node, is)| is.id == id && !except.contains(node));
+                named.map(|(node, _)| node).collect()
+            }
+        };
+        nodes.into_iter().filter_map(|node| Some((node, placer.link(node)?.clone()))).collect()
+    }
+
+    async fn post(&self, workload: &Workload, path: &str, route: &Route) -> Result<(), Failed> {
+        let Route { link, release, .. } = route;
+        let request = http::Request::post(path).header(HOST, "agent").body(body::empty());
+        let service = self.services.of(workload, *release);
+        let call = link.call(self.addressed(request.expect("the path is ours"), &service), || true);
+        let answer = tokio::time::timeout(self.prepare_timeout, call).await;
+        match answer.map_err(|_| hung(link, self.prepare_timeout))??.status() {
+            StatusCode::NO_CONTENT => Ok(()),
+            status => Err(link.failed(Outcome::Interrupted, &format!("it answered {status}"))),
+        }
+    }
+
+    /// Loads the hot services that a ramping node will own, one at a time, as its ramp reaches them.
+    pub(super) async fn warm(self: Arc<Self>, node: NodeKey) {
+        let workloads = self.placer.lock().coming_to(node, Instant::now());
+        for workload in workloads.iter().filter_map(std::sync::Weak::upgrade) {
+            let Some(route) = self.placer.lock().link(node).cloned() else { return };
+            match self.post(&workload, LOAD_PATH, &route).await {
+                Ok(()) | Err((Outcome::SiteFault | Outcome::Refused, _)) => {}
+                Err((_, failure)) => {
+                    let (id, cause) = (&route.link.id, failure.cause.escape_debug());
+                    return tracing::warn!("cannot warm node {id}: {cause}");
+                }
+            }
+        }
+    }
+}

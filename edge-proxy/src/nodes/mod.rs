@@ -1,0 +1,145 @@
+//! The compute nodes: connections to them, and the driver of `placement`, which decides who gets what.
+
+mod link;
+mod load;
+mod probe;
+mod send;
+mod tally;
+mod workload;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tindra_net::Endpoint;
+use tindra_protocol::{
+    Release, ServiceId,
+    fleet::{EdgeReport, HotService, RegionShift},
+};
+
+use self::{
+    link::Link,
+    tally::{Tallies, Tally},
+    workload::Services,
+};
+pub(crate) use self::{
+    load::Destination,
+    workload::{Service, Workload},
+};
+use crate::{
+    Config, Placement, SetupError,
+    placement::{Candidate, NodeState, Placer},
+};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// Placement depends on it, so it should outlive the node's restarts.
+    pub id: String,
+    pub endpoint: Endpoint,
+    /// Its share of the services. With zero it finishes what it has, and gets nothing new.
+    pub weight: u32,
+    pub release: Release,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub node: Node,
+    pub region: String,
+    pub fleet: String,
+}
+
+/// The nodes, and how the operator has divided traffic between them.
+#[derive(Clone, Debug, Default)]
+pub struct Topology {
+    pub members: Vec<Member>,
+    /// A fleet that is not listed gets nothing, unless none is: then all nodes serve as one fleet.
+    pub shares: BTreeMap<String, u32>,
+    pub shifts: Vec<RegionShift>,
+}
+
+/// All that a request needs in order to go to one node.
+#[derive(Clone)]
+struct Route {
+    link: Arc<Link>,
+    release: Release,
+    tally: Arc<Tally>,
+}
+
+pub(crate) struct Nodes {
+    /// Never held across I/O. A request takes it twice, for a few table lookups each time.
+    placer: Mutex<Placer<Route, Weak<Workload>>>,
+    services: Services,
+    tallies: Tallies,
+    settings: Placement,
+    /// Where agents call back.
+    endpoint: HeaderValue,
+    invoke_timeout: Duration,
+    prepare_timeout: Duration,
+}
+
+impl Nodes {
+    pub(crate) fn new(config: &Config) -> Result<Arc<Self>, SetupError> {
+        let (settings, endpoint) = (config.placement.clone(), config.endpoint.to_string());
+        let rng = fastrand::Rng::new();
+        Ok(Arc::new(Self {
+            placer: Mutex::new(Placer::new(settings.clone(), &config.region, rng, Instant::now())),
+            services: Services::default(),
+            tallies: Tallies::default(),
+            settings,
+            endpoint: endpoint.parse().map_err(|_| SetupError::Endpoint(endpoint))?,
+            invoke_timeout: config.timeouts.invoke,
+            prepare_timeout: config.timeouts.prepare,
+        }))
+    }
+
+    pub(crate) fn set(self: &Arc<Self>, topology: Topology) {
+        let Topology { members, shares, shifts } = topology;
+        // A lone node has no stand-in, so there is nothing to gain from watching it.
+        let watched = members.len() > 1;
+        let mut placer = self.placer.lock();
+        let links: HashMap<_, _> = placer.nodes().map(|(_, is)| (&is.id, &is.link.link)).collect();
+        let candidate = |Member { node, region, fleet }| {
+            let Node { id, endpoint, weight, release } = node;
+            let kept = links.get(&id).filter(|link| *link.endpoint() == endpoint);
+            let link = kept.map_or_else(|| Link::new(&id, endpoint), |&link| link.clone());
+            let link = Route { link, release, tally: self.tallies.of(&fleet) };
+            Candidate { id, region, fleet, weight, link }
+        };
+        let candidates = members.into_iter().map(candidate).collect();
+
+        for node in placer.set_nodes(candidates, &shares, &shifts, Instant::now()) {
+            tokio::spawn(self.clone().warm(node));
+        }
+        for (node, is) in placer.nodes().filter(|_| watched) {
+            probe::watch(self, node, &is.link.link);
+        }
+    }
+
+    /// A service's variables, as JSON.
+    pub(crate) fn variables(&self, service: &ServiceId) -> Option<Bytes> {
+        self.services.variables(service)
+    }
+
+    pub(crate) fn traffic(&self) -> EdgeReport {
+        let hot = |(workload, rate): (&Weak<Workload>, f64)| {
+            let workload = workload.upgrade()?;
+            Some(HotService { site: workload.site.clone(), deploy: workload.deploy?, rate })
+        };
+        let (fleets, placer, now) = (self.tallies.read(), self.placer.lock(), Instant::now());
+        let hot = placer.hot(now).into_iter().filter_map(hot).collect();
+        EdgeReport { fleets, hot, failing: placer.failing(now), ..EdgeReport::default() }
+    }
+
+    pub(crate) fn states(&self) -> Vec<NodeState> {
+        let (placer, now) = (self.placer.lock(), Instant::now());
+        let mut states: Vec<_> =
+            placer.nodes().filter_map(|(node, _)| placer.state(node, now)).collect();
+        states.sort_by(|a, b| a.id.cmp(&b.id));
+        states
+    }
+}

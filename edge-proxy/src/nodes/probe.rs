@@ -1,0 +1,126 @@
+//! Health probes. Each node has a task, which lasts until the node is unlisted and its last request ends.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Weak, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use http::{Request, StatusCode, header::HOST};
+use tindra_net::{Endpoint, Pool, SendError, body};
+use tindra_protocol::link::HEALTH_PATH;
+use tokio::time::{sleep, timeout};
+
+use super::{Nodes, link::Link};
+use crate::placement::{NodeKey, NodeState};
+
+/// The least pause between two probes, however many requests fail.
+const MIN_PAUSE: Duration = Duration::from_millis(25);
+
+/// Starts a link's prober, unless it has one.
+pub(super) fn watch(nodes: &Arc<Nodes>, node: NodeKey, link: &Arc<Link>) {
+    if !link.watched.swap(true, Ordering::Relaxed) {
+        // A connection of its own keeps a full accept queue from looking like a dead node.
+        let pool = Pool::new(link.endpoint().clone());
+        let (nodes, link) = (Arc::downgrade(nodes), Arc::downgrade(link));
+        tokio::spawn(Prober { nodes, link, node, pool, silent_since: None, logged: None }.run());
+    }
+}
+
+struct Prober {
+    nodes: Weak<Nodes>,
+    link: Weak<Link>,
+    node: NodeKey,
+    pool: Pool<Endpoint>,
+    silent_since: Option<Instant>,
+    logged: Option<NodeState>,
+}
+
+impl Prober {
+    async fn run(mut self) -> Option<()> {
+        let settings = self.nodes.upgrade()?.settings.clone();
+        let suspected = self.link.upgrade()?.suspected.clone();
+        loop {
+            let sent = Instant::now();
+            let answered = self.ask_within(settings.probe_timeout).await;
+            self.conclude(answered, sent)?;
+
+            sleep(MIN_PAUSE).await;
+            let pause = settings.probe_interval.mul_f64(1.0 - fastrand::f64() / 4.0);
+            if self.silent_since.is_some() {
+                sleep(pause.saturating_sub(sent.elapsed())).await;
+            } else {
+                _ = timeout(pause.saturating_sub(MIN_PAUSE), suspected.notified()).await;
+            }
+        }
+    }
+
+    /// The time is given in two parts. If it was this process that stalled, the first has run out when
+    /// it wakes, and the answer is read during the second.
+    async fn ask_within(&self, limit: Duration) -> bool {
+        let mut answer = pin!(self.ask());
+        for part in [0.8, 0.2] {
+            if let Ok(answered) = timeout(limit.mul_f64(part), &mut answer).await {
+                return answered;
+            }
+        }
+        false
+    }
+
+    /// A kept connection may have outlived the agent that it led to, so a break gets a second try.
+    async fn ask(&self) -> bool {
+        for _ in 0..2 {
+            let request = Request::get(HEALTH_PATH).header(HOST, "agent").body(body::empty());
+            match self.pool.send(request.expect("the path is ours")).await {
+                Ok(response) => return response.status() == StatusCode::NO_CONTENT,
+                Err(SendError::Unsent(_)) => break,
+                Err(SendError::Interrupted(_)) => {}
+            }
+        }
+        false
+    }
+
+    fn conclude(&mut self, answered: bool, sent: Instant) -> Option<()> {
+        let (nodes, link, now) = (self.nodes.upgrade()?, self.link.upgrade()?, Instant::now());
+        let mut placer = nodes.placer.lock();
+        // What becomes of a node's old address says nothing about its new one.
+        if placer.link(self.node).is_some_and(|route| !Arc::ptr_eq(&route.link, &link)) {
+            self.node = NodeKey::default();
+        }
+        let verdict = placer.probed(self.node, answered, now - sent, now);
+        let state = placer.state(self.node, now);
+        drop(placer);
+
+        self.silent_since = verdict.silent.then(|| self.silent_since.unwrap_or(sent));
+        if let Some(since) = self.silent_since {
+            link.pool.close_idle();
+            if verdict.evacuate {
+                link.evacuated().notify_waiters();
+            }
+            if now >= since + nodes.settings.give_up_after {
+                link.lost.notify_waiters();
+            }
+        }
+        if verdict.returned {
+            tokio::spawn(nodes.warm(self.node));
+        }
+        if let Some(state) = state {
+            self.log(state);
+        }
+        Some(())
+    }
+
+    fn log(&mut self, state: NodeState) {
+        let before = self.logged.as_ref().map(|logged| (logged.symptom, logged.ejected));
+        let (id, now) = (&state.id, (state.symptom, state.ejected));
+        match now {
+            _ if now == before.unwrap_or_default() => {}
+            (Some(symptom), true) => tracing::warn!("node {id} is ejected: it is {symptom}"),
+            (Some(symptom), false) => {
+                tracing::warn!("node {id} is {symptom}, but no more nodes may be ejected");
+            }
+            (None, _) => tracing::info!("node {id} is well again"),
+        }
+        self.logged = Some(state);
+    }
+}

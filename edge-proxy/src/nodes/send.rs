@@ -1,0 +1,134 @@
+//! One invocation, on one node after another until it has an answer or may go no further.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
+
+use tindra_net::Body;
+use tindra_protocol::{ErrorCode, call, link};
+
+use super::{
+    Nodes, Route, Service, Workload,
+    link::{Failed, Link, Stream},
+    tally::Open,
+};
+use crate::{
+    Response,
+    failure::Failure,
+    placement::{Attempt, Journey, Outcome},
+    request::Request,
+};
+
+/// Hands its attempt back to the placer, even if the visitor leaves.
+struct Errand<'a> {
+    nodes: &'a Nodes,
+    journey: Journey,
+    attempt: Option<Attempt>,
+}
+
+impl Errand<'_> {
+    fn finish(&mut self, outcome: Outcome, now: Instant) {
+        if let Some(attempt) = self.attempt.take() {
+            self.nodes.placer.lock().finish(&mut self.journey, attempt, outcome, now);
+        }
+    }
+
+    fn retry(&mut self, repeatable: bool) -> Option<Route> {
+        let mut placer = self.nodes.placer.lock();
+        self.attempt = placer.retry(&self.journey, repeatable, Instant::now());
+        placer.link(self.attempt?.node).cloned()
+    }
+}
+
+impl Drop for Errand<'_> {
+    fn drop(&mut self) {
+        if self.attempt.is_some() {
+            self.finish(Outcome::Cancelled, Instant::now());
+        }
+    }
+}
+
+impl Nodes {
+    /// Sends what `invocation` makes of `request` for the chosen node's service. An agent's own refusal
+    /// comes back as a failure.
+    pub(crate) async fn send(
+        &self,
+        workload: &Arc<Workload>,
+        request: &Request,
+        invocation: impl Fn(&Service) -> http::Request<Body>,
+    ) -> Result<Response, Failure> {
+        let repeatable = || request.method.is_idempotent() && request.body.can_replay();
+        let (mut errand, mut route) = self.begin(workload).ok_or_else(no_node)?;
+        loop {
+            let Route { link, release, tally } = route;
+            let (service, open) = (self.services.of(workload, release), Open::new(tally));
+            let began = errand.attempt.map_or_else(Instant::now, |attempt| attempt.began);
+            let call = link.call(self.addressed(invocation(&service), &service), repeatable);
+            let answer = request.body.patiently(self.invoke_timeout, call).await;
+            let answer = answer.unwrap_or_else(|| Err(hung(&link, self.invoke_timeout)));
+
+            let now = Instant::now();
+            let outcome = answer.as_ref().map_or_else(|failed| failed.0, |_| Outcome::Answered);
+            errand.finish(outcome, now);
+            open.count(outcome, answer.as_ref().is_ok_and(is_an_error), now - began);
+            let failure = match answer {
+                Ok(response) => return Ok(response.map(|body| Stream::boxed(body, link, open))),
+                Err((_, failure)) => failure,
+            };
+            drop(open);
+            if !outcome.allows_retry(repeatable()) {
+                return Err(failure);
+            }
+            let mut next = errand.retry(repeatable());
+            // A node's death breaks more requests at once than the budget holds, and moving them is free
+            // as soon as a probe has confirmed it.
+            if next.is_none() && outcome == Outcome::Interrupted && self.is_dead(&link).await {
+                next = errand.retry(repeatable());
+            }
+            let Some(next) = next else { return Err(failure) };
+            tracing::debug!("trying node {} after {}", next.link.id, failure.cause.escape_debug());
+            route = next;
+        }
+    }
+
+    fn begin(&self, workload: &Arc<Workload>) -> Option<(Errand<'_>, Route)> {
+        let mut placer = self.placer.lock();
+        let (journey, attempt) =
+            placer.begin(workload.job, || Arc::downgrade(workload), Instant::now())?;
+        let route = placer.link(attempt.node)?.clone();
+        Some((Errand { nodes: self, journey, attempt: Some(attempt) }, route))
+    }
+
+    async fn is_dead(&self, link: &Link) -> bool {
+        let verdict =
+            || tokio::time::timeout(self.settings.probe_timeout, link.evacuated().notified());
+        link.watched.load(Ordering::Relaxed) && Box::pin(verdict()).await.is_ok()
+    }
+
+    pub(super) fn addressed(
+        &self,
+        mut request: http::Request<Body>,
+        service: &Service,
+    ) -> http::Request<Body> {
+        request.headers_mut().insert(link::SPEC, service.spec.clone());
+        request.headers_mut().insert(link::EDGE, self.endpoint.clone());
+        request
+    }
+}
+
+pub(super) fn no_node() -> Failure {
+    Failure::new(ErrorCode::NoNode, "the edge knows no node that takes requests")
+}
+
+pub(super) fn hung(link: &Link, limit: std::time::Duration) -> Failed {
+    link.failed(Outcome::Hung, &format!("no answer within {limit:?}"))
+}
+
+/// Whether the function threw, or answered with a server error.
+fn is_an_error(response: &Response) -> bool {
+    // An outcome that is no error is longer, and is not worth parsing twice.
+    let outcome = response.headers().get(call::OUTCOME).filter(|outcome| outcome.len() < 24);
+    let outcome = outcome.and_then(|outcome| serde_json::from_slice(outcome.as_bytes()).ok());
+    response.status().is_server_error() || matches!(outcome, Some(call::Outcome::Error))
+}

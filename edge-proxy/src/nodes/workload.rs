@@ -1,0 +1,110 @@
+//! A deploy's functions, and the service that they are under each release.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tindra_protocol::{
+    Digest, Limits, MachineSpec, Release, ServiceId, SiteName, Variables, api::DeployId,
+};
+
+use crate::{
+    headers,
+    placement::{Job, Seed},
+};
+
+/// Releases that one workload keeps a service for. The one that it met first gives way.
+const MAX_RELEASES: usize = 8;
+
+/// A machine spec but for the release, which is the node's.
+pub(crate) struct Workload {
+    pub(super) site: SiteName,
+    pub(super) deploy: Option<DeployId>,
+    pub(super) job: Job,
+    image: Digest,
+    limits: Limits,
+    variables: Bytes,
+    variables_digest: Digest,
+    services: Mutex<Vec<(Release, Arc<Service>)>>,
+}
+
+impl Workload {
+    pub(crate) fn new(
+        site: &SiteName,
+        deploy: Option<DeployId>,
+        image: Digest,
+        variables: &Variables,
+        limits: Limits,
+        key: &[u8],
+    ) -> Arc<Self> {
+        let variables = serde_json::to_vec(variables).expect("strings are JSON");
+        let signed = [b"variables\n", site.as_str().as_bytes(), b"\n", &variables].concat();
+        let variables_digest =
+            Digest::of(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &signed));
+        let Limits { cpu_millis, memory_mib, connections } = limits;
+        let service =
+            format!("{site} {image} {variables_digest} {cpu_millis} {memory_mib} {connections}");
+        Arc::new(Self {
+            site: site.clone(),
+            deploy,
+            job: Job { service: Seed::of(&service), site: Seed::of(site.as_str()) },
+            image,
+            limits,
+            variables: variables.into(),
+            variables_digest,
+            services: Mutex::default(),
+        })
+    }
+}
+
+pub(crate) struct Service {
+    pub id: ServiceId,
+    pub(super) spec: HeaderValue,
+    variables: Bytes,
+}
+
+/// A service is known for as long as some workload has run as it.
+#[derive(Default)]
+pub(super) struct Services(Mutex<HashMap<ServiceId, Weak<Service>>>);
+
+impl Services {
+    pub(super) fn variables(&self, service: &ServiceId) -> Option<Bytes> {
+        Some(self.0.lock().get(service)?.upgrade()?.variables.clone())
+    }
+
+    pub(super) fn of(&self, workload: &Workload, release: Release) -> Arc<Service> {
+        let mut kept = workload.services.lock();
+        if let Some((_, service)) = kept.iter().find(|(known, _)| *known == release) {
+            return service.clone();
+        }
+        if kept.len() == MAX_RELEASES {
+            kept.remove(0);
+        }
+        let service = self.register(workload, release);
+        kept.push((release, service.clone()));
+        service
+    }
+
+    fn register(&self, workload: &Workload, release: Release) -> Arc<Service> {
+        let Workload { image: function, variables_digest: variables, limits, .. } = *workload;
+        let spec =
+            MachineSpec { site: workload.site.clone(), release, function, variables, limits };
+        let id = spec.service_id();
+        let mut services = self.0.lock();
+        if let Some(known) = services.get(&id).and_then(Weak::upgrade) {
+            return known;
+        }
+        if services.len() == services.capacity() {
+            services.retain(|_, service| service.strong_count() > 0);
+        }
+        let (spec, variables) = (headers::ascii(spec.to_string()), workload.variables.clone());
+        let service = Arc::new(Service { id, spec, variables });
+        services.insert(id, Arc::downgrade(&service));
+        service
+    }
+}
