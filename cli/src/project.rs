@@ -60,6 +60,7 @@ settings! {
 pub(crate) struct Project {
     pub(crate) dir: PathBuf,
     pub(crate) name: SiteName,
+    pub(crate) region: String,
     flags: SiteFlags,
 }
 
@@ -72,7 +73,7 @@ impl Project {
         if let Some(file) = &flags.env_file {
             file.metadata().with_context(|| format!("cannot read {}", file.display()))?;
         }
-        Ok(Self { name: site_name(&dir), dir, flags })
+        Ok(Self { name: site_name(&dir), region: "local".into(), dir, flags })
     }
 
     pub(crate) fn id(&self) -> String {
@@ -98,6 +99,7 @@ impl Project {
     /// Those that every site has, then the file's, then the flags'.
     pub(crate) fn variables(&self, url: &str) -> Result<Variables> {
         let mut variables = Variables::from([
+            ("DENO_REGION".into(), self.region.clone()),
             ("SITE_ID".into(), self.id()),
             ("SITE_NAME".into(), self.name.to_string()),
             ("URL".into(), url.into()),

@@ -13,6 +13,8 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+// Each edit leaves an image behind, and nobody goes back to those.
+#[command(mut_arg("disk_quota_mib", |flag| flag.default_value("2048")))]
 pub(crate) struct Flags {
     /// The site's folder
     #[arg(default_value = ".")]

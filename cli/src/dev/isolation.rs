@@ -1,17 +1,29 @@
 //! Chooses what functions run in.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use tindra_agent::{FirecrackerConfig, Isolation};
 
 use super::flags::{Choice, IsolationFlags};
 
+/// An init that is older than this program by more is left from another build: `cargo run` builds only one.
+const SAME_BUILD: Duration = Duration::from_mins(10);
+
 /// The `tindra-init` beside this program, or else this program, which acts as init under that name.
 pub(super) fn init_program() -> Result<PathBuf> {
     let own = env::current_exe().context("cannot find this program's own file")?;
+    Ok(init_for(own))
+}
+
+fn init_for(own: PathBuf) -> PathBuf {
     let beside = own.with_file_name(crate::INIT_NAME);
-    Ok(if beside.is_file() { beside } else { own })
+    let built = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
+    if built(&beside).map(|time| time + SAME_BUILD) > built(&own) { beside } else { own }
 }
 
 pub(super) struct Chosen {
@@ -51,4 +63,23 @@ fn microvms(flags: &IsolationFlags) -> Result<Isolation> {
         kernel,
         allow_without_seccomp: flags.allow_firecracker_without_seccomp,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, time::SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn an_init_from_an_older_build_is_not_used() {
+        let dir = tempfile::tempdir().unwrap();
+        let (own, init) = (dir.path().join("tindra"), dir.path().join("tindra-init"));
+        File::create(&own).unwrap();
+        assert_eq!(init_for(own.clone()), own);
+        let file = File::create(&init).unwrap();
+        assert_eq!(init_for(own.clone()), init);
+        file.set_modified(SystemTime::now() - 2 * SAME_BUILD).unwrap();
+        assert_eq!(init_for(own.clone()), own);
+    }
 }

@@ -89,7 +89,8 @@ struct Dev {
 impl Dev {
     /// Takes requests, which wait at the gate until there is a version to serve.
     fn listen(flags: Flags) -> Result<Self> {
-        let project = Project::open(&flags.dir, flags.site.clone())?;
+        let mut project = Project::open(&flags.dir, flags.site.clone())?;
+        project.region = flags.network.region.clone();
         let Listeners { http, https, metrics } = Listeners::bind(&flags)?;
         let data = DataDir::open(flags.data_dir.as_deref())?;
         let https =

@@ -107,6 +107,32 @@ fn early_requests_wait_for_the_build_and_logs_are_labelled_text() {
 }
 
 #[test]
+fn flags_reach_the_function_and_an_endless_response_does_not_hold_up_the_stop() {
+    let about = "[geo.city, server.region, deploy.context, site.name, site.url, \
+                 ...['DENO_REGION', 'SITE_NAME', 'URL', 'A'].map((name) => Netlify.env.get(name))]";
+    let about =
+        format!("export default (_, {{ geo, server, deploy, site }}) => Response.json({about});");
+    let endless =
+        "new ReadableStream({ start: (out) => out.enqueue(new TextEncoder().encode('begun')) })";
+    let site = Site::new().function("about", "/about", &about).function(
+        "endless",
+        "/endless",
+        &answering(endless),
+    );
+    let flags =
+        r#"--geo {"city":"Umeå"} --region north --context staging --env A=b=c --drain-timeout 24h"#;
+    let dev = site.serve(&flags.split(' ').collect::<Vec<_>>());
+    let url = dev.url("");
+    let expected = ["Umeå", "north", "staging", "site", &url, "north", "site", &url, "b=c"];
+    assert_eq!(dev.get("/about").json(), serde_json::json!(expected));
+
+    let mut response = dev.request("GET", "/endless").stream();
+    response.read_until("begun");
+    assert!(dev.stop_with(Signal::SIGTERM).status.success());
+    assert!(response.finish().is_err(), "a body that was cut short must not look whole");
+}
+
+#[test]
 fn a_busy_port_is_one_error_before_anything_starts() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
