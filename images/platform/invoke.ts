@@ -49,29 +49,32 @@ function answer(exchange: Exchange): Response | Promise<Response> {
 
 function finish(exchange: Exchange, ending: Ending): Response {
   if (ending instanceof Handoff) return handOff(exchange, ending);
-  if (exchange.cookies === undefined && isPlain(ending)) return close(exchange, ending, false);
+  if (exchange.cookies === undefined && isPlain(ending)) {
+    release(exchange);
+    return ending;
+  }
 
   const { status, statusMessage, headerList, body } = innerResponse(ending);
   const upgrade = status === 101;
   if (upgrade && !exchange.visit.upgrading) {
     return handOff(exchange, deferredUpgrades.get(exchange)!);
   }
-
+  if (upgrade) exchange.visit.acceptUpgrade();
   const content = body && contentOf(body);
+  release(exchange, content);
+
   const headers = headerList.filter((pair) => {
     const name = pair[0].toLowerCase();
     if (name === "content-length") return isTrueLength(exchange, content, pair[1]);
     return !isPrivate(name) || (upgrade && name === "connection");
   });
-  const streams = content instanceof ReadableStream;
-  const scripted = streams && content === exchange.streamer?.stream && !isNative(content);
-  if (headers.length === headerList.length && exchange.cookies === undefined && !scripted) {
-    return close(exchange, ending, streams, upgrade);
-  }
+  const { cookies, streamer } = exchange;
+  const scripted = streamer?.stream === content && !isNative(streamer.stream);
+  if (headers.length === headerList.length && cookies === undefined && !scripted) return ending;
 
-  for (const line of exchange.cookies ?? []) headers.push(["set-cookie", line]);
-  const sent = scripted ? attributed(content, exchange.streamer!.scope) : body;
-  return close(exchange, responseOf(status, headers, sent, statusMessage), streams, upgrade);
+  for (const line of cookies ?? []) headers.push(["set-cookie", line]);
+  const sent = scripted ? attributed(streamer.stream, streamer.scope) : body;
+  return responseOf(status, headers, sent, statusMessage);
 }
 
 /** A length is kept only beside the origin's own unread body, or no body in answer to HEAD. */
@@ -82,13 +85,14 @@ function isTrueLength(exchange: Exchange, content: unknown, claimed: string): bo
 }
 
 function handOff(exchange: Exchange, { onward, body }: Handoff): Response {
-  const response = report({ kind: "onward", request: onward, cookies: exchange.cookies }, body);
-  return close(exchange, response, body !== undefined);
+  release(exchange, body);
+  return report({ kind: "onward", request: onward, cookies: exchange.cookies }, body);
 }
 
 function fail(exchange: Exchange, error: unknown): Response {
   if (exchange.failure?.error !== error) logError(error);
-  return close(exchange, report({ kind: "error" }), false);
+  release(exchange);
+  return report({ kind: "error" });
 }
 
 export function report(outcome: Outcome, body?: BodyInit): Response {
@@ -96,20 +100,15 @@ export function report(outcome: Outcome, body?: BodyInit): Response {
   return responseOf(200, headers, body === undefined ? null : innerBody(body));
 }
 
-/** Lets go of what the chain took and the response does not need. */
-function close(
-  exchange: Exchange,
-  response: Response,
-  streams: boolean,
-  upgrade = false,
-): Response {
-  exchange.visit.settleUpgrade(upgrade);
-  if (exchange.fetched !== undefined && !streams && !exchange.outlivesResponse) {
-    for (const { stream } of exchange.fetched) {
-      if (!stream.locked) stream.cancel().catch(() => {});
-    }
+/** Lets go of what the chain took and no longer needs, given the content that is being sent. */
+function release(exchange: Exchange, sent?: unknown): void {
+  exchange.visit.refuseUpgrade();
+  if (exchange.fetched === undefined || exchange.outlivesResponse) return;
+  // A function's own stream may yet read any of them. The garbage collector sees to those.
+  if (sent instanceof ReadableStream && !isNative(sent)) return;
+  for (const { stream } of exchange.fetched) {
+    if (stream !== sent && !stream.locked) stream.cancel().catch(() => {});
   }
-  return response;
 }
 
 const encoder = new TextEncoder();

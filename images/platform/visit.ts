@@ -47,8 +47,9 @@ export class Visit implements InnerRequest {
 
   get body(): InnerBody | null {
     if (this.#body !== undefined) return this.#body;
-    const bodiless = this.method === "GET" || this.method === "HEAD";
-    if (bodiless || this.#exchange.call.body !== "pull") return this.#body = null;
+    if (this.method === "GET" || this.method === "HEAD") return this.#body = null;
+    // As in Deno, any other method has a body to read, even if the visitor sent none.
+    if (this.#exchange.call.body !== "pull") return this.#body = innerBody(new Uint8Array());
 
     this.#pulled = pullFromEdge(this.#exchange);
     this.#body = innerBody(this.#pulled);
@@ -96,10 +97,13 @@ export class Visit implements InnerRequest {
     return this.#upgrade !== undefined;
   }
 
-  /** Opens the socket that a function asked for, or gives it an `error` event. */
-  settleUpgrade(accepted: boolean): void {
-    if (accepted) this.#upgrade?.resolve(this.#served._wantsUpgrade("upgradeWebSocket"));
-    else this.#upgrade?.reject(new Error("The WebSocket's response was not returned"));
+  acceptUpgrade(): void {
+    this.#upgrade?.resolve(this.#served._wantsUpgrade("upgradeWebSocket"));
+  }
+
+  /** Gives an `error` event to a socket that a function asked for, unless it has been accepted. */
+  refuseUpgrade(): void {
+    this.#upgrade?.reject(new Error("The WebSocket's response was not returned"));
   }
 }
 

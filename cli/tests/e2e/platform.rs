@@ -142,7 +142,7 @@ fn a_site_fetches_itself_through_its_functions_up_to_a_depth() {
     let posted = dev.request("POST", "/relay/echo").body("sent").send();
     assert_eq!(posted.json(), json!([200, "/echo", "echo sent"]));
     assert_eq!(dev.get("/relay/moved").json(), json!([200, "/file.txt", "a file"]));
-    assert_eq!(dev.get("/forever").error(), Some("function_error"));
+    assert_eq!(dev.get("/forever").status, 500);
     dev.wait_for_log("TypeError: loop_detected");
 }
 

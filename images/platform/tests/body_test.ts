@@ -6,6 +6,8 @@ Deno.test("request bodies", async (t) => {
   await using instance = await Instance.with({
     glance: (request) => void request.body,
     read: async (request) => void await request.text(),
+    chunks: async ({ body }) =>
+      Response.json((await Array.fromAsync(body!)).flatMap((chunk) => [...chunk]).length),
     copy: async (request) => void await request.clone().text(),
     echo: (request) =>
       new Response(request.body, {
@@ -32,6 +34,10 @@ Deno.test("request bodies", async (t) => {
   await t.step("a pulled body streams, and has the visitor's length", async () => {
     const response = await instance.visit(["echo"], pull);
     assert.deepEqual([await response.text(), response.headers.get("x-length")], ["pulled", "6"]);
+  });
+
+  await t.step("a POST without a body has an empty one", async () => {
+    assert.deepEqual(await instance.json(["chunks"], { method: "POST" }), 0);
   });
 
   await t.step("a body that was read is the edge's to replay", async () => {

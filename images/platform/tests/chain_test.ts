@@ -110,7 +110,7 @@ Deno.test("context.next()", async (t) => {
         controller.enqueue(" and more");
       return new Response(response.body!.pipeThrough(new TransformStream({ flush })), response);
     },
-    ignore: async (_, { next }) => new Response(String((await next()).status)),
+    retry: async (_, { next }) => (await next()).ok ? undefined : next(),
     conditional: (_, { next }) => next({ sendConditionalRequest: true }),
     replace: (request, { next }) =>
       next(new Request(new URL("/new?q", request.url), { method: "PUT", body: "fresh" })),
@@ -145,10 +145,12 @@ Deno.test("context.next()", async (t) => {
   await t.step("lets go of a body that nobody reads", async () => {
     const cancelled = Promise.withResolvers();
     const { edge } = instance;
-    instance.edge = () => new Response(new ReadableStream({ cancel: cancelled.resolve }));
-    assert.equal(await instance.text(["ignore"]), "200");
+    instance.edge = () => {
+      instance.edge = edge;
+      return new Response(new ReadableStream({ cancel: cancelled.resolve }), { status: 404 });
+    };
+    assert.equal(await instance.text(["retry"]), "origin");
     await cancelled.promise;
-    instance.edge = edge;
   });
 
   await t.step("makes a later function's immutable response mutable", async () => {
