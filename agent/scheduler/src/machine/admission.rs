@@ -97,11 +97,12 @@ impl<W> Scheduler<W> {
         {
             self.run(waiter, instance, true);
         }
-        while !self.services[key].queues.admitted.is_empty()
-            && let Some(instance) =
-                self.services[key].open.last().copied().or_else(|| self.enlist_standby(key))
-            && let Some(waiter) = self.services[key].queues.admitted.pop_front()
-        {
+        while !self.services[key].queues.admitted.is_empty() {
+            self.spread(key);
+            let place =
+                self.services[key].open.last().copied().or_else(|| self.enlist_standby(key));
+            let Some(instance) = place else { break };
+            let Some(waiter) = self.services[key].queues.admitted.pop_front() else { break };
             self.run(waiter, instance, false);
         }
     }

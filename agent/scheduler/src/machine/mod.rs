@@ -122,9 +122,9 @@ impl<W> Scheduler<W> {
     /// evicts some idle instances, starts run one at a time, and no service scales out.
     pub fn set_pressure(&mut self, cpu_per_mille: u32, memory_short: bool, now: Instant) {
         self.set_time(now);
-        if self.config.overload.is_some_and(|overload| cpu_per_mille >= overload.cpu_per_mille) {
-            self.limiter.saturate(self.now);
-        }
+        let saturated =
+            self.config.overload.is_some_and(|overload| cpu_per_mille >= overload.cpu_per_mille);
+        self.limiter.sample(saturated, self.now);
         if std::mem::replace(&mut self.host_is_short, memory_short) != memory_short {
             self.review_awake();
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Scheduler;
 use crate::api::{Arrival, Grant, InstanceKey, Refusal, ServiceKey, Ticket};
 use crate::instance::{Phase, Rest};
-use crate::service::Waiter;
+use crate::service::{Service, Waiter};
 
 impl<W> Scheduler<W> {
     /// Takes a request, and calls `waiter` if it has to wait. A `nested` request is one that a
@@ -23,6 +23,7 @@ impl<W> Scheduler<W> {
             return Arrival::Refuse(Refusal::OVERLOADED);
         }
         self.record_arrival(key);
+        self.spread(key);
 
         let service = &self.services[key];
         let place = if nested {
@@ -138,6 +139,20 @@ impl<W> Scheduler<W> {
         self.keeper.record(&mut service.usage, pause, self.now);
         service.arrivals.record(lead, self.now);
         service.prewarmed = false;
+    }
+
+    /// Puts the least busy instance next in line, while requests queue inside them on a saturated
+    /// node. Otherwise the few that the limit admits would all go to one, and leave cores idle.
+    pub(super) fn spread(&mut self, key: ServiceKey) {
+        let Service { open, flow, .. } = &mut self.services[key];
+        if open.len() > 1
+            && flow.has_excess()
+            && self.limiter.is_saturated(self.now)
+            && let Some(least) =
+                (0..open.len()).min_by_key(|&index| self.instances[open[index]].in_flight)
+        {
+            open[least..].rotate_left(1);
+        }
     }
 
     /// The instance next in line, or else the least busy live one, even if it is on its way out:

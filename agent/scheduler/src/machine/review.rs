@@ -182,6 +182,11 @@ impl<W> Scheduler<W> {
         {
             return (None, NEVER);
         }
+        // Instances that are full of requests queueing for the CPU would only have to share it.
+        let computing = service.flow.has_excess() && service.unanswered > service.in_flight / 2;
+        if computing && service.serving > 0 && self.limiter.is_saturated(self.now) {
+            return (None, self.now + GROWTH_PATIENCE);
+        }
         let room_soon =
             service.expected_wait(self.config.concurrency).is_some_and(|wait| wait < start_time);
         let impatient_at = oldest.arrived.max(service.last_start) + start_time.min(GROWTH_PATIENCE);

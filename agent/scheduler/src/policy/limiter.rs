@@ -16,7 +16,7 @@ use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
 const BUCKET: Nanos = 100 * MILLISECOND;
 /// The best figures are those of the current window and the one before.
 const WINDOW: Nanos = 5 * SECOND;
-/// The limit outlasts a saturated sample by this long, so that shedding does not switch it off.
+/// The limit outlasts saturation by this long, so that shedding does not switch it off.
 const HOLD: Nanos = SECOND;
 
 slotmap::new_key_type! { pub(crate) struct TenantKey; }
@@ -83,6 +83,10 @@ impl Flow {
         self.ceiling = if inflated { self.responses_in(2 * baseline).max(1) } else { u64::MAX };
     }
 
+    pub(crate) fn has_excess(&self) -> bool {
+        self.excess > 0
+    }
+
     /// How many responses it gives in `span` at its best.
     pub(crate) fn responses_in(&self, span: Nanos) -> u64 {
         self.best_per_second[0].max(self.best_per_second[1]).saturating_mul(span) / SECOND
@@ -126,8 +130,9 @@ impl Limiter {
         }
     }
 
-    pub(crate) fn saturate(&mut self, now: Nanos) {
-        self.saturated_until = now + HOLD;
+    /// Saturation lasts until a sample says otherwise: a swamped driver is late with its samples.
+    pub(crate) fn sample(&mut self, saturated: bool, now: Nanos) {
+        self.saturated_until = if saturated { NEVER } else { self.saturated_until.min(now + HOLD) };
     }
 
     pub(crate) fn is_saturated(&self, now: Nanos) -> bool {

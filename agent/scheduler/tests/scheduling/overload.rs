@@ -135,3 +135,45 @@ fn a_service_swamped_at_its_instance_limit_is_shed_though_the_cpu_has_room() {
     node.wind_down();
     assert!(goodput(&node, service, 0..20, secs(2)) >= 190);
 }
+
+#[test]
+fn the_limit_stays_on_while_samples_are_late() {
+    let mut node = Node::new(Config::default());
+    let start = node.instant();
+    node.scheduler.set_pressure(1000, false, start);
+    node.scheduler.tick(start + secs(10));
+    assert!(node.scheduler.stats().limit.is_some());
+    node.scheduler.set_pressure(100, false, start + secs(10));
+    node.scheduler.tick(start + secs(11));
+    assert!(node.scheduler.stats().limit.is_none());
+}
+
+#[test]
+fn a_service_that_queues_for_a_saturated_cpu_does_not_scale_out() {
+    let mut node = Node::new(Config { concurrency: 8, ..Config::default() });
+    node.other_cpu_per_mille = 1000;
+    let service = node.service(1);
+    (0..50).for_each(|_| _ = node.call(service, cpu(ms(5))));
+    for clients in [7, 57] {
+        (0..clients).for_each(|_| _ = node.send(service, Work { repeats: true, ..cpu(ms(5)) }));
+        node.run(secs(2));
+    }
+    node.wind_down();
+    node.assert_all_served();
+    assert_eq!(node.started.len(), 1);
+}
+
+#[test]
+fn the_requests_admitted_from_a_flood_are_spread_over_the_instances() {
+    let mut node = Node::new(Config::default());
+    let service = node.service(1);
+    (0..200).for_each(|_| _ = node.send(service, io(ms(100))));
+    node.run(secs(1));
+    node.plan(service, cpu(ms(5)), 600, secs(10));
+    node.wind_down();
+    let places: Vec<_> = arrived(&node, service, 6..11).filter_map(|request| request.ran).collect();
+    for &instance in &node.started {
+        let served = places.iter().filter(|place| place.1 == instance).count();
+        assert!(node.started.len() > 1 && served * 2 * node.started.len() > places.len());
+    }
+}
