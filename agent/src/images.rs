@@ -71,6 +71,13 @@ impl Images {
         Ok(ImageSet { runtime, platform, function })
     }
 
+    /// Whether any of `images` was changed on disk. The next start fetches those again.
+    pub(crate) async fn discard_altered(&self, images: ImageSet) -> bool {
+        let (store, stored) =
+            (self.store.clone(), [images.runtime, images.platform, images.function]);
+        matches!(spawn_blocking(move || store.discard_altered(&stored)).await, Ok(Ok(true)))
+    }
+
     async fn get(&self, digest: Digest, form: Form, edge: &Arc<Edge>) -> Result<Pinned, Failure> {
         let name = match form {
             Form::Tree => digest.to_string(),

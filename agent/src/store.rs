@@ -3,13 +3,23 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io,
+    io::{
+        self,
+        ErrorKind::{InvalidData, NotFound},
+    },
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Instant,
 };
 
+use nix::{
+    fcntl::AT_FDCWD,
+    sys::{
+        stat::{UtimensatFlags::NoFollowSymlink, utimensat},
+        time::TimeSpec,
+    },
+};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -18,6 +28,8 @@ use crate::host;
 /// Holds the ID of the boot that last wrote to the store, or [`FLUSHED`].
 const EPOCH_FILE: &str = "store.epoch";
 const FLUSHED: &str = "flushed";
+/// Every stored file has this modification time, so one that has been changed since shows without a read.
+const SEALED_AT: TimeSpec = TimeSpec::new(1, 0);
 
 /// A stored file or folder, which is not collected while any clone of this lives.
 pub(crate) type Pinned = Arc<PathBuf>;
@@ -55,13 +67,11 @@ impl Store {
             entries
                 .insert(found.file_name().to_string_lossy().into_owned(), Entry::at(found.path())?);
         }
-        Ok(Self {
-            data_dir: data_dir.to_owned(),
-            dir,
-            scratch,
-            quota_bytes,
-            entries: entries.into(),
-        })
+        let stored: Vec<_> = entries.values().map(|entry| entry.path.clone()).collect();
+        let data_dir = data_dir.to_owned();
+        let store = Self { data_dir, dir, scratch, quota_bytes, entries: entries.into() };
+        store.discard_altered(&stored)?;
+        Ok(store)
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -97,6 +107,9 @@ impl Store {
             fs::rename(source, &*pinned)?;
             entries.insert(name.to_owned(), entry);
         }
+        walk(&pinned, &mut |path, _| {
+            Ok(utimensat(AT_FDCWD, path, &SEALED_AT, &SEALED_AT, NoFollowSymlink)?)
+        })?;
         self.shrink_to(self.quota_bytes)?;
         Ok(pinned)
     }
@@ -104,6 +117,23 @@ impl Store {
     /// Removes an entry that is bad, even if it is pinned. Blocks.
     pub(crate) fn discard(&self, name: &str) -> io::Result<()> {
         self.remove(|entries| entries.remove(name)).map(drop)
+    }
+
+    /// Removes those of `stored` that were changed after they were published, and says if any was. Blocks.
+    pub(crate) fn discard_altered(&self, stored: &[Pinned]) -> io::Result<bool> {
+        let mut any = false;
+        for path in stored {
+            let sealed = walk(path, &mut |_, found| match found.mtime() == SEALED_AT.tv_sec() {
+                true => Ok(()),
+                false => Err(InvalidData.into()),
+            });
+            if sealed.is_err_and(|error| matches!(error.kind(), InvalidData | NotFound)) {
+                tracing::warn!("discarding {}, which was changed on disk", path.display());
+                self.discard(&path.file_name().unwrap_or_default().to_string_lossy())?;
+                any = true;
+            }
+        }
+        Ok(any)
     }
 
     /// Removes what is not pinned, least recently used first, until at most `bytes` are left. Blocks.
@@ -137,7 +167,7 @@ impl Store {
             let mut entries = self.entries.lock();
             let Some(entry) = choose(&mut entries) else { return Ok(false) };
             match fs::rename(&*entry.path, &doomed) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
+                Err(error) if error.kind() == NotFound => return Ok(true),
                 result => result?,
             }
         }
@@ -179,7 +209,7 @@ fn write_epoch(data_dir: &Path, epoch: &str) -> io::Result<()> {
 
 pub(crate) fn empty_dir(dir: &Path) -> io::Result<()> {
     match fs::remove_dir_all(dir) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        Err(error) if error.kind() != NotFound => Err(error),
         _ => fs::create_dir_all(dir),
     }
 }
@@ -208,6 +238,17 @@ mod tests {
         let kept = ["pinned", "used again", "forgotten", "new"]
             .map(|name| store.dir().join(name).exists());
         assert_eq!(kept, [true, true, false, true]);
+    }
+
+    #[test]
+    fn an_entry_that_was_changed_on_disk_is_discarded() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || Store::open(dir.path(), u64::MAX).unwrap();
+        let store = open();
+        publish(&store, "kept");
+        fs::write(&*publish(&store, "changed"), vec![2; SIZE]).unwrap();
+        let store = open();
+        assert!(store.get("kept").is_some() && store.get("changed").is_none());
     }
 
     #[test]

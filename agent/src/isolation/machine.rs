@@ -62,7 +62,7 @@ impl Machines {
         Ok(Self {
             dir,
             cgroups: Arc::new(Cgroups::claim()),
-            first_uid: geteuid().is_root().then_some(first_uid),
+            first_uid: may_become(first_uid).then_some(first_uid),
             numbers: Arc::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -160,6 +160,23 @@ impl Machines {
         self.tasks.wait().await;
         self.cgroups.release();
     }
+}
+
+/// Root in a rootless container has too few users to give away, and counts as an ordinary user.
+fn may_become(first_uid: u32) -> bool {
+    if !geteuid().is_root() {
+        return false;
+    }
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let numbers: Vec<u64> = map.split_whitespace().flat_map(str::parse).collect();
+    let mut ranges = numbers.chunks_exact(3).map(|line| line[0]..line[0] + line[2]);
+    let exists = ranges.any(|range| range.contains(&first_uid.into()));
+    if !exists {
+        tracing::warn!(
+            "user {first_uid} does not exist here, so instances share this one; see --first-uid"
+        );
+    }
+    exists
 }
 
 /// What a machine is given. Dropping it takes all of that back.

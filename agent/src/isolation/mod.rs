@@ -18,7 +18,12 @@ use tindra_protocol::guest::Load;
 pub(crate) use self::{cgroup::Freezer, machine::Machine};
 use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes};
 use crate::{
-    Isolation, agent::Node, failure::Failure, images::Images, instance::Guest, service::Service,
+    Isolation,
+    agent::Node,
+    failure::Failure,
+    images::{ImageSet, Images},
+    instance::Guest,
+    service::Service,
 };
 
 /// How a request found its instance.
@@ -98,23 +103,41 @@ impl Starter {
         prepared.map_err(Failure::of_start)
     }
 
+    /// A failure is not the site's, or final, until its stored images are known to be whole.
     pub(crate) async fn start(&self, service: &Arc<Service>) -> Result<Started, Failure> {
+        let mut used = None;
+        let result = self.try_start(service, &mut used).await;
+        if result.is_err()
+            && let Some(images) = used
+            && self.images.discard_altered(images).await
+        {
+            return Box::pin(self.try_start(service, &mut None)).await;
+        }
+        result
+    }
+
+    async fn try_start(
+        &self,
+        service: &Arc<Service>,
+        used: &mut Option<ImageSet>,
+    ) -> Result<Started, Failure> {
         let began = Instant::now();
         let (spec, edge) = (&service.spec, service.edge());
         let variables = service.variables(self.node.config.timeouts.start);
         let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
+        let images = &*used.insert(images);
         let mut stages = Stages { last: began, done: Vec::new() };
         stages.end("images");
 
         let start = async {
             if let Backend::Firecracker(vms) = &self.backend
-                && let Some(guest) = vms.restore_service(service, &images, &mut stages).await
+                && let Some(guest) = vms.restore_service(service, images, &mut stages).await
             {
                 return Ok((guest, StartKind::Restored));
             }
             let (mut guest, kind) = match &self.backend {
-                Backend::Process(sandboxes) => sandboxes.generic(spec, &images).await?,
-                Backend::Firecracker(vms) => vms.generic(spec, &images).await?,
+                Backend::Process(sandboxes) => sandboxes.generic(spec, images).await?,
+                Backend::Firecracker(vms) => vms.generic(spec, images).await?,
             };
             stages.end("machine");
             guest.machine.pin(images.function.clone());

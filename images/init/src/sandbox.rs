@@ -32,6 +32,8 @@ use crate::{
     seccomp,
 };
 
+const NONE: Option<&str> = None;
+
 const NO_NAMESPACES: &str = "\
 process isolation needs user namespaces, and this host forbids them. As root, run whichever applies:
   sysctl -w user.max_user_namespaces=65536
@@ -110,7 +112,6 @@ fn map_users(child: Pid, uid: Option<u32>) -> Result<()> {
 
 impl Sandbox {
     fn enter(plan: guest::Sandbox) -> Result<Self> {
-        const NONE: Option<&str> = None;
         setsid()?;
         // The first call that needs a capability. Ubuntu allows the namespace and then denies those.
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
@@ -159,8 +160,13 @@ impl Machine for Sandbox {
         Ok(())
     }
 
-    /// Deno had to make its socket in the host's folder. Tenant code may change nothing there.
+    /// Deno had to make its socket in the host's folder, and under an ordinary user it owns init's folders
+    /// too. Tenant code may change none of them.
     fn seal(&self) -> Result<()> {
+        for dir in ["/run", "/dev"] {
+            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+            mount(NONE, dir, NONE, flags | MsFlags::MS_NOSUID | MsFlags::MS_NODEV, NONE)?;
+        }
         bind_read_only(Path::new(SOCKET_DIR), Path::new(SOCKET_DIR))
     }
 

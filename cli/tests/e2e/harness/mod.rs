@@ -17,6 +17,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+mod metrics;
 mod process;
 mod server;
 mod site;
@@ -29,6 +30,7 @@ use std::{
 };
 
 pub(crate) use client::{Reply, Request, Streaming};
+pub(crate) use metrics::METRICS;
 pub(crate) use process::Process;
 pub(crate) use server::{Dev, Ended, tindra};
 pub(crate) use site::Site;

@@ -1,0 +1,187 @@
+//! Jails and snapshots.
+
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::PathBuf,
+    process::Command,
+};
+
+use nix::sys::signal::Signal;
+
+use crate::harness::{Dev, METRICS, Process, Site, patient_flag, skip, tindra, wait_for};
+
+const MADE: &str = r#"snapshots_total{outcome="made"}"#;
+
+/// `loaded` is the same in every clone of one snapshot, and `served` shows what a clone has seen.
+const FUNCTION: &str = r#"
+    const loaded = crypto.randomUUID();
+    let served = 0;
+    export default () => Response.json({ loaded, served: served++ });"#;
+
+fn serve(site: &Site, flags: &[&str]) -> Dev {
+    site.serve(&[&METRICS, &["--idle-timeout", &patient_flag(100)], flags].concat())
+}
+
+fn snapshots(site: &Site) -> Vec<PathBuf> {
+    let stored = fs::read_dir(site.data_dir().join("agent/store"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    stored.filter(|path| path.extension().is_some_and(|kind| kind == "snapshot")).collect()
+}
+
+#[track_caller]
+fn wake(dev: &Dev, kind: &str) -> serde_json::Value {
+    dev.wait_for_zero_instances();
+    let reply = dev.get("/");
+    assert_eq!(reply.start_kind(), kind);
+    reply.json()
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_service_boots_is_snapshotted_goes_to_zero_and_is_restored_even_after_kill_9() {
+    let site = Site::new().function("f", "/*", FUNCTION);
+    let dev = serve(&site, &["--pool-size", "0"]);
+    let booted = wake(&dev, "booted");
+    dev.wait_for_metric(MADE, 1.0);
+
+    let restored = wake(&dev, "restored");
+    assert_eq!(restored["served"], 0, "the snapshot's instance had seen a visitor");
+    assert_ne!(restored["loaded"], booted["loaded"]);
+    assert_eq!(dev.metric("restore_seconds_count"), 1.0);
+
+    let memory = fs::metadata(snapshots(&site)[0].join("memory")).unwrap();
+    assert!(memory.blocks() * 512 < memory.len() / 2, "the memory file is not sparse");
+    assert_eq!((memory.uid(), memory.mode() & 0o777), (0, 0o444));
+    let folder = fs::metadata(site.data_dir().join("agent")).unwrap();
+    assert_eq!(folder.permissions().mode() & 0o077, 0);
+
+    dev.stop_with(Signal::SIGKILL);
+    assert_eq!(wake(&serve(&site, &[]), "restored"), restored);
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_machine_size_misses_it() {
+    let site = Site::new().function("f", "/*", FUNCTION);
+    let dev = serve(&site, &["--start-timeout", &patient_flag(4000)]);
+    wake(&dev, "pooled");
+    dev.wait_for_metric(MADE, 1.0);
+
+    // First a state that does not load, then one that loads and leaves the guest silent.
+    for (count, file) in [(1.0, "state"), (2.0, "memory")] {
+        let torn = fs::File::options().write(true).open(snapshots(&site)[0].join(file)).unwrap();
+        let length = torn.metadata().unwrap().len();
+        torn.set_len(0).and_then(|()| torn.set_len(length)).unwrap();
+        wake(&dev, "pooled");
+        assert_eq!(dev.metric(r#"snapshots_total{outcome="quarantined"}"#), count);
+        dev.wait_for_metric(MADE, count + 1.0);
+    }
+    wake(&dev, "restored");
+    drop(dev);
+
+    let other = serve(&site, &["--memory-mib", "256", "--pool-size", "0"]);
+    wake(&other, "booted");
+    assert_eq!(other.metric(r#"snapshots_total{outcome="quarantined"}"#), 0.0);
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_vm_is_jailed_and_maps_its_images_and_memory() {
+    let site = Site::new().function(
+        "f",
+        "/*",
+        r#"export default () => new Response(Deno.readTextFileSync("/proc/mounts"));"#,
+    );
+    let dev = site.serve(&[]);
+    let mounts = dev.get("/").ok();
+    let images =
+        mounts.lines().filter(|line| line.contains(" erofs ro") && line.contains("dax=always"));
+    assert_eq!(images.count(), 3, "{mounts}");
+
+    let runs_a_guest = |process: &Process| process.read("maps").contains("/memory");
+    let vm = wait_for("the VM", || dev.descendants().into_iter().find(runs_a_guest));
+    let maps = vm.read("maps");
+    let mapping = |file: &str| {
+        maps.lines().find(|line| line.ends_with(file)).unwrap().split(' ').nth(1).unwrap()
+    };
+    assert_eq!((mapping("/memory"), mapping("/runtime")), ("rw-p", "r--s"));
+
+    assert!(vm.status("Uid") >= 0x7000_0000);
+    let root = fs::read_dir(format!("/proc/{}/root", vm.pid)).unwrap();
+    let root: Vec<_> = root.map(|entry| entry.unwrap().file_name()).collect();
+    assert!(root.contains(&"firecracker".into()) && !root.contains(&"usr".into()), "{root:?}");
+
+    let groups = vm.read("cgroup");
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
+    let limit = |name| fs::read_to_string(format!("/sys/fs/cgroup{group}/{name}")).unwrap();
+    assert_eq!(limit("cpu.max").trim(), "100000 100000");
+    assert_eq!(limit("memory.max").trim(), ((512 + 96) << 20).to_string());
+
+    // Touched pages only: the runtime image alone is over 100 MB.
+    assert!(vm.status("VmRSS") < 100 << 10, "{} KiB", vm.status("VmRSS"));
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_firecracker_without_seccomp_is_refused_unless_allowed_by_name() {
+    let site = Site::new().function("f", "/*", FUNCTION);
+    let allowed = site.serve(&[]);
+    let waiting =
+        allowed.descendants().into_iter().find(|process| process.name == "firecracker").unwrap();
+    let threads = fs::read_dir(format!("/proc/{}/task", waiting.pid)).unwrap();
+    let mut statuses =
+        threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("status")).unwrap());
+    let has_filters = statuses.any(|status| status.contains("Seccomp:\t2"));
+    drop(allowed);
+
+    let lenient = site.dev_command();
+    let mut strict = tindra();
+    strict.args(lenient.get_args().filter(|flag| *flag != "--allow-firecracker-without-seccomp"));
+    strict.args(["--listen", "127.0.0.1:0", "--data-dir"]).arg(site.data_dir());
+    let dev = site.run(strict);
+    if has_filters {
+        dev.get("/").ok();
+        return skip("the refusal: this Firecracker has its filters, and was accepted");
+    }
+    assert!(dev.wait().only_error().contains("has no seccomp filter"));
+    skip("running under Firecracker's seccomp filters: only its official release has them");
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_full_disk_leaves_a_service_running_without_a_snapshot() {
+    // The data folder is a small file system in a mount namespace of the server's own.
+    let site = Site::new().function("f", "/*", FUNCTION);
+    let (dev, small) = (site.dev_command(), site.root().join("small"));
+    let script = r#"mkdir "$0" && mount -t tmpfs -o size=600m tmpfs "$0" && cp -a "$0/../data/." "$0" && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "sh", "-c", script])
+        .arg(&small)
+        .arg(dev.get_program())
+        .args(dev.get_args());
+    command
+        .args(METRICS)
+        .args(["--idle-timeout", "100ms", "--listen", "127.0.0.1:0", "--data-dir"])
+        .arg(&small);
+    let dev = site.run(command);
+    dev.wait_for_log("Ready in");
+
+    // There is room left for jails, and none for a snapshot.
+    let inside = PathBuf::from(format!("/proc/{}/root{}", dev.process().pid, small.display()));
+    let space = nix::sys::statvfs::statvfs(&inside).unwrap();
+    let filler = space.blocks_available() * space.block_size() - (45 << 20);
+    nix::fcntl::posix_fallocate(
+        fs::File::create(inside.join("filler")).unwrap(),
+        0,
+        filler.cast_signed(),
+    )
+    .unwrap();
+
+    wake(&dev, "pooled");
+    dev.wait_for_log("cannot take a snapshot");
+    wake(&dev, "pooled");
+    assert_eq!(dev.metric(MADE), 0.0);
+}
