@@ -1,0 +1,171 @@
+//! One deploy as an edge serves it, and the fetching of its parts.
+
+use std::{collections::HashMap, fs, sync::Arc};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tindra_protocol::{
+    Digest, Limits, SiteName, Variables,
+    api::DeployId,
+    fleet::{self, DeployView, SiteView},
+    manifest::{self, Manifest},
+};
+use tokio::sync::Semaphore;
+
+use super::{
+    Proxy,
+    blobs::{Blobs, MAX_BLOB_BYTES, MAX_DOWNLOADS},
+};
+use crate::{Link, blocking};
+
+/// Deploys being read or compiled at once, which leaves the other cores to requests.
+const MAX_COMPILING: usize = 2;
+
+/// All that a compiled deploy depends on. When any of it changes, the deploy is compiled again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Recipe {
+    pub site_id: String,
+    pub site: SiteName,
+    pub url: String,
+    pub deploy: DeployId,
+    pub context: String,
+    pub published: bool,
+    pub limits: Limits,
+    pub server_timing: bool,
+    pub(super) manifest: Digest,
+    pub(super) variables: Digest,
+}
+
+impl Recipe {
+    pub(super) fn new(site: &SiteView, deploy: &DeployView) -> Self {
+        Self {
+            site_id: site.id.clone(),
+            site: site.name.clone(),
+            url: site.url.clone(),
+            deploy: deploy.id,
+            context: deploy.context.clone(),
+            published: site.published == Some(deploy.id),
+            limits: site.limits,
+            server_timing: site.server_timing,
+            manifest: deploy.manifest,
+            variables: site.variables,
+        }
+    }
+}
+
+pub(super) struct Built<D> {
+    pub(super) deploy: D,
+    /// The manifest, and all that it names.
+    pub(super) blobs: Vec<Digest>,
+}
+
+pub(super) enum BuildError {
+    /// A part could not be had, and may be later.
+    Missing(anyhow::Error),
+    /// The edge cannot serve this deploy as it is.
+    Unusable(anyhow::Error),
+}
+
+pub(super) struct Builder<P> {
+    pub(super) proxy: Arc<P>,
+    pub(super) blobs: Arc<Blobs>,
+    pub(super) variables: Mutex<HashMap<Digest, Variables>>,
+    link: Link,
+    compiling: Semaphore,
+}
+
+impl<P: Proxy> Builder<P> {
+    pub(super) fn new(proxy: P, link: Link, blobs: Blobs) -> Self {
+        let (proxy, blobs) = (Arc::new(proxy), Arc::new(blobs));
+        Self {
+            proxy,
+            blobs,
+            link,
+            variables: Mutex::default(),
+            compiling: Semaphore::new(MAX_COMPILING),
+        }
+    }
+
+    pub(super) async fn fetch_image(&self, image: Digest) -> Result<()> {
+        let from = format!("{}{image}", fleet::IMAGES_PATH);
+        self.blobs.fetch(&self.link, &from, image, MAX_BLOB_BYTES).await
+    }
+
+    /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk.
+    pub(super) async fn build(
+        &self,
+        recipe: &Arc<Recipe>,
+        source: Option<(&SiteView, &DeployView)>,
+    ) -> Result<Built<P::Deploy>, BuildError> {
+        let (manifest, variables) =
+            self.gather(recipe, source).await.map_err(BuildError::Missing)?;
+        let blobs = parts(&manifest).map(|(digest, _)| digest).chain([recipe.manifest]).collect();
+        let (proxy, recipe) = (self.proxy.clone(), recipe.clone());
+        let _turn = self.compiling.acquire().await;
+        let deploy = blocking(move || {
+            let version = manifest.version;
+            ensure!(
+                version == manifest::VERSION,
+                "its manifest is of version {version}: upgrade this edge"
+            );
+            proxy.compile(&recipe, manifest, variables)
+        });
+        Ok(Built { deploy: deploy.await.map_err(BuildError::Unusable)?, blobs })
+    }
+
+    async fn gather(
+        &self,
+        recipe: &Recipe,
+        source: Option<(&SiteView, &DeployView)>,
+    ) -> Result<(Manifest, Variables)> {
+        if let Some((site, deploy)) = source {
+            let from = site.manifest_path(deploy);
+            self.blobs.fetch(&self.link, &from, recipe.manifest, MAX_BLOB_BYTES).await?;
+        }
+        let (manifest, missing) = {
+            let _turn = self.compiling.acquire().await;
+            let (blobs, digest) = (self.blobs.clone(), recipe.manifest);
+            blocking(move || read_manifest(&blobs, digest)).await?
+        };
+        let known = self.variables.lock().get(&recipe.variables).cloned();
+        let Some((site, _)) = source else {
+            ensure!(missing.is_empty(), "{} of its files are gone", missing.len());
+            return Ok((manifest, known.context("its variables are gone")?));
+        };
+
+        let fetch = async |(digest, limit)| {
+            self.blobs.fetch(&self.link, &site.blob_path(&digest), digest, limit).await
+        };
+        stream::iter(missing)
+            .map(fetch)
+            .buffer_unordered(MAX_DOWNLOADS)
+            .try_collect::<()>()
+            .await?;
+        let variables = match known {
+            Some(variables) => variables,
+            None => self.link.get(&site.variables_path()).await.context("its variables")?,
+        };
+        self.variables.lock().insert(recipe.variables, variables.clone());
+        Ok((manifest, variables))
+    }
+}
+
+/// Each blob that `manifest` names, and how long it may be.
+fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, u64)> {
+    let files = manifest.files.values().map(|file| (file.digest, file.size));
+    manifest.image.map(|image| (image, MAX_BLOB_BYTES)).into_iter().chain(files)
+}
+
+/// With those of its parts that are not here. A damaged copy is removed, so that it is fetched again.
+fn read_manifest(blobs: &Blobs, digest: Digest) -> Result<(Manifest, HashMap<Digest, u64>)> {
+    let json = fs::read(blobs.path(digest)).context("cannot read its manifest")?;
+    if Digest::of(&json) != digest {
+        fs::remove_file(blobs.path(digest))?;
+        bail!("the copy of its manifest was damaged");
+    }
+    let manifest = serde_json::from_slice(&json).context("cannot parse its manifest")?;
+    let missing = parts(&manifest).filter(|&(digest, _)| !blobs.has(digest)).collect();
+    Ok((manifest, missing))
+}

@@ -1,0 +1,35 @@
+//! What makes an edge or an agent a member of a cluster: all that it says to the control plane, and what it
+//! keeps on disk so that it can do without one.
+//!
+//! A [`Member`] joins with a token and renews its certificate. An agent then sends [`Heartbeats`], and an
+//! edge runs a [`Follower`] of the cluster's view.
+//!
+//! This crate must not know the three services. It reaches an edge through [`Proxy`].
+
+mod backoff;
+mod follower;
+mod heartbeat;
+mod link;
+mod member;
+mod vault;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use backoff::Backoff;
+pub use follower::{Follower, Following, Proxy, Recipe};
+pub use heartbeat::Heartbeats;
+pub use link::{CallError, Link};
+pub use member::{Joining, Member};
+pub use vault::Vault;
+
+/// Now, as the control plane writes times.
+pub fn unix_millis() -> u64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,241 @@
+//! Joining a cluster with a token, and staying in it by renewing the certificate.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rcgen::{CertificateParams, KeyPair};
+use serde::{Deserialize, Serialize};
+use tindra_net::{Credentials, Endpoint};
+use tindra_protocol::fleet::{self, Issued, JoinToken, Role};
+use tokio::time::{Instant, sleep};
+
+use crate::{Backoff, CallError, Link, Vault, blocking, link::CALL_TIMEOUT, unix_millis, vault};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Keeps a clock that is ahead of the control plane's from renewing in a tight loop.
+const SOONEST_RENEWAL: Duration = Duration::from_millis(250);
+/// How often the wall clock is read while waiting to renew, since a suspended machine's timers stand still.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
+
+/// How a machine comes to be a member.
+pub struct Joining {
+    pub role: Role,
+    /// A private folder for the certificate and its key.
+    pub keys: PathBuf,
+    /// The control plane's replicas. Empty means those that it joined at.
+    pub control: Vec<Endpoint>,
+    /// Used only if `keys` holds no valid certificate.
+    pub token: Option<JoinToken>,
+    /// `None` means the name in the certificate, or else a new one that begins with `host`.
+    pub name: Option<String>,
+    pub host: String,
+    /// How long to keep trying a control plane that cannot be reached.
+    pub patience: Duration,
+}
+
+/// What lies in the folder of keys, as one file so that key and certificate change together.
+#[derive(Clone, Serialize, Deserialize)]
+struct Papers {
+    control: Vec<String>,
+    key: String,
+    issued: Issued,
+}
+
+impl Papers {
+    fn load(path: &Path) -> Result<Option<Self>> {
+        let papers = vault::read(path)?.map(|json| serde_json::from_slice(&json)).transpose();
+        papers.with_context(|| format!("{} is damaged: remove it and join again", path.display()))
+    }
+
+    async fn save(&self, path: &Path) -> Result<()> {
+        let (path, json) = (path.to_owned(), serde_json::to_vec_pretty(self)?);
+        blocking(move || vault::replace(&path, &json)).await
+    }
+
+    fn credentials(&self) -> Result<Credentials> {
+        Ok(Credentials::from_pem(&self.issued.ca, &self.issued.certificate, &self.key)?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Member {
+    path: PathBuf,
+    papers: Papers,
+    control: Vec<Endpoint>,
+    credentials: Credentials,
+    link: Link,
+}
+
+impl Member {
+    /// Needs the control plane only if the machine has yet to join.
+    pub async fn open(joining: Joining) -> Result<Self> {
+        let Joining { role, name, token, .. } = &joining;
+        let path = joining.keys.join(format!("{role}.json"));
+        let stored = Papers::load(&path)?;
+        let mut control = joining.control.clone();
+        if let (true, Some(stored)) = (control.is_empty(), &stored) {
+            control = stored.control.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        }
+        ensure!(
+            !control.is_empty(),
+            "this {role} has not joined a cluster: give --control and --join-token"
+        );
+        if let Some(token) = token {
+            ensure!(token.role == *role, "the join token is for an {}, not an {role}", token.role);
+        }
+        if let Some(stored) = &stored {
+            let (known, path) = (&stored.issued.identity.name, path.display());
+            let ca = stored.credentials()?.ca_digest();
+            if token.as_ref().is_some_and(|token| token.ca != ca) {
+                bail!("the join token is for another cluster than {path}: use a new data folder");
+            }
+            if name.as_ref().is_some_and(|name| name != known) {
+                bail!("this {role} joined as {known}: to rename it, remove {path} and join again");
+            }
+        }
+
+        let valid = |papers: &Papers| papers.issued.expires_at > unix_millis();
+        let papers = match (stored, token) {
+            (Some(stored), _) if valid(&stored) => stored,
+            (stored, Some(token)) => {
+                let name = stored.map(|stored| stored.issued.identity.name).or(name.clone());
+                let name = name.unwrap_or_else(|| new_name(&joining.host));
+                let papers = join(&control, token, name, joining.patience).await?;
+                papers.save(&path).await?;
+                papers
+            }
+            (Some(_), None) => {
+                bail!("the certificate in {} has expired: give a new --join-token", path.display())
+            }
+            (None, None) => bail!("this {role} has not joined a cluster: give --join-token"),
+        };
+        let credentials = papers.credentials()?;
+        let secured = |replica: &Endpoint| replica.clone().secured(&credentials, Role::Control);
+        let link = Link::new(control.iter().map(secured));
+        Ok(Self { path, papers, control, credentials, link })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.credentials.identity().name
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub fn control(&self) -> &[Endpoint] {
+        &self.control
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// The secret that a cluster's edges share.
+    pub fn cluster_key(&self) -> Result<[u8; 32]> {
+        self.papers.issued.cluster_key.context("only an edge is given the cluster's key")
+    }
+
+    /// An edge's encrypted file.
+    pub fn vault(&self, folder: &Path, name: &str) -> Result<Vault> {
+        Ok(Vault::new(folder, name, &self.cluster_key()?))
+    }
+
+    /// Renews the certificate, with a new key, whenever it is due. It never returns.
+    pub async fn keep_renewing(mut self) {
+        let mut backoff = Backoff::new("renew this node's certificate", LONGEST_PAUSE);
+        loop {
+            while let Some(left) = self.papers.issued.renew_at.checked_sub(unix_millis()) {
+                sleep(Duration::from_millis(left + 1).min(CLOCK_CHECK)).await;
+            }
+            let pause = match self.renew().await {
+                Ok(()) => {
+                    backoff.succeeded();
+                    SOONEST_RENEWAL
+                }
+                Err(_) if self.papers.issued.expires_at < unix_millis() => {
+                    backoff.failed("it has expired, so restart the node with a new --join-token")
+                }
+                Err(error) => backoff.failed(error),
+            };
+            sleep(pause).await;
+        }
+    }
+
+    async fn renew(&mut self) -> Result<()> {
+        let (key, csr) = new_key()?;
+        let issued = self.link.post(fleet::RENEW_PATH, &fleet::Renew { csr }, CALL_TIMEOUT).await?;
+        let issued: Issued = issued.context("the control plane sent no certificate")?;
+        // In use first: a full disk must not let the certificate of a running node lapse.
+        self.credentials.replace(&issued.certificate, &key)?;
+        self.link.reconnect();
+        self.papers = Papers { control: as_text(&self.control), key, issued };
+        tracing::info!("Renewed this node's certificate");
+        if let Err(error) = self.papers.save(&self.path).await {
+            tracing::warn!("the new certificate will not outlast a restart: {error:#}");
+        }
+        Ok(())
+    }
+}
+
+async fn join(
+    control: &[Endpoint],
+    token: &JoinToken,
+    name: String,
+    patience: Duration,
+) -> Result<Papers> {
+    let link = Link::new(control.iter().map(|replica| replica.clone().pinned(token.ca)));
+    let (key, csr) = new_key()?;
+    let request = fleet::Join { token: token.clone(), name, csr };
+    let give_up = Instant::now() + patience;
+    let what = format!("join the cluster at {}", as_text(control).join(", "));
+    let mut backoff = Backoff::new(&what, LONGEST_PAUSE);
+    let issued = loop {
+        match link.post(fleet::JOIN_PATH, &request, CALL_TIMEOUT).await {
+            Err(CallError::Failed(error)) if Instant::now() < give_up => {
+                sleep(backoff.failed(error).min(give_up - Instant::now())).await;
+            }
+            answer => break answer.with_context(|| format!("cannot {what}"))?,
+        }
+    };
+    let issued = issued.context("the control plane sent no certificate")?;
+    let papers = Papers { control: as_text(control), key, issued };
+    papers.credentials()?;
+    Ok(papers)
+}
+
+fn as_text(control: &[Endpoint]) -> Vec<String> {
+    control.iter().map(ToString::to_string).collect()
+}
+
+/// A key, which never leaves this machine, and a request to have it signed.
+fn new_key() -> Result<(String, String)> {
+    let key = KeyPair::generate()?;
+    let request = CertificateParams::default().serialize_request(&key)?;
+    Ok((key.serialize_pem(), request.pem()?))
+}
+
+/// The random end tells apart machines made from one image, and nodes that share a machine.
+fn new_name(host: &str) -> String {
+    let host = host.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let host: String =
+        host.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(48).collect();
+    let name = format!("{host}-{:06x}", fastrand::u32(..1 << 24));
+    name.trim_start_matches('-').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_host_gives_a_valid_name() {
+        assert!(new_name("Web-1.example.com").starts_with("web-1-"));
+        for host in ["", "-", "日本", "a_b", &"h".repeat(200)] {
+            assert!(fleet::is_name(&new_name(host)), "{host}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Small files that are private, and are replaced whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use aws_lc_rs::{
+    aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
+    hmac,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// One value, in an encrypted file. Its methods block.
+#[derive(Clone)]
+pub struct Vault {
+    path: PathBuf,
+    key: hmac::Tag,
+}
+
+impl Vault {
+    /// The file's own key is derived from `secret` and its name.
+    pub(crate) fn new(folder: &Path, name: &str, secret: &[u8]) -> Self {
+        let key = hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, secret),
+            format!("vault {name}").as_bytes(),
+        );
+        Self { path: folder.join(name), key }
+    }
+
+    pub fn save(&self, value: &impl Serialize) -> Result<()> {
+        let mut bytes = serde_json::to_vec(value)?;
+        let nonce = self.cipher().seal_in_place_append_tag(Aad::empty(), &mut bytes)?;
+        bytes.extend(nonce.as_ref());
+        replace(&self.path, &bytes)
+    }
+
+    /// `None` if nothing has been saved.
+    pub fn load<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let Some(mut bytes) = read(&self.path)? else { return Ok(None) };
+        let plain = bytes.split_last_chunk_mut::<NONCE_LEN>().and_then(|(sealed, nonce)| {
+            self.cipher().open_in_place(Nonce::from(&*nonce), Aad::empty(), sealed).ok()
+        });
+        let path = self.path.display();
+        let plain = plain.with_context(|| format!("{path} is damaged, or another cluster's"))?;
+        serde_json::from_slice(plain).with_context(|| format!("{path} is another release's"))
+    }
+
+    fn cipher(&self) -> RandomizedNonceKey {
+        RandomizedNonceKey::new(&AES_256_GCM_SIV, self.key.as_ref()).expect("the key has 256 bits")
+    }
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Only the owner can read the new file, and it outlasts a power cut.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_secret_and_an_untouched_file_give_the_value_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let vault = Vault::new(dir.path(), "state", b"secret");
+        assert_eq!(vault.load::<String>().unwrap(), None);
+        vault.save(&"hunter2").unwrap();
+        assert_eq!(vault.load::<String>().unwrap().unwrap(), "hunter2");
+        assert!(Vault::new(dir.path(), "state", b"other").load::<String>().is_err());
+
+        let mut bytes = fs::read(&vault.path).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains("hunter2"));
+        bytes[0] ^= 1;
+        for damaged in [&bytes[..], &bytes[..3], &[]] {
+            fs::write(&vault.path, damaged).unwrap();
+            assert!(vault.load::<String>().is_err());
+        }
+    }
+}
