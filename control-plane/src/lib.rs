@@ -1,1 +1,31 @@
+//! The control plane: the public API, the store, the cluster's CA, the node registry and the view that
+//! edges follow.
+//!
+//! All state is in the store, so any replica can answer any call and none is special. It is never on a
+//! visitor's path, runs no tenant code, and must not know how an edge or an agent works inside.
 
+mod api;
+mod authority;
+mod clock;
+mod config;
+mod control;
+mod deploys;
+mod edges;
+mod error;
+mod http;
+mod internal;
+mod lease;
+mod objects;
+mod pulses;
+mod registry;
+mod secrets;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use config::{ApiTls, Config, DeployLimits, Retention, S3, Sites, Timing};
+pub use control::Control;
+pub use error::Error;
+
+type Result<T, E = Error> = std::result::Result<T, E>;

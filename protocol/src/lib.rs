@@ -2,10 +2,12 @@
 //!
 //! This crate does no I/O and reads no clock. It must not know any other Tindra crate.
 
+pub mod api;
 pub mod call;
 mod digest;
 mod egress;
 mod error_code;
+pub mod fleet;
 pub mod guest;
 pub mod link;
 pub mod manifest;

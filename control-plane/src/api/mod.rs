@@ -1,0 +1,74 @@
+//! The public API. Each file adds its own routes, above their handlers.
+
+mod cluster;
+mod deploys;
+mod sites;
+mod tokens;
+
+use std::ops::RangeInclusive;
+
+use http::Response;
+use tindra_net::Body;
+use tindra_protocol::{api::AuditEntry, fleet};
+pub(crate) use tokens::{add_join_token, describe_token};
+
+use crate::{
+    Error, Result,
+    http::{Access, Call, Routes, document, json_response},
+    store::json,
+};
+
+const MAX_AUDIT_PAGE: u64 = 1000;
+
+pub(crate) fn routes() -> Routes {
+    let mut routes = Routes::default();
+    routes.add("GET /v1/openapi.json", Access::Anyone, "This document", openapi);
+    routes.add("GET /v1/audit", Access::Admin, "Read the audit log, newest first", audit).query(&[
+        ("site", "Only this site's entries"),
+        ("before", "Only entries with a lower ID"),
+        ("limit", "From 1 to 1000; 100 by default"),
+    ]);
+    sites::add_routes(&mut routes);
+    deploys::add_routes(&mut routes);
+    tokens::add_routes(&mut routes);
+    cluster::add_routes(&mut routes);
+    routes
+}
+
+async fn openapi(_: Call, (): ()) -> Result<Response<Body>> {
+    Ok(json_response(json(&document(&routes()))))
+}
+
+async fn audit(call: Call, (): ()) -> Result<Vec<AuditEntry>> {
+    let limit = call.query("limit")?.unwrap_or(100);
+    if !(1..=MAX_AUDIT_PAGE).contains(&limit) {
+        return Err(Error::Invalid(format!("`limit` is from 1 to {MAX_AUDIT_PAGE}")));
+    }
+    let (site, before) = (call.query("site")?, call.query("before")?.unwrap_or(u64::MAX));
+    call.control.store.db().await?.audit_entries(site.as_ref(), before, limit).await
+}
+
+pub(crate) fn check_name(of: &str, name: &str) -> Result<()> {
+    fleet::is_name(name).then_some(()).ok_or_else(|| {
+        Error::Invalid(format!(
+            "{name:?} cannot name a {of}: use 1 to 63 lower-case letters, digits and inner hyphens"
+        ))
+    })
+}
+
+pub(crate) fn check_length(of: &str, text: &str, bytes: RangeInclusive<usize>) -> Result<()> {
+    bytes.contains(&text.len()).then_some(()).ok_or_else(|| {
+        Error::Invalid(format!("the {of} must be {} to {} bytes long", bytes.start(), bytes.end()))
+    })
+}
+
+/// The one spelling of a host name: lower-case ASCII, with no final dot.
+pub(crate) fn host_name(text: &str) -> Result<String> {
+    let trimmed = text.trim();
+    match url::Host::parse(trimmed.strip_suffix('.').unwrap_or(trimmed)) {
+        Ok(url::Host::Domain(host)) if host.len() <= 253 && host.split('.').all(fleet::is_name) => {
+            Ok(host)
+        }
+        _ => Err(Error::Invalid(format!("{text:?} is not a host name like www.example.com"))),
+    }
+}

@@ -1,0 +1,181 @@
+//! Sites, their variables and their domains. A change returns once the edges serve it.
+
+use tindra_protocol::{
+    Limits,
+    api::{NewSite, Site, SiteSettings, VariableChanges, VariableValues},
+};
+
+use super::host_name;
+use crate::{
+    Control, Error, Result,
+    http::{Access, Call, Json, Routes},
+    store::{Db, SiteRow, Stack, Tx, json},
+};
+
+/// So that a deploy's ID, two hyphens and the name fit in one DNS label.
+const MAX_NAME_BYTES: usize = 49;
+/// One site's, as JSON.
+const MAX_VARIABLE_BYTES: usize = 256 * 1024;
+const MAX_DOMAINS: usize = 100;
+
+pub(super) fn add_routes(routes: &mut Routes) {
+    use Access::{Admin, AnyToken, Site};
+    routes.add("GET /v1/sites", AnyToken, "List the sites that the token may use", list);
+    routes.add("POST /v1/sites", Admin, "Create a site", create);
+    routes.add("GET /v1/sites/{site}", Site, "Show a site", show);
+    routes.add("DELETE /v1/sites/{site}", Admin, "Delete a site and all that is its", delete);
+    routes.add("PUT /v1/sites/{site}/settings", Admin, "Replace a site's settings", configure);
+    routes.add("GET /v1/sites/{site}/variables", Site, "Read a site's variables", variables);
+    routes.add("PATCH /v1/sites/{site}/variables", Site, "Set and remove variables", change);
+    routes.add("PUT /v1/sites/{site}/domains/{host}", Admin, "Give a site a domain", add_domain);
+    routes.add("DELETE /v1/sites/{site}/domains/{host}", Admin, "Take it away", remove_domain);
+}
+
+async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site> {
+    let Stack { published, previous } = Stack::of(&db.deploys(&site.id).await?);
+    let domains = db.domains_of(&site.id).await?;
+    let url = control.config.sites.url(&control.config.sites.host(&site.name));
+    let SiteRow { id, name, settings, created_at, .. } = site;
+    Ok(Site { id, name, url, domains, published, previous, settings, created_at })
+}
+
+async fn list(call: Call, (): ()) -> Result<Vec<Site>> {
+    let mut db = call.control.store.db().await?;
+    let mut sites = Vec::new();
+    for site in db.sites().await? {
+        if call.may_see(&site.name) {
+            sites.push(describe(&call.control, &mut db, site).await?);
+        }
+    }
+    Ok(sites)
+}
+
+async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Json<Site>> {
+    if name.as_str().len() > MAX_NAME_BYTES || name.as_str().contains("--") {
+        return Err(Error::Invalid(format!(
+            "a site's name has {MAX_NAME_BYTES} characters at most, and no two hyphens together"
+        )));
+    }
+    let control = &call.control;
+    let mut tx = control.store.write().await?;
+    if tx.find_site(&name).await?.is_some() {
+        return Err(Error::Conflict(format!("there is already a site named {name}")));
+    }
+    let site = SiteRow::new(name, &control.key);
+    tx.save_site(&site).await?;
+    tx.audit(&call.actor(), "site.create", Some(&site.name), &site.id).await?;
+    let site = describe(control, &mut tx, site).await?;
+    control.publish(tx).await?;
+    Ok(Json(site))
+}
+
+async fn show(call: Call, (): ()) -> Result<Json<Site>> {
+    let mut db = call.control.store.db().await?;
+    let site = db.site(&call.site()?).await?;
+    describe(&call.control, &mut db, site).await.map(Json)
+}
+
+async fn delete(call: Call, (): ()) -> Result<()> {
+    let (mut tx, site) = begin(&call).await?;
+    tx.remove_site(&site).await?;
+    commit(&call, tx, "site.delete", &site.id).await
+}
+
+async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()> {
+    let Limits { cpu_millis, memory_mib, connections } = settings.limits;
+    for (name, value, range) in [
+        ("cpu_millis", cpu_millis, 10..=32_000),
+        ("memory_mib", memory_mib, 64..=65_536),
+        ("connections", connections, 0..=65_536),
+    ] {
+        if !range.contains(&value) {
+            let (least, most) = range.into_inner();
+            return Err(Error::Invalid(format!("`{name}` is from {least} to {most}")));
+        }
+    }
+    let (mut tx, mut site) = begin(&call).await?;
+    site.settings = settings;
+    tx.save_site(&site).await?;
+    commit(&call, tx, "site.configure", &json(&site.settings)).await
+}
+
+async fn variables(call: Call, (): ()) -> Result<Json<VariableValues>> {
+    let site = call.control.store.db().await?.site(&call.site()?).await?;
+    Ok(Json(VariableValues(site.variables(&call.control.key)?)))
+}
+
+async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
+    let (mut tx, mut site) = begin(&call).await?;
+    let mut variables = site.variables(&call.control.key)?;
+    let mut names = Vec::new();
+    for (name, value) in changes {
+        check_variable(&name, value.as_deref().unwrap_or_default())?;
+        names.push(format!("{}{name}", if value.is_some() { '+' } else { '-' }));
+        match value {
+            Some(value) => variables.insert(name, value),
+            None => variables.remove(&name),
+        };
+    }
+    if json(&variables).len() > MAX_VARIABLE_BYTES {
+        return Err(Error::TooLarge(format!(
+            "a site's variables may come to {MAX_VARIABLE_BYTES} bytes of JSON"
+        )));
+    }
+    site.set_variables(&call.control.key, &variables);
+    tx.save_site(&site).await?;
+    commit(&call, tx, "variables.change", &names.join(" ")).await
+}
+
+fn check_variable(name: &str, value: &str) -> Result<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    if !(1..=255).contains(&name.len()) || !name.bytes().all(allowed) {
+        return Err(Error::Invalid(format!(
+            "{name:?} is not a variable's name: use 1 to 255 letters, digits, `_`, `.` and `-`"
+        )));
+    }
+    if value.contains('\0') {
+        return Err(Error::Invalid(format!("the value of {name} has a NUL in it")));
+    }
+    Ok(())
+}
+
+async fn add_domain(call: Call, (): ()) -> Result<()> {
+    let host = host_name(&call.param::<String>("host")?)?;
+    let own = &call.control.config.sites.domain;
+    if host.split_once('.').is_some_and(|(_, parent)| parent == own) {
+        return Err(Error::Invalid(format!("names directly under {own} belong to sites by name")));
+    }
+    let (mut tx, site) = begin(&call).await?;
+    match tx.owner_of(&host).await? {
+        Some(owner) if owner == site.name => {}
+        Some(owner) => return Err(Error::Conflict(format!("{host} belongs to the site {owner}"))),
+        None if tx.domains_of(&site.id).await?.len() >= MAX_DOMAINS => {
+            return Err(Error::Conflict(format!("a site may have {MAX_DOMAINS} domains")));
+        }
+        None => tx.add_domain(&host, &site.id).await?,
+    }
+    commit(&call, tx, "domain.add", &host).await
+}
+
+async fn remove_domain(call: Call, (): ()) -> Result<()> {
+    let host = host_name(&call.param::<String>("host")?)?;
+    let (mut tx, site) = begin(&call).await?;
+    if !tx.remove_domain(&host, &site.id).await? {
+        return Err(Error::NotFound(format!("{} has no domain {host}", site.name)));
+    }
+    commit(&call, tx, "domain.remove", &host).await
+}
+
+pub(super) async fn begin(call: &Call) -> Result<(Tx, SiteRow)> {
+    let mut tx = call.control.store.write().await?;
+    let site = tx.site(&call.site()?).await?;
+    Ok((tx, site))
+}
+
+/// Records and publishes a change, and waits for the edges.
+pub(super) async fn commit(call: &Call, mut tx: Tx, action: &str, detail: &str) -> Result<()> {
+    call.audit(&mut tx, action, detail).await?;
+    let version = call.control.publish(tx).await?;
+    call.control.confirm(version).await;
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! Wall time in milliseconds since 1970, the one form that replicas can compare.
+
+use std::time::{Duration, SystemTime};
+
+pub(crate) fn now() -> u64 {
+    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// From half of `duration` to all of it.
+pub(crate) fn jittered(duration: Duration) -> Duration {
+    duration.mul_f64(0.5 + fastrand::f64() / 2.0)
+}

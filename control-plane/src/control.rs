@@ -1,0 +1,220 @@
+//! One replica: what it holds, and its life from opening to shutdown.
+
+use std::{fs, ops::Deref, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration};
+
+use tindra_net::{Listener, error_chain};
+use tindra_protocol::{
+    api::Scope,
+    fleet::{JoinToken, Role},
+};
+use tokio::{net::TcpListener, sync::watch};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Config, Error, Result, api,
+    authority::Authority,
+    clock,
+    deploys::{self, Wanted},
+    http, internal,
+    objects::Objects,
+    pulses::Pulses,
+    registry,
+    secrets::{self, MasterKey},
+    snapshot::Snapshot,
+    store::{Store, Tx},
+};
+
+/// The audit log's name for what a replica does unasked.
+pub(crate) const SELF_ACTOR: &str = "control plane";
+
+/// A replica of the control plane. Cheap to clone.
+#[derive(Clone)]
+pub struct Control(Arc<State>);
+
+pub struct State {
+    pub(crate) config: Config,
+    /// This run of this replica.
+    pub(crate) replica: String,
+    pub(crate) store: Store,
+    pub(crate) objects: Objects,
+    pub(crate) key: MasterKey,
+    pub(crate) authority: Authority,
+    pub(crate) snapshot: watch::Sender<Arc<Snapshot>>,
+    pub(crate) pulses: Pulses,
+    pub(crate) wanted: Wanted,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+    api_tls: Option<TlsAcceptor>,
+}
+
+impl Deref for Control {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl Control {
+    /// Opens the store and starts the background work. If the store has no admin token, one is made and
+    /// written to `admin.token` in the data folder.
+    pub async fn open(config: Config) -> Result<Self> {
+        let folder = &config.data_dir;
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        created.map_err(|error| Error::file("create", folder, error))?;
+        let api_tls = config.api_tls.as_ref().map(http::acceptor).transpose()?;
+        let store = Store::open(&config).await?;
+        let objects = Objects::open(&config).await?;
+
+        let mut tx = store.write().await?;
+        let key_file = config.key_file.clone().unwrap_or_else(|| folder.join("master.key"));
+        if !key_file.exists() {
+            if Authority::exists(&mut tx).await? {
+                let cause = "the database is in use, so copy the master.key that it was made with";
+                return Err(Error::file("find", &key_file, cause));
+            }
+            MasterKey::create(&key_file)?;
+        }
+        let key = MasterKey::read(&key_file)?;
+        let replica = hex::encode(secrets::random::<6>());
+        let authority = Authority::open(&mut tx, &key, &replica, config.timing.certificate).await?;
+        if !tx.valid_tokens(clock::now()).await?.iter().any(|token| token.scope == Scope::Admin) {
+            let first = tx.add_token("first admin", Scope::Admin, None).await?;
+            tx.audit(SELF_ACTOR, "token.create", None, &api::describe_token(&first.token)).await?;
+            secrets::write_private(&folder.join("admin.token"), &first.secret, true)?;
+        }
+
+        let control = Self(Arc::new(State {
+            config,
+            replica,
+            store,
+            objects,
+            key,
+            authority,
+            snapshot: watch::Sender::default(),
+            pulses: Pulses::default(),
+            wanted: Wanted::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            api_tls,
+        }));
+        // The view depends on the configuration, which may have changed.
+        control.publish(tx).await?;
+        control.pulses.exchange(&control.store).await?;
+        control.start_background_work();
+        Ok(control)
+    }
+
+    fn start_background_work(&self) {
+        self.spawn(self.clone().follow_store());
+        self.spawn(self.clone().renew_own_certificate());
+        self.lead("registry", registry::review_for_ever);
+        self.lead("collector", deploys::collect_for_ever);
+    }
+
+    /// Lets machines join as `role` for `ttl`.
+    pub async fn join_token(&self, role: Role, ttl: Duration) -> Result<JoinToken> {
+        Ok(api::add_join_token(self, SELF_ACTOR, role, ttl).await?.token)
+    }
+
+    /// Serves both listeners until [`Self::shutdown`].
+    pub async fn serve(self, api: TcpListener, internal: TcpListener) {
+        tokio::join!(self.clone().serve_api(api), self.serve_internal(internal));
+    }
+
+    /// Serves the public API until [`Self::shutdown`].
+    pub async fn serve_api(self, listener: TcpListener) {
+        let tls = self.api_tls.clone();
+        http::serve_public(self, api::routes(), listener, tls).await;
+    }
+
+    /// Serves edges and agents until [`Self::shutdown`].
+    pub async fn serve_internal(self, listener: TcpListener) {
+        let listener = Listener::open_tls(listener, &self.authority.credentials);
+        http::serve_internal(self, internal::routes(), listener).await;
+    }
+
+    /// Ends every call and all background work, and hands over this replica's leases. Callers repeat
+    /// what was cut short, as they would after a crash.
+    pub async fn shutdown(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        let hand_over = async {
+            let released = async { self.store.db().await?.release_leases(&self.replica).await };
+            if let Err(error) = released.await {
+                tracing::warn!("cannot release the leases: {}", error_chain(&error));
+            }
+            self.store.close().await;
+        };
+        _ = tokio::time::timeout(self.config.timing.lease, hand_over).await;
+    }
+
+    /// How many times this replica has read from the database.
+    pub fn database_reads(&self) -> u64 {
+        self.store.reads()
+    }
+
+    /// Runs `work` until it ends or the replica stops.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Commits a change that edges must see, and returns the version of the view that has it.
+    pub(crate) async fn publish(&self, mut tx: Tx) -> Result<u64> {
+        let version = tx.next_version().await?;
+        let snapshot = Snapshot::read(self, &mut tx).await?;
+        tx.commit().await?;
+        self.adopt(snapshot);
+        Ok(version)
+    }
+
+    /// At most a tick behind the store, and never behind this replica's own changes.
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    fn adopt(&self, snapshot: Snapshot) {
+        self.snapshot.send_if_modified(|current| {
+            let newer = snapshot.version > current.version;
+            if newer {
+                *current = Arc::new(snapshot);
+            }
+            newer
+        });
+    }
+
+    /// Takes in what other replicas have changed and heard. While nothing changes it is two reads.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        self.pulses.exchange(&self.store).await?;
+        if self.store.db().await?.version().await? > self.snapshot().version {
+            self.adopt(Snapshot::read(self, &mut self.store.write().await?).await?);
+        }
+        Ok(())
+    }
+
+    async fn follow_store(self) {
+        let mut failing = false;
+        loop {
+            let tick = self.config.timing.tick;
+            tokio::time::sleep(if failing { clock::jittered(tick * 8) } else { tick }).await;
+            let result = self.catch_up().await;
+            match &result {
+                Ok(()) if failing => tracing::info!("the database answers again"),
+                Err(error) if !failing => tracing::warn!("{}", error_chain(error)),
+                _ => {}
+            }
+            failing = result.is_err();
+        }
+    }
+
+    async fn renew_own_certificate(self) {
+        loop {
+            tokio::time::sleep(self.config.timing.certificate / 3).await;
+            if let Err(error) = self.authority.renew_own() {
+                tracing::error!("cannot renew the control plane's certificate: {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A deploy's life: created from a manifest, filled with what the site lacks, finished, perhaps
+//! published, and at last collected. Each step is safe to repeat, on any replica.
+
+mod check;
+mod collect;
+mod publish;
+mod upload;
+
+#[cfg(test)]
+pub(crate) use collect::collect;
+pub(crate) use collect::collect_for_ever;
+pub(crate) use publish::{publish, roll_back};
+use tindra_protocol::{
+    SiteName,
+    api::{Deploy, DeployState, Served},
+};
+pub(crate) use upload::{Wanted, create, finish, upload};
+
+use crate::{
+    Control,
+    store::{DeployRow, Stack},
+};
+
+impl Control {
+    pub(crate) fn describe(&self, site: &SiteName, deploy: DeployRow, stack: Stack) -> Deploy {
+        let sites = &self.config.sites;
+        Deploy {
+            id: deploy.id,
+            site: site.clone(),
+            state: match deploy.ready {
+                false => DeployState::Uploading,
+                true if stack.published == Some(deploy.id) => DeployState::Published,
+                true => DeployState::Ready,
+            },
+            preview_url: sites.url(&sites.preview_host(site, deploy.id)),
+            context: deploy.context,
+            message: deploy.message,
+            files: deploy.files,
+            functions: deploy.functions,
+            created_at: deploy.created_at,
+        }
+    }
+
+    /// Waits for the edges to serve `version`, which has `deploy`.
+    async fn served(&self, deploy: Deploy, version: u64) -> Served {
+        let confirmed = self.confirm(version).await;
+        let url = match deploy.state {
+            DeployState::Published => self.config.sites.url(&self.config.sites.host(&deploy.site)),
+            _ => deploy.preview_url.clone(),
+        };
+        Served { deploy, url, edges: confirmed.edges, lagging: confirmed.lagging }
+    }
+}

@@ -1,0 +1,196 @@
+//! From a manifest to a finished deploy.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tindra_net::Body;
+use tindra_protocol::{
+    Digest,
+    api::{DeployId, DeployPlan, NewDeploy, Served},
+    manifest::Manifest,
+};
+
+use super::check::check;
+use crate::{
+    Control, Error, Result, api, clock,
+    http::{Call, Json, next_chunk},
+    objects,
+    store::{DeployRow, Stack, json},
+};
+
+pub(crate) const MAX_MANIFEST_BYTES: usize = 96 << 20;
+const MAX_CONTEXT_BYTES: usize = 100;
+const MAX_MESSAGE_BYTES: usize = 1000;
+/// Deploys whose list of blobs stays in memory, so that an upload need not read the manifest.
+const REMEMBERED: usize = 32;
+
+/// The blobs of one manifest, each with its size unless it is the image.
+type Blobs = HashMap<Digest, Option<u64>>;
+
+/// By the manifest's digest, newest first.
+#[derive(Default)]
+pub(crate) struct Wanted(Mutex<VecDeque<(Digest, Arc<Blobs>)>>);
+
+impl Control {
+    pub(super) async fn blobs_of(&self, deploy: &DeployRow) -> Result<Arc<Blobs>> {
+        let known = self.wanted.0.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
+        if let Some((_, blobs)) = known {
+            return Ok(blobs);
+        }
+        let key = objects::manifest(&deploy.site, deploy.id, deploy.manifest);
+        let (bytes, digest) = (self.objects.get(&key).await?, deploy.manifest);
+        let manifest = off_thread(move || {
+            serde_json::from_slice::<Manifest>(&bytes).ok().filter(|_| Digest::of(&bytes) == digest)
+        });
+        let manifest = manifest.await?.ok_or_else(|| Error::Broken(format!("{key} is corrupt")))?;
+        let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
+        let blobs = Arc::new(
+            manifest.image.map(|image| (image, None)).into_iter().chain(files).collect::<Blobs>(),
+        );
+        let mut wanted = self.wanted.0.lock();
+        wanted.push_front((digest, blobs.clone()));
+        wanted.truncate(REMEMBERED);
+        Ok(blobs)
+    }
+}
+
+pub(crate) async fn create(
+    call: Call,
+    Json(new): Json<NewDeploy, MAX_MANIFEST_BYTES>,
+) -> Result<Json<DeployPlan>> {
+    let (control, name, id) = (&call.control, call.site()?, call.param::<DeployId>("deploy")?);
+    let NewDeploy { manifest, context, message } = new;
+    api::check_length("context", &context, 1..=MAX_CONTEXT_BYTES)?;
+    api::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
+    let site = control.store.db().await?.site(&name).await?;
+
+    let limits = control.config.limits;
+    let files = manifest.files.len() as u64;
+    let functions = manifest.image.map_or(0, |_| manifest.functions.len() as u64);
+    let text = off_thread(move || check(&manifest, &limits).map(|()| json(&manifest))).await?;
+    let text = text.map_err(|cause| Error::Invalid(format!("the manifest is refused: {cause}")))?;
+    let deploy = DeployRow {
+        site: site.id.clone(),
+        id,
+        manifest: Digest::of(&text),
+        context,
+        message,
+        files,
+        functions,
+        ready: false,
+        height: 0,
+        created_at: clock::now(),
+    };
+    // Asked first so that a refusal stores nothing, and again under the lock.
+    let kept = control.store.db().await?.deploys(&site.id).await?;
+    if existing(&kept, &deploy, limits.deploys)?.is_none() {
+        control.objects.put(&objects::manifest(&site.id, id, deploy.manifest), text.into()).await?;
+    }
+
+    let mut tx = control.store.write().await?;
+    if tx.site(&name).await?.id != site.id || tx.is_trash(&deploy).await? {
+        return Err(Error::Conflict(format!("the site, or an earlier deploy {id}, was deleted")));
+    }
+    let kept = tx.deploys(&site.id).await?;
+    let deploy = match existing(&kept, &deploy, limits.deploys)? {
+        Some(deploy) => deploy,
+        None => {
+            tx.save_deploy(&deploy).await?;
+            call.audit(&mut tx, "deploy.create", &id.to_string()).await?;
+            deploy
+        }
+    };
+    tx.commit().await?;
+    let missing = missing(control, &deploy).await?;
+    Ok(Json(DeployPlan { deploy: control.describe(&name, deploy, Stack::of(&kept)), missing }))
+}
+
+/// The same deploy, if it was created before. Otherwise there must be room for it.
+fn existing(kept: &[DeployRow], new: &DeployRow, limit: usize) -> Result<Option<DeployRow>> {
+    match kept.iter().find(|kept| kept.id == new.id) {
+        Some(kept) if (kept.manifest, &kept.context) == (new.manifest, &new.context) => {
+            Ok(Some(kept.clone()))
+        }
+        Some(_) => Err(Error::Conflict(format!("deploy {} exists, and cannot change", new.id))),
+        None if kept.len() >= limit => Err(Error::Conflict(format!(
+            "the site has {limit} deploys, which is the limit: delete some, or keep them for less long"
+        ))),
+        None => Ok(None),
+    }
+}
+
+async fn missing(control: &Control, deploy: &DeployRow) -> Result<Vec<Digest>> {
+    let wanted = control.blobs_of(deploy).await?;
+    let stored = control.store.db().await?.blobs(&deploy.site).await?;
+    let mut missing = Vec::new();
+    for (digest, size) in wanted.iter() {
+        match (stored.get(digest), size) {
+            (None, _) => missing.push(*digest),
+            (Some(stored), Some(size)) if stored != size => {
+                return Err(Error::Invalid(format!("{digest} is {stored} bytes, not {size}")));
+            }
+            _ => {}
+        }
+    }
+    missing.sort();
+    Ok(missing)
+}
+
+pub(crate) async fn upload(call: Call, mut body: Body) -> Result<()> {
+    let (control, digest) = (&call.control, call.param::<Digest>("digest")?);
+    let mut db = control.store.db().await?;
+    let site = db.site(&call.site()?).await?;
+    let deploy = db.deploy(&site.id, call.param("deploy")?).await?;
+    let doomed = db.is_doomed(&site.id, digest).await?;
+    drop(db);
+    let size = control.blobs_of(&deploy).await?.get(&digest).copied();
+    let size = size.ok_or_else(|| Error::Invalid(format!("the manifest has no {digest}")))?;
+    let limit = size.unwrap_or(control.config.limits.image_bytes);
+
+    if let Some(doomed) = doomed {
+        // A client that is still sending would not hear the answer.
+        let mut read = 0;
+        while read <= limit
+            && let Some(chunk) = next_chunk(&mut body).await?
+        {
+            read += chunk.len() as u64;
+        }
+        let busy = || Error::Unavailable(format!("an old copy of {digest} is being deleted"));
+        return if doomed { Err(busy()) } else { Ok(()) };
+    }
+    let size =
+        control.objects.receive(objects::blob(&site.id, digest), digest, limit, body).await?;
+    control.store.db().await?.add_blob(&site.id, digest, size).await
+}
+
+pub(crate) async fn finish(call: Call, (): ()) -> Result<Json<Served>> {
+    let (control, name, id) = (&call.control, call.site()?, call.param("deploy")?);
+    let mut db = control.store.db().await?;
+    let site = db.site(&name).await?;
+    let deploy = db.deploy(&site.id, id).await?;
+    drop(db);
+    // While the deploy exists, the collector leaves its blobs alone.
+    let missing = missing(control, &deploy).await?;
+    if let Some(first) = missing.first() {
+        let count = missing.len();
+        return Err(Error::Conflict(format!("{count} blobs are not uploaded, such as {first}")));
+    }
+
+    let mut tx = control.store.write().await?;
+    let before = tx.deploy(&site.id, id).await?;
+    let stack = Stack::of(&tx.deploys(&site.id).await?);
+    let deploy = DeployRow { ready: true, ..before.clone() };
+    if !before.ready {
+        tx.save_deploy(&deploy).await?;
+        call.audit(&mut tx, "deploy.finish", &id.to_string()).await?;
+    }
+    let version = control.publish(tx).await?;
+    Ok(Json(control.served(control.describe(&name, deploy, stack), version).await))
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Broken(error.to_string()))
+}

@@ -1,0 +1,117 @@
+//! What the control plane asks of edges: to load a deploy, and to confirm a view.
+
+use std::collections::BTreeMap;
+
+use http::{Request, Response, header};
+use tindra_net::{Body, Endpoint, Pool, body, error_chain};
+use tindra_protocol::{
+    ErrorCode, Fault,
+    fleet::{self, EdgeReport, Load, Role},
+    link,
+};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{Control, Error, Result, store::json};
+
+/// Of an edge's reason for a failure.
+const MAX_CAUSE_BYTES: usize = 256 * 1024;
+
+pub(crate) struct Confirmed {
+    pub(crate) edges: u64,
+    pub(crate) lagging: Vec<String>,
+}
+
+impl Control {
+    pub(crate) fn live_edges(&self) -> Vec<EdgeReport> {
+        let live = self.pulses.live_edges(self.config.timing.edge_timeout);
+        live.into_iter().map(|pulse| pulse.report).collect()
+    }
+
+    /// Waits until every live edge serves `version`, or the time is up.
+    pub(crate) async fn confirm(&self, version: u64) -> Confirmed {
+        let deadline = Instant::now() + self.config.timing.confirm;
+        // It changes at each tick too, which is how an edge's death is noticed.
+        let mut changes = self.pulses.edges.subscribe();
+        loop {
+            let (done, lagging): (Vec<_>, Vec<_>) =
+                self.live_edges().into_iter().partition(|edge| edge.applied >= version);
+            if lagging.is_empty() || timeout_at(deadline, changes.changed()).await.is_err() {
+                let lagging = lagging.into_iter().map(|edge| edge.id).collect();
+                return Confirmed { edges: done.len() as u64, lagging };
+            }
+        }
+    }
+
+    /// Has one edge in each region load the deploy. A site's own failure anywhere fails it, but one
+    /// region's outage does not.
+    pub(crate) async fn load(&self, load: &Load) -> Result<()> {
+        let mut regions: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut edges = self.live_edges();
+        fastrand::shuffle(&mut edges);
+        edges.sort_by_key(|edge| edge.applied < load.version);
+        for edge in edges {
+            regions.entry(edge.region.clone()).or_default().push(edge);
+        }
+        let attempts = regions.values().map(|edges| self.load_through_any(edges, load));
+        let mut outcome = Err(no_edge());
+        for result in futures_util::future::join_all(attempts).await {
+            match result {
+                Err(Error::Unavailable(_)) if outcome.is_ok() => {}
+                Ok(()) | Err(Error::Unavailable(_)) => outcome = result,
+                Err(error) => return Err(error),
+            }
+        }
+        outcome
+    }
+
+    async fn load_through_any(&self, edges: &[EdgeReport], load: &Load) -> Result<()> {
+        let mut outcome = Err(no_edge());
+        for edge in edges {
+            outcome = self.ask_edge(edge, fleet::LOAD_PATH, json(load)).await;
+            if !matches!(outcome, Err(Error::Unavailable(_))) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Posts JSON to an edge. It fails with `LoadFailed` if a site is at fault, or else `Unavailable`.
+    pub(crate) async fn ask_edge(&self, edge: &EdgeReport, path: &str, json: String) -> Result<()> {
+        let failed = |cause: &str| Error::Unavailable(format!("edge {}: {cause}", edge.id));
+        let endpoint: Endpoint =
+            edge.endpoint.parse().map_err(|error| failed(&error_chain(&error)))?;
+        let pool = Pool::new(endpoint.secured(&self.authority.credentials, Role::Edge));
+        let request = Request::post(path)
+            .header(header::HOST, Role::Edge.dns_name())
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body::full(json))
+            .map_err(|error| failed(&error.to_string()))?;
+        let exchange = async {
+            let response =
+                pool.send(request).await.map_err(|error| failed(&error_chain(&error)))?;
+            if response.status().is_success() {
+                return Ok(());
+            }
+            match refusal(response).await {
+                (Some(code), cause) if code.fault() == Fault::Site => {
+                    Err(Error::LoadFailed { code, cause: format!("{} {cause}", code.summary()) })
+                }
+                (_, cause) => Err(failed(&cause)),
+            }
+        };
+        timeout(self.config.timing.load, exchange).await.map_err(|_| failed("no answer in time"))?
+    }
+}
+
+async fn refusal(response: Response<Body>) -> (Option<ErrorCode>, String) {
+    let status = response.status();
+    let code =
+        response.headers().get(link::ERROR).and_then(|code| code.to_str().ok()?.parse().ok());
+    let cause = body::collect(response.into_body(), MAX_CAUSE_BYTES).await.unwrap_or_default();
+    let cause = String::from_utf8_lossy(&cause).trim().to_owned();
+    (code, if cause.is_empty() { status.to_string() } else { cause })
+}
+
+fn no_edge() -> Error {
+    Error::Unavailable("no edge is connected, so the functions cannot be loaded".into())
+}

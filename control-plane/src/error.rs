@@ -1,0 +1,74 @@
+//! Why a call failed, by what its caller should do next.
+
+use http::StatusCode;
+use tindra_net::body::BoxError;
+use tindra_protocol::{ErrorCode, api::Problem};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request, or the configuration, has to change.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the token is missing, unknown, expired or revoked")]
+    Unauthenticated,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("this path does not take that method")]
+    WrongMethod,
+    /// Something else has to change first.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    TooLarge(String),
+    /// The site's code has to change.
+    #[error("{cause}")]
+    LoadFailed { code: ErrorCode, cause: String },
+    /// The same request may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The same request may work later. Its cause is for the operator alone.
+    #[error("the control plane cannot use its {what}")]
+    Storage { what: &'static str, source: BoxError },
+    /// The operator has to act.
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl Error {
+    pub(crate) fn problem(&self) -> (StatusCode, Problem) {
+        let (status, code) = match self {
+            Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
+            Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::LoadFailed { code, .. } => (StatusCode::UNPROCESSABLE_ENTITY, code.as_str()),
+            Self::Unavailable(_) | Self::Storage { .. } => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
+            Self::Broken(_) => (StatusCode::INTERNAL_SERVER_ERROR, "broken"),
+        };
+        (status, Problem { code: code.into(), message: self.to_string() })
+    }
+
+    pub(crate) fn file(verb: &str, path: &std::path::Path, error: impl std::fmt::Display) -> Self {
+        Self::Broken(format!("cannot {verb} {}: {error}", path.display()))
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        // Its message already ends in its cause.
+        Self::Storage { what: "database", source: error.to_string().into() }
+    }
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        Self::Storage { what: "object store", source: error.to_string().into() }
+    }
+}

@@ -1,0 +1,171 @@
+//! Files, images and manifests, in a folder or a bucket.
+//!
+//! Each site's objects lie under its own ID, so knowing a digest gives no claim to another site's file.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use http::{Response, header};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use object_store::{
+    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
+    buffered::BufWriter,
+    local::LocalFileSystem,
+    path::Path,
+};
+use tindra_net::{Body, body};
+use tindra_protocol::{Digest, Hasher, api::DeployId};
+use tokio::io::AsyncWriteExt;
+
+use crate::{Config, Error, Result, S3, http::next_chunk};
+
+/// An upload holds about this many parts of this size in memory.
+const PARTS_AT_ONCE: usize = 2;
+const PART_BYTES: usize = 8 << 20;
+/// Our own callers try again too.
+const S3_RETRIES: usize = 3;
+const S3_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+pub(crate) fn site_prefix(site: &str) -> String {
+    format!("sites/{site}")
+}
+
+pub(crate) fn deploy_prefix(site: &str, deploy: DeployId) -> String {
+    format!("sites/{site}/deploys/{deploy}")
+}
+
+pub(crate) fn manifest(site: &str, deploy: DeployId, digest: Digest) -> Path {
+    Path::from(deploy_prefix(site, deploy)).join(digest.to_string())
+}
+
+pub(crate) fn blob(site: &str, digest: Digest) -> Path {
+    Path::from(format!("sites/{site}/blobs/{digest}"))
+}
+
+pub(crate) fn image(digest: Digest) -> Path {
+    Path::from(format!("images/{digest}"))
+}
+
+pub(crate) struct Objects(Arc<dyn ObjectStore>);
+
+impl Objects {
+    pub(crate) async fn open(config: &Config) -> Result<Self> {
+        let objects = Self(match &config.s3 {
+            Some(s3) => Arc::new(bucket(s3).build()?),
+            None => {
+                let folder = config.data_dir.join("objects");
+                std::fs::create_dir_all(&folder)
+                    .map_err(|error| Error::file("create", &folder, error))?;
+                Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))
+            }
+        });
+        // A wrong bucket or key should stop the start, not the first deploy.
+        objects.put(&Path::from("format"), Bytes::from_static(b"1\n")).await?;
+        Ok(objects)
+    }
+
+    pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<()> {
+        self.0.put(key, bytes.into()).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn get(&self, key: &Path) -> Result<Bytes> {
+        Ok(self.0.get(key).await?.bytes().await?)
+    }
+
+    pub(crate) async fn has(&self, key: &Path) -> Result<bool> {
+        match self.0.head(key).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Stores `body` if it is no longer than `limit` and has this digest, and returns its size.
+    pub(crate) async fn receive(
+        &self,
+        key: Path,
+        digest: Digest,
+        limit: u64,
+        mut body: Body,
+    ) -> Result<u64> {
+        let mut writer = BufWriter::with_capacity(self.0.clone(), key, PART_BYTES)
+            .with_max_concurrency(PARTS_AT_ONCE);
+        let copy = async {
+            let (mut hasher, mut size) = (Hasher::default(), 0);
+            while let Some(chunk) = next_chunk(&mut body).await? {
+                size += chunk.len() as u64;
+                if size > limit {
+                    return Err(Error::TooLarge(format!("{digest} is over {limit} bytes")));
+                }
+                hasher.update(&chunk);
+                writer.put(chunk).await?;
+            }
+            match hasher.finish() {
+                found if found == digest => Ok(size),
+                found => Err(Error::Invalid(format!("the body's digest is {found}, not {digest}"))),
+            }
+        };
+        match copy.await {
+            Ok(size) => {
+                let failed =
+                    |error| Error::Storage { what: "object store", source: Box::new(error) };
+                writer.shutdown().await.map_err(failed)?;
+                Ok(size)
+            }
+            Err(error) => {
+                _ = writer.abort().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn serve(&self, key: &Path) -> Result<Response<Body>> {
+        let found = self.0.get(key).await.map_err(|error| match error {
+            object_store::Error::NotFound { .. } => Error::NotFound(format!("there is no {key}")),
+            error => error.into(),
+        })?;
+        let size = found.meta.size;
+        let stream = StreamBody::new(found.into_stream().map_ok(Frame::data));
+        let mut response = Response::new(body::boxed(BodyExt::boxed_unsync(stream)));
+        response.headers_mut().insert(header::CONTENT_LENGTH, size.into());
+        Ok(response)
+    }
+
+    pub(crate) async fn delete(&self, key: &Path) -> Result<()> {
+        match self.0.delete(key).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(crate) async fn delete_under(&self, prefix: &str) -> Result<()> {
+        let mut found = self.0.list(Some(&Path::from(prefix)));
+        while let Some(object) = found.next().await {
+            self.delete(&object?.location).await?;
+        }
+        Ok(())
+    }
+}
+
+fn bucket(s3: &S3) -> AmazonS3Builder {
+    let plain = s3.endpoint.as_ref().filter(|url| url.starts_with("http://"));
+    let settings = [
+        (Key::Endpoint, s3.endpoint.clone()),
+        (Key::Region, s3.region.clone()),
+        (Key::AccessKeyId, s3.access_key_id.clone()),
+        (Key::SecretAccessKey, s3.secret_access_key.clone()),
+        (Key::Client(ClientConfigKey::AllowHttp), plain.map(|_| "true".into())),
+        (Key::Client(ClientConfigKey::Timeout), Some(format!("{}s", S3_TIMEOUT.as_secs()))),
+    ];
+    let builder = AmazonS3Builder::from_env()
+        .with_bucket_name(&s3.bucket)
+        .with_retry(RetryConfig { max_retries: S3_RETRIES, ..RetryConfig::default() });
+    settings.into_iter().fold(builder, |builder, (key, value)| match value {
+        Some(value) => builder.with_config(key, value),
+        None => builder,
+    })
+}

@@ -1,0 +1,159 @@
+//! The last word from each edge and agent.
+//!
+//! A replica notes what it hears in memory. Once a tick it writes that down and reads what the others
+//! have written, in one query however many edges there are.
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use parking_lot::Mutex;
+use tindra_protocol::fleet::{EdgeReport, NodeLoad, Role};
+use tokio::sync::watch;
+
+use crate::{
+    Error, Result, clock,
+    store::{Db, Store, args, json},
+};
+
+/// Edges, and agents, in one cluster.
+pub(crate) const MAX_MEMBERS: usize = 10_000;
+/// Older pulses are forgotten.
+const KEPT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pulse<T> {
+    pub(crate) seen_at: u64,
+    pub(crate) report: T,
+}
+
+type ById<T> = BTreeMap<String, Pulse<T>>;
+
+#[derive(Default)]
+pub(crate) struct Pulses {
+    pub(crate) edges: watch::Sender<ById<EdgeReport>>,
+    nodes: Mutex<ById<NodeLoad>>,
+    /// As JSON, by role and ID.
+    unwritten: Mutex<BTreeMap<(&'static str, String), Pulse<String>>>,
+    /// Since when the exchanges have not failed. Silence before that proves nothing.
+    sound_since: Mutex<Option<u64>>,
+}
+
+impl Pulses {
+    pub(crate) fn hear_edge(&self, report: EdgeReport, now: u64) -> Result<()> {
+        self.note(Role::Edge, &report.id, json(&report), now);
+        let (id, mut fits) = (report.id.clone(), false);
+        self.edges.send_modify(|edges| fits = merge(edges, id, Pulse { seen_at: now, report }));
+        fits.then_some(()).ok_or_else(full)
+    }
+
+    pub(crate) fn hear_node(&self, id: &str, report: NodeLoad, now: u64) -> Result<()> {
+        self.note(Role::Agent, id, json(&report), now);
+        let fits = merge(&mut self.nodes.lock(), id.into(), Pulse { seen_at: now, report });
+        fits.then_some(()).ok_or_else(full)
+    }
+
+    pub(crate) fn node(&self, id: &str) -> Option<Pulse<NodeLoad>> {
+        self.nodes.lock().get(id).cloned()
+    }
+
+    pub(crate) fn sound_since(&self) -> Option<u64> {
+        *self.sound_since.lock()
+    }
+
+    fn note(&self, role: Role, id: &str, report: String, seen_at: u64) {
+        let mut unwritten = self.unwritten.lock();
+        if unwritten.len() < 2 * MAX_MEMBERS {
+            unwritten.insert((role.as_str(), id.into()), Pulse { seen_at, report });
+        }
+    }
+
+    pub(crate) async fn exchange(&self, store: &Store) -> Result<()> {
+        let result = self.write_and_read(store).await;
+        let mut since = self.sound_since.lock();
+        *since = result.is_ok().then(|| since.unwrap_or_else(clock::now));
+        result
+    }
+
+    async fn write_and_read(&self, store: &Store) -> Result<()> {
+        let unwritten = mem::take(&mut *self.unwritten.lock());
+        if !unwritten.is_empty() {
+            let mut tx = store.write().await?;
+            let sql = "INSERT INTO pulses (role, id, seen_at, report) VALUES ($1, $2, $3, $4)
+                       ON CONFLICT (role, id) DO UPDATE SET seen_at = $3, report = $4
+                       WHERE pulses.seen_at <= $3";
+            for ((role, id), pulse) in unwritten {
+                tx.execute(sql, args![role, id, pulse.seen_at, pulse.report]).await?;
+            }
+            tx.commit().await?;
+        }
+
+        let oldest = oldest_kept();
+        let sql = "SELECT role, id, seen_at, report FROM pulses WHERE seen_at >= $1";
+        let mut db = store.db().await?;
+        let rows = db.all(sql, args![oldest], |row| {
+            Ok((row.parse::<Role>(0)?, row.text(1)?, row.number(2)?, row.text(3)?))
+        });
+        let rows = rows.await?;
+        self.edges.send_modify(|edges| take_in(edges, Role::Edge, &rows, oldest));
+        take_in(&mut self.nodes.lock(), Role::Agent, &rows, oldest);
+        Ok(())
+    }
+
+    /// The reports of edges that have polled within `timeout`.
+    pub(crate) fn live_edges(&self, timeout: Duration) -> Vec<Pulse<EdgeReport>> {
+        let oldest = clock::now().saturating_sub(clock::millis(timeout));
+        self.edges.borrow().values().filter(|edge| edge.seen_at >= oldest).cloned().collect()
+    }
+}
+
+impl Db {
+    pub(crate) async fn prune_pulses(&mut self) -> Result<()> {
+        self.execute("DELETE FROM pulses WHERE seen_at < $1", args![oldest_kept()]).await.map(drop)
+    }
+}
+
+fn oldest_kept() -> u64 {
+    clock::now().saturating_sub(clock::millis(KEPT))
+}
+
+fn take_in<T: serde::de::DeserializeOwned>(
+    known: &mut ById<T>,
+    role: Role,
+    rows: &[(Role, String, u64, String)],
+    oldest: u64,
+) {
+    known.retain(|_, pulse| pulse.seen_at >= oldest);
+    for (_, id, seen_at, report) in rows.iter().filter(|row| row.0 == role) {
+        if known.get(id).is_none_or(|pulse| pulse.seen_at < *seen_at)
+            && let Ok(report) = serde_json::from_str(report)
+        {
+            merge(known, id.clone(), Pulse { seen_at: *seen_at, report });
+        }
+    }
+}
+
+/// Returns whether there was room.
+fn merge<T>(known: &mut ById<T>, id: String, pulse: Pulse<T>) -> bool {
+    let fits = known.len() < MAX_MEMBERS || known.contains_key(&id);
+    if fits {
+        known.insert(id, pulse);
+    }
+    fits
+}
+
+fn full() -> Error {
+    Error::Conflict(format!("the cluster has heard from {MAX_MEMBERS} of this role in a day"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cluster_still_hears_its_members() {
+        let pulses = Pulses::default();
+        let hear = |number: usize| pulses.hear_node(&number.to_string(), NodeLoad::default(), 1);
+        assert!((0..MAX_MEMBERS).all(|number| hear(number).is_ok()));
+        assert!(hear(MAX_MEMBERS).is_err());
+        assert!(hear(0).is_ok());
+    }
+}

@@ -1,0 +1,96 @@
+//! The master key, which seals what the database must not show, and random secrets.
+
+use std::{fs, io::Write, path::Path};
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use serde::{Serialize, de::DeserializeOwned};
+use tindra_protocol::Digest;
+
+use crate::{Error, Result, store::json};
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
+    bytes
+}
+
+/// Writes a file whole, durably, and for its owner alone.
+pub(crate) fn write_private(path: &Path, text: &str, replace: bool) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{text}")?;
+        file.as_file().sync_all()?;
+        if replace { file.persist(&path) } else { file.persist_noclobber(&path) }?;
+        fs::File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| Error::file("write", path, error))
+}
+
+pub(crate) struct MasterKey {
+    id: String,
+    key: RandomizedNonceKey,
+}
+
+impl MasterKey {
+    pub(crate) fn create(path: &Path) -> Result<()> {
+        write_private(path, &hex::encode(random::<32>()), false)
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let unreadable = |error: &dyn std::fmt::Display| Error::file("read the key", path, error);
+        let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text.trim_start_matches('\u{feff}').trim(), &mut bytes)
+            .map_err(|_| unreadable(&"it is not 64 hex digits"))?;
+        Ok(Self::new(&bytes))
+    }
+
+    fn new(bytes: &[u8; 32]) -> Self {
+        let key = RandomizedNonceKey::new(&AES_256_GCM_SIV, bytes).expect("it is 256 bits");
+        Self { id: Digest::of(bytes).short(), key }
+    }
+
+    /// `KEY_ID:HEX`, which opens only for the same `purpose`, so it cannot be moved to another row.
+    pub(crate) fn seal(&self, purpose: &str, value: &impl Serialize) -> String {
+        let mut bytes = json(value).into_bytes();
+        let nonce = self.key.seal_in_place_append_tag(Aad::from(purpose), &mut bytes);
+        let nonce = nonce.expect("the value is far below the cipher's limit");
+        format!("{}:{}{}", self.id, hex::encode(nonce.as_ref()), hex::encode(bytes))
+    }
+
+    pub(crate) fn open<T: DeserializeOwned>(&self, purpose: &str, sealed: &str) -> Result<T> {
+        let (id, sealed) = sealed.split_once(':').unwrap_or_default();
+        if id != self.id {
+            return Err(Error::Broken(format!(
+                "the database is sealed with key {id}, not {}: set key_file to a copy of the \
+                 master.key that it was created with",
+                self.id
+            )));
+        }
+        let open = || {
+            let mut bytes = hex::decode(sealed).ok()?;
+            let (nonce, sealed) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
+            let plain = self.key.open_in_place(Nonce::from(&*nonce), Aad::from(purpose), sealed);
+            serde_json::from_slice(plain.ok()?).ok()
+        };
+        open().ok_or_else(|| Error::Broken(format!("the sealed value for {purpose} is corrupt")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_with_its_key_and_purpose() {
+        let key = MasterKey::new(&[1; 32]);
+        let sealed = key.seal("a", &"secret");
+        assert_eq!(key.open::<String>("a", &sealed).unwrap(), "secret");
+        assert!(key.open::<String>("b", &sealed).is_err());
+        assert!(key.open::<String>("a", &sealed[..20]).is_err());
+        let other = MasterKey::new(&[2; 32]).open::<String>("a", &sealed).unwrap_err();
+        assert!(other.to_string().contains("key_file"));
+    }
+}

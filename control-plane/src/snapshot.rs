@@ -1,0 +1,127 @@
+//! One version of the view, held in memory so that edges and agents cost the database nothing.
+
+use std::collections::{BTreeMap, HashMap};
+
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use tindra_protocol::{
+    Digest, SiteName, Variables,
+    api::DeployId,
+    fleet::{DeployView, NodeView, SiteView, View},
+};
+
+use crate::{
+    Control, Result, Sites,
+    store::{DeployRow, NodeRow, SiteRow, Stack, Tx, json},
+};
+
+/// The setting that holds [`View::shares`].
+pub(crate) const SHARES: &str = "shares";
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub(crate) version: u64,
+    /// The [`View`], as it is sent.
+    pub(crate) json: Bytes,
+    /// Decommissioned ones too.
+    pub(crate) nodes: BTreeMap<String, NodeRow>,
+    /// Each site's, as JSON, by [`SiteView::variables`].
+    pub(crate) variables: HashMap<Digest, Bytes>,
+}
+
+impl Snapshot {
+    /// A fixed number of queries, however many sites there are.
+    pub(crate) async fn read(control: &Control, tx: &mut Tx) -> Result<Self> {
+        let nodes = tx.nodes().await?;
+        let mut domains: HashMap<_, Vec<_>> = HashMap::new();
+        for (host, site) in tx.domains().await? {
+            domains.entry(site).or_default().push(host);
+        }
+        let mut deploys: HashMap<_, Vec<_>> = HashMap::new();
+        for deploy in tx.ready_deploys().await? {
+            deploys.entry(deploy.site.clone()).or_default().push(deploy);
+        }
+
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &control.authority.cluster_key);
+        let (mut sites, mut variables) = (Vec::new(), HashMap::new());
+        for site in tx.sites().await? {
+            let values = json(&control.all_variables(&site)?);
+            let digest = Digest::of(hmac::sign(&key, format!("{}{values}", site.id).as_bytes()));
+            variables.insert(digest, values.into());
+            let domains = domains.remove(&site.id).unwrap_or_default();
+            let deploys = deploys.remove(&site.id).unwrap_or_default();
+            sites.push(site_view(&control.config.sites, site, domains, deploys, digest));
+        }
+
+        let view = View {
+            version: tx.version().await?,
+            nodes: nodes.iter().filter(|node| !node.decommissioned).map(node_view).collect(),
+            shares: tx.setting(SHARES).await?.unwrap_or_default(),
+            shifts: tx.shifts().await?,
+            sites,
+            ..View::default()
+        };
+        Ok(Self {
+            version: view.version,
+            json: json(&view).into(),
+            nodes: nodes.into_iter().map(|node| (node.announced.id.clone(), node)).collect(),
+            variables,
+        })
+    }
+}
+
+fn node_view(node: &NodeRow) -> NodeView {
+    NodeView { draining: node.announced.draining || node.drained, ..node.announced.clone() }
+}
+
+fn site_view(
+    sites: &Sites,
+    site: SiteRow,
+    mut hosts: Vec<String>,
+    deploys: Vec<DeployRow>,
+    variables: Digest,
+) -> SiteView {
+    hosts.insert(0, sites.host(&site.name));
+    let deploy_view = |deploy: DeployRow| DeployView {
+        id: deploy.id,
+        manifest: deploy.manifest,
+        host: sites.preview_host(&site.name, deploy.id),
+        context: deploy.context,
+    };
+    SiteView {
+        url: sites.url(&hosts[0]),
+        hosts,
+        published: Stack::of(&deploys).published,
+        deploys: deploys.into_iter().map(deploy_view).collect(),
+        variables,
+        limits: site.settings.limits,
+        server_timing: site.settings.server_timing,
+        id: site.id,
+        name: site.name,
+    }
+}
+
+impl Sites {
+    pub(crate) fn host(&self, site: &SiteName) -> String {
+        format!("{site}.{}", self.domain)
+    }
+
+    /// One label, so that a wildcard certificate covers it. No site's name has `--` in it.
+    pub(crate) fn preview_host(&self, site: &SiteName, deploy: DeployId) -> String {
+        format!("{deploy}--{site}.{}", self.domain)
+    }
+}
+
+impl Control {
+    /// Those that every site has, then its own.
+    fn all_variables(&self, site: &SiteRow) -> Result<Variables> {
+        let sites = &self.config.sites;
+        let mut variables = Variables::from([
+            ("SITE_ID".into(), site.id.clone()),
+            ("SITE_NAME".into(), site.name.to_string()),
+            ("URL".into(), sites.url(&sites.host(&site.name))),
+        ]);
+        variables.extend(site.variables(&self.key)?);
+        Ok(variables)
+    }
+}

@@ -1,0 +1,52 @@
+//! The audit log. An entry is written in the transaction of the change that it records.
+
+use tindra_protocol::{SiteName, api::AuditEntry};
+
+use super::{Db, Row, Tx, args};
+use crate::{Result, clock};
+
+impl Tx {
+    pub(crate) async fn audit(
+        &mut self,
+        actor: &str,
+        action: &str,
+        site: Option<&SiteName>,
+        detail: &str,
+    ) -> Result<()> {
+        let sql = "INSERT INTO audit (id, at, actor, action, site, detail)
+                   SELECT COALESCE(MAX(id), 0) + 1, $1, $2, $3, $4, $5 FROM audit";
+        let site = site.map_or("", SiteName::as_str);
+        self.execute(sql, args![clock::now(), actor, action, site, detail]).await.map(drop)
+    }
+}
+
+impl Db {
+    /// Newest first.
+    pub(crate) async fn audit_entries(
+        &mut self,
+        site: Option<&SiteName>,
+        before: u64,
+        limit: u64,
+    ) -> Result<Vec<AuditEntry>> {
+        let sql = "SELECT id, at, actor, action, site, detail FROM audit
+                   WHERE id < $1 AND ($2 = '' OR site = $2) ORDER BY id DESC LIMIT $3";
+        self.all(sql, args![before, site.map_or("", SiteName::as_str), limit], entry).await
+    }
+
+    /// The newest entry stays, so that IDs keep rising.
+    pub(crate) async fn prune_audit(&mut self, before: u64) -> Result<()> {
+        let sql = "DELETE FROM audit WHERE at < $1 AND id < (SELECT MAX(id) FROM audit)";
+        self.execute(sql, args![before]).await.map(drop)
+    }
+}
+
+fn entry(row: &Row) -> Result<AuditEntry> {
+    Ok(AuditEntry {
+        id: row.number(0)?,
+        at: row.number(1)?,
+        actor: row.text(2)?,
+        action: row.text(3)?,
+        site: row.text(4)?.parse().ok(),
+        detail: row.text(5)?,
+    })
+}

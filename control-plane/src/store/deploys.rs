@@ -1,0 +1,166 @@
+//! Deploys, the order in which they were published, and the blobs that each site has uploaded.
+
+use std::collections::HashMap;
+
+use tindra_protocol::{Digest, api::DeployId};
+
+use super::{Db, Row, Tx, args};
+use crate::{Error, Result, objects};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DeployRow {
+    /// The site's ID.
+    pub(crate) site: String,
+    pub(crate) id: DeployId,
+    pub(crate) manifest: Digest,
+    pub(crate) context: String,
+    pub(crate) message: String,
+    pub(crate) files: u64,
+    pub(crate) functions: u64,
+    pub(crate) ready: bool,
+    /// In the site's stack of publications, or 0.
+    pub(crate) height: u64,
+    pub(crate) created_at: u64,
+}
+
+/// The top of a site's stack: publishing pushes, and a rollback pops.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stack {
+    pub(crate) published: Option<DeployId>,
+    pub(crate) previous: Option<DeployId>,
+}
+
+impl Stack {
+    pub(crate) fn of(deploys: &[DeployRow]) -> Self {
+        let mut stack: Vec<_> = deploys.iter().filter(|deploy| deploy.height > 0).collect();
+        stack.sort_by_key(|deploy| deploy.height);
+        let mut pop = || stack.pop().map(|deploy| deploy.id);
+        Self { published: pop(), previous: pop() }
+    }
+}
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT site, id, manifest, context, message, files, functions, ready, height, created_at
+             FROM deploys ",
+            $rest
+        )
+    };
+}
+
+impl Db {
+    /// Of all sites, newest first.
+    pub(crate) async fn ready_deploys(&mut self) -> Result<Vec<DeployRow>> {
+        self.all(select!("WHERE ready = 1 ORDER BY created_at DESC, id"), args![], deploy).await
+    }
+
+    /// Newest first.
+    pub(crate) async fn deploys(&mut self, site: &str) -> Result<Vec<DeployRow>> {
+        self.all(select!("WHERE site = $1 ORDER BY created_at DESC, id"), args![site], deploy).await
+    }
+
+    pub(crate) async fn deploy(&mut self, site: &str, id: DeployId) -> Result<DeployRow> {
+        let found = self.first(select!("WHERE site = $1 AND id = $2"), args![site, id], deploy);
+        found.await?.ok_or_else(|| Error::NotFound(format!("the site has no deploy {id}")))
+    }
+
+    /// The size of each that is not doomed.
+    pub(crate) async fn blobs(&mut self, site: &str) -> Result<HashMap<Digest, u64>> {
+        let sql = "SELECT digest, size FROM blobs WHERE site = $1 AND doomed = 0";
+        let rows = self.all(sql, args![site], |row| Ok((row.parse(0)?, row.number(1)?))).await?;
+        Ok(rows.into_iter().collect())
+    }
+
+    /// `None` if the site has no such blob.
+    pub(crate) async fn is_doomed(&mut self, site: &str, digest: Digest) -> Result<Option<bool>> {
+        let sql = "SELECT doomed FROM blobs WHERE site = $1 AND digest = $2";
+        self.first(sql, args![site, digest], |row| row.flag(0)).await
+    }
+
+    pub(crate) async fn add_blob(&mut self, site: &str, digest: Digest, size: u64) -> Result<()> {
+        let sql = "INSERT INTO blobs (site, digest, size, doomed) VALUES ($1, $2, $3, 0)
+                   ON CONFLICT DO NOTHING";
+        self.execute(sql, args![site, digest, size]).await.map(drop)
+    }
+
+    /// Each with its site's ID.
+    pub(crate) async fn doomed_blobs(&mut self) -> Result<Vec<(String, Digest)>> {
+        let sql = "SELECT site, digest FROM blobs WHERE doomed = 1";
+        self.all(sql, args![], |row| Ok((row.text(0)?, row.parse(1)?))).await
+    }
+
+    pub(crate) async fn remove_blob(&mut self, site: &str, digest: Digest) -> Result<()> {
+        let sql = "DELETE FROM blobs WHERE site = $1 AND digest = $2 AND doomed = 1";
+        self.execute(sql, args![site, digest]).await.map(drop)
+    }
+
+    /// Each prefix after its site's ID.
+    pub(crate) async fn trash(&mut self) -> Result<Vec<(String, String)>> {
+        self.all("SELECT site, prefix FROM trash", args![], |row| Ok((row.text(0)?, row.text(1)?)))
+            .await
+    }
+
+    /// Whether a deleted deploy of the same ID still has objects to be deleted.
+    pub(crate) async fn is_trash(&mut self, deploy: &DeployRow) -> Result<bool> {
+        let prefix = objects::deploy_prefix(&deploy.site, deploy.id);
+        Ok(self.number("SELECT COUNT(*) FROM trash WHERE prefix = $1", args![prefix]).await? > 0)
+    }
+
+    pub(crate) async fn add_trash(&mut self, site: &str, prefix: &str) -> Result<()> {
+        let sql = "INSERT INTO trash (prefix, site) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        self.execute(sql, args![prefix, site]).await.map(drop)
+    }
+
+    pub(crate) async fn remove_trash(&mut self, prefix: &str) -> Result<()> {
+        self.execute("DELETE FROM trash WHERE prefix = $1", args![prefix]).await.map(drop)
+    }
+}
+
+impl Tx {
+    /// Of a deploy that exists, only `ready` and `height` change.
+    pub(crate) async fn save_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
+        let sql = "INSERT INTO deploys
+                   (site, id, manifest, context, message, files, functions, ready, height, created_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+                   ON CONFLICT (site, id) DO UPDATE SET ready = $8, height = $9";
+        let DeployRow { site, id, manifest, context, message, files, functions, .. } = deploy;
+        let DeployRow { ready, height, created_at, .. } = deploy;
+        let args = args![
+            site, id, manifest, context, message, files, functions, ready, height, created_at
+        ];
+        self.execute(sql, args).await.map(drop)
+    }
+
+    /// Takes off the stack whatever was published after `deploy`.
+    pub(crate) async fn pop_to(&mut self, deploy: &DeployRow) -> Result<()> {
+        let sql = "UPDATE deploys SET height = 0 WHERE site = $1 AND height > $2";
+        self.execute(sql, args![deploy.site, deploy.height]).await.map(drop)
+    }
+
+    pub(crate) async fn remove_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
+        let sql = "DELETE FROM deploys WHERE site = $1 AND id = $2";
+        self.execute(sql, args![deploy.site, deploy.id]).await?;
+        self.add_trash(&deploy.site, &objects::deploy_prefix(&deploy.site, deploy.id)).await
+    }
+
+    pub(crate) async fn doom_blob(&mut self, site: &str, digest: Digest) -> Result<()> {
+        let sql = "UPDATE blobs SET doomed = 1 WHERE site = $1 AND digest = $2";
+        self.execute(sql, args![site, digest]).await.map(drop)
+    }
+}
+
+fn deploy(row: &Row) -> Result<DeployRow> {
+    Ok(DeployRow {
+        site: row.text(0)?,
+        id: row.parse(1)?,
+        manifest: row.parse(2)?,
+        context: row.text(3)?,
+        message: row.text(4)?,
+        files: row.number(5)?,
+        functions: row.number(6)?,
+        ready: row.flag(7)?,
+        height: row.number(8)?,
+        created_at: row.number(9)?,
+    })
+}

@@ -1,0 +1,140 @@
+//! The database. One dialect of SQL serves SQLite and PostgreSQL, and each table's queries are methods
+//! of [`Db`] in a file of their own.
+
+mod audit;
+mod deploys;
+mod migrate;
+mod nodes;
+mod settings;
+mod sites;
+mod sql;
+mod tokens;
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+pub(crate) use deploys::{DeployRow, Stack};
+pub(crate) use nodes::NodeRow;
+pub(crate) use sites::SiteRow;
+use sql::Link;
+pub(crate) use sql::{Db, Row, ToArg, args, json};
+use sqlx::{AnyPool, any::AnyPoolOptions};
+pub(crate) use tokens::NewSecret;
+
+use crate::{Config, Error, Result, clock};
+
+const MAX_CONNECTIONS: u32 = 8;
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(20);
+const SQLITE_SESSION: &str =
+    "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// A replica that hangs or is cut off in a transaction must not hold the lock for ever.
+const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '20s'";
+
+pub(crate) struct Store {
+    pool: AnyPool,
+    reads: Arc<AtomicU64>,
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub(crate) async fn open(config: &Config) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (url, session) = match &config.database {
+            Some(url) => (url.clone(), POSTGRES_SESSION),
+            None => {
+                let path = config.data_dir.join("tindra.db");
+                let url = std::path::absolute(&path)
+                    .ok()
+                    .and_then(|path| url::Url::from_file_path(path).ok());
+                let url = url.ok_or_else(|| Error::file("open", &path, "it has no URL"))?;
+                (format!("sqlite://{}?mode=rwc", url.path()), SQLITE_SESSION)
+            }
+        };
+        let options = AnyPoolOptions::new()
+            .max_connections(MAX_CONNECTIONS)
+            .acquire_timeout(ACQUIRE_TIMEOUT)
+            .after_connect(move |connection, _| {
+                Box::pin(
+                    async move { sqlx::Executor::execute(connection, session).await.map(drop) },
+                )
+            });
+        // The pool would retry in silence, and then report only that time ran out.
+        sqlx::Connection::close(<sqlx::AnyConnection as sqlx::Connection>::connect(&url).await?)
+            .await?;
+        let store = Self { pool: options.connect(&url).await?, reads: Arc::default() };
+        migrate::run(store.begin().await?, config.database.is_some(), migrate::ALL).await?;
+        Ok(store)
+    }
+
+    /// A connection on which each statement stands alone. Hold one connection at a time, and not across
+    /// slow work: there are few.
+    pub(crate) async fn db(&self) -> Result<Db> {
+        Ok(Db { link: Link::Plain(self.pool.acquire().await?), reads: self.reads.clone() })
+    }
+
+    /// A transaction that excludes all others, on every replica. Dropping it undoes it.
+    pub(crate) async fn write(&self) -> Result<Tx> {
+        let mut tx = self.begin().await?;
+        tx.execute("UPDATE cluster SET version = version", args![]).await?;
+        Ok(tx)
+    }
+
+    async fn begin(&self) -> Result<Tx> {
+        let link = Link::Transaction(self.pool.begin().await?);
+        Ok(Tx(Db { link, reads: self.reads.clone() }))
+    }
+
+    /// How many queries have returned rows since the start.
+    pub(crate) fn reads(&self) -> u64 {
+        self.reads.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+pub(crate) struct Tx(Db);
+
+impl Tx {
+    /// For a change that edges need not see. Otherwise use `Control::publish`.
+    pub(crate) async fn commit(self) -> Result<()> {
+        match self.0.link {
+            Link::Transaction(transaction) => Ok(transaction.commit().await?),
+            Link::Plain(_) => Ok(()),
+        }
+    }
+
+    /// Versions keep up with the clock, so that they still rise after a backup is restored.
+    pub(crate) async fn next_version(&mut self) -> Result<u64> {
+        let version = clock::now().max(self.version().await? + 1);
+        self.execute("UPDATE cluster SET version = $1", args![version]).await?;
+        Ok(version)
+    }
+}
+
+impl Db {
+    pub(crate) async fn version(&mut self) -> Result<u64> {
+        self.number("SELECT version FROM cluster", args![]).await
+    }
+}
+
+impl Deref for Tx {
+    type Target = Db;
+
+    fn deref(&self) -> &Db {
+        &self.0
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Db {
+        &mut self.0
+    }
+}

@@ -1,0 +1,69 @@
+//! Tokens. A secret is 256 random bits, so a plain hash of it is enough to keep.
+
+use tindra_protocol::{
+    Digest,
+    api::{Scope, Token},
+};
+
+use super::{Db, Row, args, json};
+use crate::{Result, clock, secrets::random};
+
+pub(crate) struct NewSecret {
+    pub(crate) token: Token,
+    pub(crate) secret: String,
+}
+
+impl Db {
+    pub(crate) async fn add_token(
+        &mut self,
+        name: &str,
+        scope: Scope,
+        expires_at: Option<u64>,
+    ) -> Result<NewSecret> {
+        let prefix = if matches!(scope, Scope::Join(_)) { "" } else { "tindra_" };
+        let secret = format!("{prefix}{}", hex::encode(random::<32>()));
+        let id = hex::encode(random::<6>());
+        let token = Token { id, name: name.into(), scope, created_at: clock::now(), expires_at };
+        let sql = "INSERT INTO tokens (id, hash, name, scope, created_at, expires_at)
+                   VALUES ($1, $2, $3, $4, $5, $6)";
+        let (hash, scope, expiry) =
+            (Digest::of(&secret), json(&token.scope), expires_at.unwrap_or(0));
+        self.execute(sql, args![token.id, hash, name, scope, token.created_at, expiry]).await?;
+        Ok(NewSecret { token, secret })
+    }
+
+    pub(crate) async fn valid_token(&mut self, secret: &str, now: u64) -> Result<Option<Token>> {
+        let sql = "SELECT id, name, scope, created_at, expires_at FROM tokens
+                   WHERE hash = $1 AND (expires_at = 0 OR expires_at > $2)";
+        self.first(sql, args![Digest::of(secret), now], token).await
+    }
+
+    pub(crate) async fn valid_tokens(&mut self, now: u64) -> Result<Vec<Token>> {
+        let sql = "SELECT id, name, scope, created_at, expires_at FROM tokens
+                   WHERE expires_at = 0 OR expires_at > $1 ORDER BY created_at, id";
+        self.all(sql, args![now], token).await
+    }
+
+    pub(crate) async fn remove_token(&mut self, id: &str) -> Result<()> {
+        self.execute("DELETE FROM tokens WHERE id = $1", args![id]).await.map(drop)
+    }
+
+    pub(crate) async fn remove_tokens_of(&mut self, scope: &Scope) -> Result<()> {
+        self.execute("DELETE FROM tokens WHERE scope = $1", args![json(scope)]).await.map(drop)
+    }
+
+    pub(crate) async fn prune_tokens(&mut self, now: u64) -> Result<()> {
+        let sql = "DELETE FROM tokens WHERE expires_at BETWEEN 1 AND $1";
+        self.execute(sql, args![now]).await.map(drop)
+    }
+}
+
+fn token(row: &Row) -> Result<Token> {
+    Ok(Token {
+        id: row.text(0)?,
+        name: row.text(1)?,
+        scope: row.json(2)?,
+        created_at: row.number(3)?,
+        expires_at: Some(row.number(4)?).filter(|&at| at != 0),
+    })
+}

@@ -1,0 +1,265 @@
+//! The bodies of the control plane's public HTTP API. `docs/openapi.json` gives the routes.
+//!
+//! Times are in milliseconds since 1970.
+
+#[cfg(feature = "openapi")]
+mod schema;
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Digest, Limits, ParseError, SiteName,
+    fleet::{JoinToken, NodeLoad, Role},
+    manifest::Manifest,
+};
+
+/// Derives what every body needs.
+macro_rules! bodies {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+        $item
+    )*};
+}
+
+/// Names a deploy of one site: 12 lower-case hex digits. The client picks it at random, so that it can
+/// repeat any step safely.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeployId(pub [u8; 6]);
+
+impl fmt::Display for DeployId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for DeployId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for DeployId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut id = Self([0; 6]);
+        match hex::decode_to_slice(text, &mut id.0) {
+            Ok(()) if id.to_string() == text => Ok(id),
+            _ => {
+                Err(ParseError(format!("{text:?} is not a deploy's ID: 12 lower-case hex digits")))
+            }
+        }
+    }
+}
+
+crate::serde_as_text!(DeployId);
+
+bodies! {
+    /// The body of every refusal.
+    pub struct Problem {
+        /// Such as `not_found`. Only a status of 503 is worth trying again.
+        pub code: String,
+        pub message: String,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewSite {
+        pub name: SiteName,
+    }
+
+    pub struct Site {
+        pub id: String,
+        pub name: SiteName,
+        pub url: String,
+        pub domains: Vec<String>,
+        pub published: Option<DeployId>,
+        /// The deploy that a rollback would publish.
+        pub previous: Option<DeployId>,
+        pub settings: SiteSettings,
+        pub created_at: u64,
+    }
+
+    #[derive(Default)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct SiteSettings {
+        /// For each instance: `cpu_millis`, `memory_mib` and `connections`.
+        #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+        pub limits: Limits,
+        /// Whether responses carry `Server-Timing`.
+        pub server_timing: bool,
+    }
+
+    /// Each name's new value, or null to remove it. All change at once.
+    pub struct VariableChanges(pub BTreeMap<String, Option<String>>);
+
+    pub struct VariableValues(pub BTreeMap<String, String>);
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewDeploy {
+        /// As `tindra deploy` builds it.
+        #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+        pub manifest: Manifest,
+        /// Such as `production` or `deploy-preview`.
+        pub context: String,
+        #[serde(default)]
+        pub message: String,
+    }
+
+    pub struct DeployPlan {
+        pub deploy: Deploy,
+        /// The files and the image to upload before the deploy can be finished.
+        pub missing: Vec<Digest>,
+    }
+
+    pub struct Deploy {
+        pub id: DeployId,
+        pub site: SiteName,
+        pub state: DeployState,
+        pub preview_url: String,
+        pub context: String,
+        pub message: String,
+        pub files: u64,
+        pub functions: u64,
+        pub created_at: u64,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "lowercase")]
+    pub enum DeployState {
+        Uploading,
+        /// Served at its preview URL.
+        Ready,
+        /// Served at the site's own hosts too.
+        Published,
+    }
+
+    /// A change that is stored, and how far it has got.
+    pub struct Served {
+        pub deploy: Deploy,
+        /// The site's URL if the deploy is published, and otherwise its preview URL.
+        pub url: String,
+        /// How many edges serve it.
+        pub edges: u64,
+        /// Live edges that had not confirmed when the wait ran out. They catch up by themselves.
+        pub lagging: Vec<String>,
+    }
+
+    #[derive(Default)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct Rollback {
+        /// A deploy that was published before. By default, the last one.
+        pub to: Option<DeployId>,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewToken {
+        /// For people, and for the audit log.
+        pub name: String,
+        pub scope: Scope,
+        /// By default it lasts until it is revoked.
+        pub ttl_seconds: Option<u64>,
+    }
+
+    #[serde(rename_all = "lowercase")]
+    pub enum Scope {
+        Admin,
+        /// One site's deploys and variables.
+        Site(SiteName),
+        /// Joining the cluster in a role, and nothing in this API.
+        Join(Role),
+    }
+
+    pub struct Token {
+        pub id: String,
+        pub name: String,
+        pub scope: Scope,
+        pub created_at: u64,
+        pub expires_at: Option<u64>,
+    }
+
+    pub struct CreatedToken {
+        pub token: Token,
+        /// Shown this once: only its hash is kept.
+        pub secret: String,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewJoinToken {
+        /// `edge` or `agent`.
+        pub role: Role,
+        /// An hour by default.
+        pub ttl_seconds: Option<u64>,
+    }
+
+    pub struct CreatedJoinToken {
+        /// It is listed and revoked like any other token.
+        pub id: String,
+        #[cfg_attr(feature = "openapi", schema(value_type = String))]
+        pub token: JoinToken,
+        pub expires_at: u64,
+    }
+
+    pub struct AuditEntry {
+        /// It rises with each entry.
+        pub id: u64,
+        pub at: u64,
+        /// A token's name and ID, or a part of Tindra.
+        pub actor: String,
+        /// Such as `deploy.publish`.
+        pub action: String,
+        pub site: Option<SiteName>,
+        pub detail: String,
+    }
+
+    pub struct Node {
+        pub id: String,
+        pub region: String,
+        pub fleet: String,
+        pub endpoint: String,
+        pub weight: u32,
+        pub runtime: Digest,
+        pub platform: Digest,
+        pub state: NodeState,
+        pub load: NodeLoad,
+        pub seen_at: u64,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "lowercase")]
+    pub enum NodeState {
+        Ready,
+        /// Its heartbeats have stopped, and it is not evicted yet.
+        Silent,
+        Draining,
+        Decommissioned,
+    }
+
+    pub struct Edge {
+        pub id: String,
+        pub region: String,
+        pub endpoint: String,
+        /// The version of the view that it serves.
+        pub applied: u64,
+        pub seen_at: u64,
+    }
+
+    pub struct Cluster {
+        /// Of the view.
+        pub version: u64,
+        pub nodes: Vec<Node>,
+        /// Those that are polling.
+        pub edges: Vec<Edge>,
+        /// So many nodes are silent that the registry doubts itself, and keeps them.
+        pub protecting: bool,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewShift {
+        pub to: String,
+        /// From 1 to 100.
+        pub percent: u32,
+    }
+}

@@ -1,0 +1,183 @@
+//! What edges and agents say to the control plane, and it to them. Bodies are JSON.
+//!
+//! Every call but [`JOIN_PATH`] needs a client certificate of the role named. A refusal's body is an
+//! [`crate::api::Problem`]. Any replica can answer any call.
+
+mod identity;
+mod view;
+
+use std::collections::BTreeMap;
+
+pub use identity::{Identity, JoinToken, Role};
+use serde::{Deserialize, Serialize};
+pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
+
+use crate::{Digest, Release, SiteName, api::DeployId};
+
+/// `POST` a [`Join`], for an [`Issued`]. The server's chain ends in the CA that the token pins.
+pub const JOIN_PATH: &str = "/join";
+/// Edge or agent: `POST` a [`Renew`], for an [`Issued`] of the same identity.
+pub const RENEW_PATH: &str = "/renew";
+/// Agent: `POST` a [`Heartbeat`], for a [`HeartbeatReply`].
+pub const HEARTBEAT_PATH: &str = "/heartbeat";
+/// Edge: `POST` a [`Poll`]. Answers a [`View`] newer than the one seen, or 204 when the wait is over.
+pub const VIEW_PATH: &str = "/view";
+/// Followed by a digest: a release's image. An agent may `PUT` it, and an edge or agent `GET` it.
+pub const IMAGES_PATH: &str = "/images/";
+/// Edge: `GET` [`SiteView::blob_path`], a static file or a function image.
+pub const BLOBS_PATH: &str = "/blobs/";
+/// Edge: `GET` [`SiteView::manifest_path`], the JSON whose digest is [`DeployView::manifest`].
+pub const MANIFESTS_PATH: &str = "/manifests/";
+/// Edge: `GET` [`SiteView::variables_path`], its [`crate::Variables`]. 404 once they are superseded.
+pub const VARIABLES_PATH: &str = "/variables/";
+
+/// On an edge, for the control plane: `POST` a [`Load`]. Answers 204, or [`crate::link::ERROR`] with the
+/// cause as its body.
+pub const LOAD_PATH: &str = "/admin/load";
+
+/// The fleet of a node that names none.
+pub const DEFAULT_FLEET: &str = "default";
+/// The region of a node or edge that names none.
+pub const DEFAULT_REGION: &str = "local";
+
+/// Whether `text` can name a node, an edge, a region or a fleet: one lower-case DNS label.
+pub fn is_name(text: &str) -> bool {
+    text.parse::<SiteName>().is_ok()
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Join {
+    /// It decides the role.
+    pub token: JoinToken,
+    /// The node's or edge's ID from now on. See [`is_name`].
+    pub name: String,
+    /// In PEM. Only its key is used.
+    pub csr: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Renew {
+    pub csr: String,
+}
+
+/// A certificate for both ends of TLS, with the names of [`Identity::dns_names`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Issued {
+    pub identity: Identity,
+    /// In PEM.
+    pub certificate: String,
+    /// In PEM.
+    pub ca: String,
+    /// In milliseconds since 1970, as are all times here.
+    pub renew_at: u64,
+    pub expires_at: u64,
+    /// For edges alone: the secret that keys the digests of variables.
+    pub cluster_key: Option<[u8; 32]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// The name in the agent's certificate.
+    pub id: String,
+    pub region: String,
+    pub fleet: String,
+    /// Where edges reach the agent.
+    pub endpoint: String,
+    pub weight: u32,
+    pub release: Release,
+    /// When the agent's process started.
+    pub started_at: u64,
+    pub load: NodeLoad,
+    /// The agent is stopping, and wants no new requests.
+    pub draining: bool,
+    /// The agent's last word: forget the node now.
+    pub leaving: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct NodeLoad {
+    /// Running or queued.
+    pub requests: u64,
+    pub instances: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeartbeatReply {
+    /// When to send the next.
+    pub interval_ms: u64,
+    /// For the agent to upload. The node is not registered until there are none.
+    pub missing_images: Vec<Digest>,
+    /// The node gets no traffic until an operator admits it again.
+    pub decommissioned: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Poll {
+    /// The newest version that the edge has been sent, or 0.
+    pub seen: u64,
+    /// The control plane may wait for less, so as to hear from the edge often enough.
+    pub wait_ms: u64,
+    pub report: EdgeReport,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EdgeReport {
+    /// The name in the edge's certificate.
+    pub id: String,
+    pub region: String,
+    /// Where the control plane reaches the edge.
+    pub endpoint: String,
+    /// When the edge's process started, and its counts with it.
+    pub started_at: u64,
+    /// The version being served. Deploys wait for it, so an edge polls again as soon as it changes.
+    pub applied: u64,
+    pub fleets: BTreeMap<String, FleetStats>,
+    /// Busiest first, and [`MAX_HOT`] at most.
+    pub hot: Vec<HotService>,
+    /// Nodes that have kept failing for so long that this edge would have them decommissioned.
+    pub failing: Vec<String>,
+}
+
+pub const MAX_HOT: usize = 64;
+
+/// Upper bounds of the buckets of [`FleetStats::latency`]. One more bucket holds the rest.
+pub const LATENCY_BOUNDS_MS: [u64; 14] =
+    [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 30_000];
+
+/// Counts of attempts on one fleet's nodes, which only rise while the edge runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FleetStats {
+    pub requests: u64,
+    pub platform_errors: u64,
+    /// Failures that are a site's on their face, though a bad runtime can cause them.
+    pub site_errors: u64,
+    /// By time to the response's headers.
+    pub latency: [u64; LATENCY_BOUNDS_MS.len() + 1],
+    /// Open now.
+    pub in_flight: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HotService {
+    pub site: SiteName,
+    pub deploy: DeployId,
+    /// Requests a second.
+    pub rate: f64,
+}
+
+/// Asks an edge to have a deploy's functions loaded where its requests will go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    /// The edge first waits until it has applied this version of the view.
+    pub version: u64,
+    pub site: SiteName,
+    pub deploy: DeployId,
+    /// On the service's first node in this fleet, in place of each fleet that has traffic.
+    pub fleet: Option<String>,
+    /// On this node, whatever its rank.
+    pub node: Option<String>,
+}

@@ -1,0 +1,90 @@
+//! All that an edge needs to know of the cluster. It holds no secret.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BLOBS_PATH, MANIFESTS_PATH, VARIABLES_PATH};
+use crate::{Digest, Limits, Release, SiteName, api::DeployId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    /// From 1. It only rises, and one version is the same view on every replica.
+    pub version: u64,
+    pub nodes: Vec<NodeView>,
+    /// Each fleet's percentage of the traffic. A fleet that is not listed gets none, unless none is
+    /// listed: then all nodes serve as one fleet.
+    pub shares: BTreeMap<String, u32>,
+    pub shifts: Vec<RegionShift>,
+    pub sites: Vec<SiteView>,
+    /// The version of the certificate for each host name.
+    pub certificates: BTreeMap<String, Digest>,
+    /// The key authorisation for each token of an ACME HTTP-01 challenge.
+    pub challenges: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeView {
+    pub id: String,
+    pub region: String,
+    pub fleet: String,
+    pub endpoint: String,
+    pub weight: u32,
+    pub release: Release,
+    /// When the agent's process started. A change means that the node has lost its instances.
+    pub started_at: u64,
+    /// It finishes what it has, and gets nothing new.
+    pub draining: bool,
+}
+
+/// Edges in `from` send this percentage of their traffic to the nodes of `to`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RegionShift {
+    pub from: String,
+    pub to: String,
+    pub percent: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteView {
+    /// Unlike the name, never used again.
+    pub id: String,
+    pub name: SiteName,
+    pub url: String,
+    /// Where the published deploy is served, in lower case: the site's own host, then its domains.
+    pub hosts: Vec<String>,
+    /// One of `deploys`.
+    pub published: Option<DeployId>,
+    /// Every finished deploy that is still kept, newest first.
+    pub deploys: Vec<DeployView>,
+    /// Names the site's variables, which hold for all of its deploys. They include `SITE_ID`, `SITE_NAME`
+    /// and `URL`.
+    pub variables: Digest,
+    pub limits: Limits,
+    pub server_timing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeployView {
+    pub id: DeployId,
+    pub manifest: Digest,
+    /// The host of its preview URL.
+    pub host: String,
+    /// Such as `production` or `deploy-preview`.
+    pub context: String,
+}
+
+impl SiteView {
+    pub fn blob_path(&self, digest: &Digest) -> String {
+        format!("{BLOBS_PATH}{}/{digest}", self.id)
+    }
+
+    pub fn manifest_path(&self, deploy: &DeployView) -> String {
+        format!("{MANIFESTS_PATH}{}/{}/{}", self.id, deploy.id, deploy.manifest)
+    }
+
+    pub fn variables_path(&self) -> String {
+        format!("{VARIABLES_PATH}{}", self.variables)
+    }
+}
