@@ -58,7 +58,12 @@ fn build(field: &Node, warnings: &mut Vec<Warning>) -> Result<()> {
         "command" => "the build command is not run; the site is deployed as it was last built",
         "ignore" => "the `ignore` command is not run; every deploy goes ahead",
         "environment" => {
-            "variables in netlify.toml are for the build command; functions do not see them"
+            // The line may hold their values.
+            let error = field.error(
+                "variables in netlify.toml are for the build command; functions do not see them",
+            );
+            warnings.push(error.on_line(field.place.line(), "", 0).into_warning());
+            return Ok(());
         }
         "functions" => SERVERLESS,
         "processing" => {

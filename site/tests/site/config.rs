@@ -140,6 +140,13 @@ fn every_unsupported_feature_is_named() {
 }
 
 #[test]
+fn warning_about_variables_keeps_their_values() {
+    let warnings =
+        Site::new().file("netlify.toml", "build.environment = { A = 'hunter2' }").build().warnings;
+    assert!(warnings.len() == 1 && !warnings[0].to_string().contains("hunter2"), "{warnings:?}");
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let files = [
         (
