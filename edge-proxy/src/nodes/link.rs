@@ -4,24 +4,23 @@
 //! each probe that goes unanswered, and whatever waits on the node listens for one.
 
 use std::{
+    future::pending,
     io,
-    pin::Pin,
-    sync::{Arc, atomic::AtomicBool},
-    task::{Context, Poll, ready},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use http_body::{Frame, SizeHint};
-use tindra_net::{
-    Body, Connect, Endpoint, Pool, SendError,
-    body::{self, BoxError},
-};
+use http::{Request, Response, header::RETRY_AFTER};
+use http_body::Body as _;
+use tindra_net::{Body, Connect, Endpoint, Pool, SendError, body};
 use tindra_protocol::{ErrorCode, link};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
-use super::tally::Open;
-use crate::{Response, failure::Failure, headers, placement::Outcome};
+use super::reply::Reply;
+use crate::{Placement, failure::Failure, headers, placement::Outcome};
 
 /// The most that is read of an agent's account of a failure.
 const MAX_CAUSE_BYTES: usize = 64 * 1024;
@@ -29,7 +28,10 @@ const MAX_CAUSE_BYTES: usize = 64 * 1024;
 pub(super) struct Link {
     pub(super) id: String,
     pub(super) pool: Pool<Dial>,
+    /// Whether it has a prober.
     pub(super) watched: AtomicBool,
+    /// The longest that the prober takes to find the node silent.
+    verdict_within: Duration,
     /// Asks the prober not to wait for its next turn.
     pub(super) suspected: Arc<Notify>,
     /// The node has been silent for too long to wait for.
@@ -58,11 +60,12 @@ impl Connect for Dial {
 pub(super) type Failed = (Outcome, Failure);
 
 impl Link {
-    pub(super) fn new(id: &str, endpoint: Endpoint) -> Arc<Self> {
+    pub(super) fn new(id: &str, endpoint: Endpoint, settings: &Placement) -> Arc<Self> {
         Arc::new(Self {
             id: id.into(),
             pool: Pool::new(Dial { endpoint, evacuated: Notify::new() }),
             watched: false.into(),
+            verdict_within: 2 * settings.probe_interval + settings.probe_timeout,
             suspected: Arc::default(),
             lost: Notify::new(),
         })
@@ -78,10 +81,18 @@ impl Link {
 
     /// One exchange. While the node is silent, it ends as soon as the request is `repeatable`.
     pub(super) async fn call(
-        &self,
-        request: http::Request<Body>,
+        self: &Arc<Self>,
+        request: Request<Body>,
         repeatable: impl Fn() -> bool,
-    ) -> Result<Response, Failed> {
+    ) -> Result<Response<Reply>, Failed> {
+        let answer = async {
+            let response = self.exchange(request).await?;
+            let mut response = response.map(|body| Reply::new(body, self.clone()));
+            if self.watched.load(Ordering::Relaxed) && repeatable() {
+                self.await_body(response.body_mut()).await;
+            }
+            Ok(response)
+        };
         let evacuated = async {
             self.evacuated().notified().await;
             while !repeatable() {
@@ -90,14 +101,35 @@ impl Link {
         };
         tokio::select! {
             biased;
-            answer = self.exchange(request) => return answer,
+            answer = answer => return answer,
             () = evacuated => {}
             () = self.lost.notified() => {}
         }
         Err(self.failed(Outcome::Interrupted, "it has fallen silent"))
     }
 
-    async fn exchange(&self, request: http::Request<Body>) -> Result<Response, Failed> {
+    /// A node can die between a response's head and its body, which for most responses is one piece. So
+    /// a head that gives a length is held until that piece comes, and the request can still move. If the
+    /// body breaks on a node that proves alive, the fault is the site's, and the visitor gets it as it is.
+    async fn await_body(&self, body: &mut Reply) {
+        if body.size_hint().exact().is_some_and(|length| length > 0) {
+            let first = async {
+                if !body.read_ahead().await {
+                    self.suspected.notify_one();
+                    pending::<()>().await;
+                }
+            };
+            _ = timeout(self.verdict_within, first).await;
+        }
+    }
+
+    /// Waits for a probe to show that the node has gone.
+    pub(super) async fn proves_dead(&self) -> bool {
+        self.watched.load(Ordering::Relaxed)
+            && timeout(self.verdict_within, self.evacuated().notified()).await.is_ok()
+    }
+
+    async fn exchange(&self, request: Request<Body>) -> Result<Response<Body>, Failed> {
         let response = self.pool.send(request).await.map_err(|error| {
             self.suspected.notify_one();
             let outcome = match error {
@@ -124,50 +156,5 @@ impl Link {
             _ => ErrorCode::NodeInterrupted,
         };
         (outcome, Failure::new(code, format!("node {}: {cause}", self.id)))
-    }
-}
-
-/// A response's body, which breaks off if its node is lost.
-pub(super) struct Stream {
-    body: Body,
-    link: Arc<Link>,
-    /// Made only once the body has had to wait.
-    lost: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-    _open: Open,
-}
-
-impl Stream {
-    pub(super) fn boxed(body: Body, link: Arc<Link>, open: Open) -> Body {
-        Body::new(Self { body, link, lost: None, _open: open })
-    }
-}
-
-impl http_body::Body for Stream {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { body, link, lost, .. } = self.get_mut();
-        if let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) {
-            return Poll::Ready(frame);
-        }
-        let signal = lost.get_or_insert_with(|| {
-            let link = link.clone();
-            Box::pin(async move { link.lost.notified().await })
-        });
-        ready!(signal.as_mut().poll(cx));
-        *lost = None;
-        Poll::Ready(Some(Err(format!("node {} has fallen silent", link.id).into())))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

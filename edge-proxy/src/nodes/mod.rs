@@ -3,6 +3,7 @@
 mod link;
 mod load;
 mod probe;
+mod reply;
 mod send;
 mod tally;
 mod workload;
@@ -106,7 +107,8 @@ impl Nodes {
         let candidate = |Member { node, region, fleet }| {
             let Node { id, endpoint, weight, release } = node;
             let kept = links.get(&id).filter(|link| *link.endpoint() == endpoint);
-            let link = kept.map_or_else(|| Link::new(&id, endpoint), |&link| link.clone());
+            let link =
+                kept.map_or_else(|| Link::new(&id, endpoint, &self.settings), |&link| link.clone());
             let link = Route { link, release, tally: self.tallies.of(&fleet) };
             Candidate { id, region, fleet, weight, link }
         };

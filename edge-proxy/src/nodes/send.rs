@@ -1,16 +1,14 @@
 //! One invocation, on one node after another until it has an answer or may go no further.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use tindra_net::Body;
 use tindra_protocol::{ErrorCode, call, link};
 
 use super::{
     Nodes, Route, Service, Workload,
-    link::{Failed, Link, Stream},
+    link::{Failed, Link},
+    reply::Reply,
     tally::Open,
 };
 use crate::{
@@ -73,7 +71,7 @@ impl Nodes {
             errand.finish(outcome, now);
             open.count(outcome, answer.as_ref().is_ok_and(is_an_error), now - began);
             let failure = match answer {
-                Ok(response) => return Ok(response.map(|body| Stream::boxed(body, link, open))),
+                Ok(response) => return Ok(response.map(|body| body.holding(open))),
                 Err((_, failure)) => failure,
             };
             drop(open);
@@ -83,7 +81,7 @@ impl Nodes {
             let mut next = errand.retry(repeatable());
             // A node's death breaks more requests at once than the budget holds, and moving them is free
             // as soon as a probe has confirmed it.
-            if next.is_none() && outcome == Outcome::Interrupted && self.is_dead(&link).await {
+            if next.is_none() && outcome == Outcome::Interrupted && link.proves_dead().await {
                 next = errand.retry(repeatable());
             }
             let Some(next) = next else { return Err(failure) };
@@ -98,12 +96,6 @@ impl Nodes {
             placer.begin(workload.job, || Arc::downgrade(workload), Instant::now())?;
         let route = placer.link(attempt.node)?.clone();
         Some((Errand { nodes: self, journey, attempt: Some(attempt) }, route))
-    }
-
-    async fn is_dead(&self, link: &Link) -> bool {
-        let verdict =
-            || tokio::time::timeout(self.settings.probe_timeout, link.evacuated().notified());
-        link.watched.load(Ordering::Relaxed) && Box::pin(verdict()).await.is_ok()
     }
 
     pub(super) fn addressed(
@@ -126,7 +118,7 @@ pub(super) fn hung(link: &Link, limit: std::time::Duration) -> Failed {
 }
 
 /// Whether the function threw, or answered with a server error.
-fn is_an_error(response: &Response) -> bool {
+fn is_an_error(response: &http::Response<Reply>) -> bool {
     // An outcome that is no error is longer, and is not worth parsing twice.
     let outcome = response.headers().get(call::OUTCOME).filter(|outcome| outcome.len() < 24);
     let outcome = outcome.and_then(|outcome| serde_json::from_slice(outcome.as_bytes()).ok());

@@ -1,0 +1,77 @@
+//! The body of a node's response.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use tindra_net::{Body, body::BoxError};
+
+use super::{link::Link, tally::Open};
+
+/// It breaks off if its node is lost.
+pub(super) struct Reply {
+    ahead: Option<Result<Frame<Bytes>, BoxError>>,
+    body: Body,
+    link: Arc<Link>,
+    /// Made only once the body has had to wait.
+    lost: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    open: Option<Open>,
+}
+
+impl Reply {
+    pub(super) fn new(body: Body, link: Arc<Link>) -> Self {
+        Self { ahead: None, body, link, lost: None, open: None }
+    }
+
+    /// Waits for the first piece, which is kept for the reader, and says whether it came.
+    pub(super) async fn read_ahead(&mut self) -> bool {
+        self.ahead = self.body.frame().await;
+        !matches!(self.ahead, Some(Err(_)))
+    }
+
+    /// Keeps the request in flight until the body is dropped.
+    pub(super) fn holding(mut self, open: Open) -> Body {
+        self.open = Some(open);
+        Body::new(self)
+    }
+}
+
+impl http_body::Body for Reply {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { ahead, body, link, lost, .. } = self.get_mut();
+        if ahead.is_some() {
+            return Poll::Ready(ahead.take());
+        }
+        if let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) {
+            return Poll::Ready(frame);
+        }
+        let signal = lost.get_or_insert_with(|| {
+            let link = link.clone();
+            Box::pin(async move { link.lost.notified().await })
+        });
+        ready!(signal.as_mut().poll(cx));
+        *lost = None;
+        Poll::Ready(Some(Err(format!("node {} has fallen silent", link.id).into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ahead.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let ahead = self.ahead.iter().flatten().find_map(Frame::data_ref).map_or(0, Bytes::len);
+        let rest = self.body.size_hint().exact();
+        rest.map(|rest| SizeHint::with_exact(rest + ahead as u64)).unwrap_or_default()
+    }
+}
