@@ -1,0 +1,255 @@
+//! Calls to the API, which move on to the next replica when one fails.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use http::{Method, Request, StatusCode, header};
+use serde::{Serialize, de::DeserializeOwned};
+use tindra_protocol::api::Problem;
+use ureq::{
+    Agent, SendBody, Timeout,
+    tls::{Certificate, PemItem, RootCerts, TlsConfig},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than the server waits for functions to load and edges to confirm.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(420);
+const MAX_RESPONSE_BYTES: u64 = 64 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Uploads at once, and so connections kept.
+pub(super) const CONNECTIONS: usize = 8;
+
+/// One or more, each with no final slash.
+#[derive(Clone)]
+pub(super) struct Addresses(Vec<String>);
+
+pub(super) fn addresses(text: &str) -> Result<Addresses, String> {
+    let address = |text: &str| {
+        let text = text.trim().trim_end_matches('/');
+        let is_web = |uri: http::Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+        let valid = text.parse().is_ok_and(is_web);
+        valid.then(|| text.to_owned()).ok_or("write a URL like http://127.0.0.1:8081")
+    };
+    Ok(Addresses(text.split(',').map(address).collect::<Result<_, _>>()?))
+}
+
+/// It never fails, since the error would print the secret. A mangled one is refused like any other.
+pub(super) fn token(text: &str) -> Result<String, String> {
+    Ok(text.chars().filter(char::is_ascii_graphic).collect())
+}
+
+/// The control plane's no.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    pub(crate) fn is(error: &anyhow::Error, status: StatusCode) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        if self.status == StatusCode::UNAUTHORIZED {
+            f.write_str("; check TINDRA_TOKEN")?;
+        }
+        Ok(())
+    }
+}
+
+/// A body's length and a way to read it, afresh for each attempt.
+pub(super) type Source<'a> = (u64, &'a dyn Fn() -> Result<Box<dyn Read + 'a>>);
+
+pub(crate) struct Client {
+    agent: Agent,
+    addresses: Vec<String>,
+    /// The one to try first.
+    current: AtomicUsize,
+    authorization: String,
+    retry_for: Duration,
+    /// Until a server has answered, a failure more likely means a wrong address than an outage.
+    answered: AtomicBool,
+}
+
+impl Client {
+    pub(super) fn new(
+        Addresses(addresses): Addresses,
+        token: &str,
+        ca: Option<&Path>,
+        retry_for: Duration,
+    ) -> Result<Self> {
+        let secure = addresses.iter().any(|address| address.starts_with("https"));
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(
+                rustls::crypto::aws_lc_rs::default_provider(),
+            ))
+            .root_certs(RootCerts::from(if secure { roots(ca)? } else { Vec::new() }));
+        // A proxy's own loopback is not this machine's.
+        let local = addresses.iter().all(|address| is_loopback(address));
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !local))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections_per_host(CONNECTIONS)
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_recv_response(Some(RESPONSE_TIMEOUT))
+            .timeout_recv_body(Some(RESPONSE_TIMEOUT));
+        Ok(Self {
+            agent: config.build().new_agent(),
+            addresses,
+            current: AtomicUsize::new(0),
+            authorization: format!("Bearer {token}"),
+            retry_for,
+            answered: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::GET, path, None, true)
+    }
+
+    /// It is not sent again if it may have taken effect.
+    pub(crate) fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send_json(Method::POST, path, body, false)
+    }
+
+    /// For a call that is safe to make twice.
+    pub(crate) fn post_repeatable<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        self.send_json(Method::POST, path, body, true)
+    }
+
+    pub(crate) fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send_json(Method::PUT, path, body, true)
+    }
+
+    fn send_json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+        repeatable: bool,
+    ) -> Result<T> {
+        let json = serde_json::to_vec(body)?;
+        self.send(method, path, Some((json.len() as u64, &|| Ok(Box::new(&json[..])))), repeatable)
+    }
+
+    /// An empty answer reads as `()`.
+    pub(super) fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Source>,
+        repeatable: bool,
+    ) -> Result<T> {
+        let (mut failures, mut pause, mut give_up) = (0, FIRST_PAUSE, None);
+        loop {
+            let index = self.current.load(Relaxed);
+            let address = &self.addresses[index];
+            let request = Request::builder()
+                .method(&method)
+                .uri(format!("{address}{path}"))
+                .header(header::AUTHORIZATION, &self.authorization);
+            let result = match body {
+                Some((length, open)) => {
+                    let request = request.header(header::CONTENT_LENGTH, length);
+                    self.agent.run(request.body(SendBody::from_reader(&mut open()?))?)
+                }
+                None => self.agent.run(request.body(())?),
+            };
+            let result = result.and_then(|response| {
+                let (status, body) = (response.status(), response.into_body());
+                Ok((status, body.into_with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?))
+            });
+            self.answered.fetch_or(result.is_ok(), Relaxed);
+            let (again, error) = match result {
+                Ok((status, bytes)) if status.is_success() => {
+                    return serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+                        .with_context(|| format!("{address} does not answer like Tindra's API"));
+                }
+                Ok((status, bytes)) => {
+                    let again = matches!(status.as_u16(), 502..=504) && repeatable;
+                    (again, refusal(address, status, &bytes).into())
+                }
+                Err(error) => {
+                    let context = format!("cannot reach the control plane at {address}");
+                    (repeatable || is_unsent(&error), anyhow!("{context}: {}", error.into_io()))
+                }
+            };
+
+            failures += 1;
+            let all_tried = failures >= self.addresses.len();
+            let give_up = *give_up.get_or_insert_with(|| Instant::now() + self.retry_for);
+            if !again || all_tried && (!self.answered.load(Relaxed) || Instant::now() >= give_up) {
+                return Err(error);
+            }
+            let next = (index + 1) % self.addresses.len();
+            if self.current.compare_exchange(index, next, Relaxed, Relaxed).is_ok() && failures == 1
+            {
+                tracing::warn!("{error}; trying again");
+            }
+            if all_tried {
+                thread::sleep(pause.mul_f64(0.5 + fastrand::f64()));
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+}
+
+fn refusal(address: &str, status: StatusCode, body: &[u8]) -> Refusal {
+    let message = match serde_json::from_slice::<Problem>(body) {
+        Ok(problem) => problem.message,
+        Err(_) => format!("{address} answered {status}, and not as Tindra's API would"),
+    };
+    Refusal { status, message }
+}
+
+fn is_unsent(error: &ureq::Error) -> bool {
+    use ureq::Error::{ConnectionFailed, HostNotFound, Io};
+    matches!(error, ConnectionFailed | HostNotFound)
+        || matches!(error, ureq::Error::Timeout(Timeout::Connect | Timeout::Resolve))
+        || matches!(error, Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+fn is_loopback(address: &str) -> bool {
+    let uri: http::Uri = address.parse().unwrap_or_default();
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
+fn roots(file: Option<&Path>) -> Result<Vec<Certificate<'static>>> {
+    let Some(file) = file else {
+        let system = rustls_native_certs::load_native_certs().certs;
+        return Ok(system.iter().map(|root| Certificate::from_der(root).to_owned()).collect());
+    };
+    let pem = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let certificate = |item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    };
+    let roots: Vec<_> = ureq::tls::parse_pem(&pem).filter_map(certificate).collect();
+    ensure!(!roots.is_empty(), "{} holds no certificate", file.display());
+    Ok(roots)
+}
