@@ -10,6 +10,7 @@ use anyhow::Context;
 use tindra_net::{Egress, Listener, serve_http1};
 use tindra_protocol::{
     SiteName,
+    fleet::NodeLoad,
     guest::{Level, LogLine},
 };
 use tokio::task::spawn_blocking;
@@ -106,6 +107,15 @@ impl Agent {
         if let Ok(Err(error)) = spawn_blocking(move || store.flush()).await {
             tracing::warn!("images and snapshots will not outlast a reboot: {error}");
         }
+    }
+
+    /// For the node's heartbeat.
+    pub fn load(&self) -> NodeLoad {
+        let levels = self.lifecycle.levels();
+        let sum = |ending| {
+            levels.iter().filter(|(name, _)| name.ends_with(ending)).map(|(_, level)| level).sum()
+        };
+        NodeLoad { requests: sum("_requests"), instances: sum("instances") }
     }
 
     /// Every metric, in Prometheus's text format.

@@ -25,4 +25,4 @@ mod store;
 pub use agent::{Agent, StartError};
 pub use config::{Config, FirecrackerConfig, Isolation, Timeouts};
 pub use host::hardware_virtualisation;
-pub use tindra_scheduler::{KeepAlive, Order};
+pub use tindra_scheduler::{KeepAlive, Order, Overload};

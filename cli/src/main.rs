@@ -3,11 +3,15 @@
 //! It must not hold policy or know any wire format.
 
 mod children;
+mod client;
 mod console;
+mod control;
 mod dev;
 mod explain;
 mod flag;
+mod node;
 mod project;
+mod server;
 mod simulate;
 
 use std::{env, path::Path, path::PathBuf, process::ExitCode};
@@ -33,6 +37,18 @@ struct Cli {
 enum Command {
     /// Serve one site on any host name, and reload it when it changes
     Dev(Box<dev::Flags>),
+    /// Build a site, upload what is new, and wait until it is served
+    Deploy(Box<client::deploy::Flags>),
+    /// Publish a site's previous deploy again
+    Rollback(Box<client::rollback::Flags>),
+    /// Run a control plane of a cluster
+    Control(control::Flags),
+    /// Run an edge proxy of a cluster
+    Edge(Box<node::edge::Flags>),
+    /// Run a compute node of a cluster
+    Agent(Box<node::agent::Flags>),
+    /// Get this machine its certificate, so that `edge` or `agent` needs no token
+    Join(Box<node::join::JoinFlags>),
     /// Show which functions, rules and files answer a URL, and why
     Explain(Box<explain::Flags>),
     /// Replay a trace under each scheduling policy, to size a node
@@ -63,6 +79,12 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Dev(flags) => dev::run(*flags),
+        Command::Deploy(flags) => client::deploy::run(*flags),
+        Command::Rollback(flags) => client::rollback::run(&flags),
+        Command::Control(flags) => control::run(&flags),
+        Command::Edge(flags) => node::edge::run(&flags),
+        Command::Agent(flags) => node::agent::run(&flags),
+        Command::Join(flags) => node::join::run(&flags),
         Command::Explain(flags) => explain::run(*flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {

@@ -13,28 +13,31 @@ use tindra_net::Endpoint;
 use tindra_protocol::Digest;
 
 const PRIVATE: u32 = 0o700;
-const FOLDERS: [&str; 5] = ["agent", "blobs", "keys", "run", "tls"];
+const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
 
-pub(super) struct DataDir {
+pub(crate) struct DataDir {
     path: PathBuf,
     _lock: File,
 }
 
 impl DataDir {
-    pub(super) fn open(given: Option<&Path>) -> Result<Self> {
-        let lock = |path: &Path| {
-            Self::lock(path)
-                .with_context(|| format!("cannot use the data folder {}", path.display()))
-        };
-        if let Some(path) = given {
-            return lock(path)?.with_context(|| {
-                format!("another tindra is using the data folder {}", path.display())
-            });
-        }
+    pub(crate) fn open(given: Option<&Path>) -> Result<Self> {
         // Not one for each site: these few are reused, and already hold the runtime image.
-        let parent = tindra_images::cache_dir().join("dev");
-        let mut slots = (0_u64..).map(|slot| lock(&parent.join(slot.to_string())));
+        let Some(path) = given else {
+            return Self::first_unused(&tindra_images::cache_dir().join("dev"));
+        };
+        Self::try_open(path)?
+            .with_context(|| format!("another tindra is using the data folder {}", path.display()))
+    }
+
+    /// Of the numbered folders in `parent`.
+    pub(crate) fn first_unused(parent: &Path) -> Result<Self> {
+        let mut slots = (0_u64..).map(|slot| Self::try_open(&parent.join(slot.to_string())));
         slots.find_map(Result::transpose).expect("the slots never run out")
+    }
+
+    fn try_open(path: &Path) -> Result<Option<Self>> {
+        Self::lock(path).with_context(|| format!("cannot use the data folder {}", path.display()))
     }
 
     /// Nothing if another process holds it.
@@ -61,31 +64,43 @@ impl DataDir {
     }
 
     /// All that Tindra keeps here, none of which may be published.
-    pub(super) fn contents(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn contents(&self) -> impl Iterator<Item = PathBuf> {
         FOLDERS.iter().map(|name| self.path.join(name))
     }
 
-    pub(super) fn agent(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn keys(&self) -> PathBuf {
+        self.path.join("keys")
+    }
+
+    pub(crate) fn state(&self) -> PathBuf {
+        self.path.join("state")
+    }
+
+    pub(crate) fn agent(&self) -> PathBuf {
         self.path.join("agent")
     }
 
-    pub(super) fn blobs(&self) -> PathBuf {
+    pub(crate) fn blobs(&self) -> PathBuf {
         self.path.join("blobs")
     }
 
-    pub(super) fn tls(&self) -> PathBuf {
+    pub(crate) fn tls(&self) -> PathBuf {
         self.path.join("tls")
     }
 
-    pub(super) fn endpoint(&self, role: &str) -> Endpoint {
+    pub(crate) fn endpoint(&self, role: &str) -> Endpoint {
         Endpoint::unix(self.path.join(format!("run/{role}.sock")))
     }
 
     /// The stored key, which is `fresh` the first time. Service IDs, and so snapshots, depend on it.
-    pub(super) fn key(&self, fresh: [u8; 32]) -> Result<[u8; 32]> {
+    pub(crate) fn key(&self, fresh: [u8; 32]) -> Result<[u8; 32]> {
         let path = self.path.join("keys/edge");
         let store = || {
-            let mut draft = tempfile::NamedTempFile::new_in(self.path.join("keys"))?;
+            let mut draft = tempfile::NamedTempFile::new_in(self.keys())?;
             draft.write_all(&fresh)?;
             draft.as_file().sync_all()?;
             draft.persist_noclobber(&path)?;
@@ -98,7 +113,7 @@ impl DataDir {
 }
 
 /// Removes the blobs that are not `wanted`.
-pub(super) fn sweep(blobs: &Path, wanted: &HashSet<Digest>) -> io::Result<()> {
+pub(crate) fn sweep(blobs: &Path, wanted: &HashSet<Digest>) -> io::Result<()> {
     for entry in fs::read_dir(blobs)? {
         let entry = entry?;
         let digest = entry.file_name().to_str().and_then(|name| name.parse().ok());

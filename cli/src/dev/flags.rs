@@ -2,11 +2,14 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use anyhow::Result;
 use ipnet::IpNet;
 use tindra_agent::{KeepAlive, Order};
-use tindra_edge::{Sizes, Timeouts};
+use tindra_edge::{GeoSource, Sizes, Timeouts, Tls};
+use tindra_net::Endpoint;
 use tindra_protocol::{EgressPolicy, Limits, call::Geo};
 
+use super::data_dir::DataDir;
 use crate::{
     flag::{self, Count, Kind, OrNone, Plain, Size, Time, settings},
     project::SiteFlags,
@@ -38,19 +41,29 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) tls: TlsFlags,
     #[command(flatten)]
-    pub(super) network: NetworkFlags,
+    egress: EgressFlags,
+    /// Keep functions and proxy rules from dialling this machine's loopback
+    #[arg(long, help_heading = "Network")]
+    deny_loopback: bool,
     #[command(flatten)]
     pub(super) limits: LimitFlags,
     #[command(flatten)]
     pub(super) agent: AgentFlags,
     #[command(flatten)]
-    pub(super) edge_sizes: EdgeSizeFlags,
-    #[command(flatten)]
-    pub(super) edge_timeouts: EdgeTimeoutFlags,
+    pub(super) edge: EdgeFlags,
+}
+
+impl Flags {
+    /// A developer's database is usually on the same machine.
+    pub(super) fn egress(&self) -> EgressFlags {
+        let policy = self.egress.policy();
+        let policy = if self.deny_loopback { policy } else { policy.with_loopback() };
+        EgressFlags { allow_egress: policy.allow, ..self.egress.clone() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Choice {
+pub(crate) enum Choice {
     Auto,
     Firecracker,
     Process,
@@ -58,65 +71,104 @@ pub(super) enum Choice {
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Isolation")]
-pub(super) struct IsolationFlags {
+pub(crate) struct IsolationFlags {
     /// What functions run in; auto takes microVMs where this host can run them
     #[arg(long, value_name = "KIND", default_value = "auto")]
-    pub(super) isolation: Choice,
+    pub(crate) isolation: Choice,
     /// The Firecracker to use, with its jailer beside it [default: from PATH, the cache or a download]
     #[arg(long, value_name = "FILE", env = "TINDRA_FIRECRACKER")]
-    pub(super) firecracker: Option<PathBuf>,
+    pub(crate) firecracker: Option<PathBuf>,
     /// The guest kernel [default: the one that `tindra kernel` built]
     #[arg(long, value_name = "FILE", env = "TINDRA_KERNEL")]
-    pub(super) kernel: Option<PathBuf>,
+    pub(crate) kernel: Option<PathBuf>,
     /// Accept a Firecracker built without its seccomp filters
     #[arg(long)]
-    pub(super) allow_firecracker_without_seccomp: bool,
+    pub(crate) allow_firecracker_without_seccomp: bool,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
-pub(super) struct TlsFlags {
+pub(crate) struct TlsFlags {
     /// Where to serve HTTPS, with certificates from a local CA unless one is given
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
-    pub(super) tls_listen: Option<SocketAddr>,
+    pub(crate) tls_listen: Option<SocketAddr>,
     /// A certificate chain in PEM
     #[arg(long, value_name = "FILE", requires_all = ["tls_listen", "tls_key"])]
-    pub(super) tls_cert: Option<PathBuf>,
+    pub(crate) tls_cert: Option<PathBuf>,
     /// The certificate's private key in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub(super) tls_key: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
+}
+
+impl TlsFlags {
+    pub(crate) fn load(&self, data: &DataDir) -> Result<Tls> {
+        if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            return Ok(Tls::from_pem_files(chain, key)?);
+        }
+        let tls = Tls::local_ca(&data.tls())?;
+        tracing::info!("For HTTPS, trust {}", Tls::local_ca_certificate(&data.tls()).display());
+        Ok(tls)
+    }
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network")]
-pub(super) struct NetworkFlags {
+pub(crate) struct EdgeFlags {
     /// Every visitor's context.geo, such as {"country":{"code":"SE"}}
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Geo>(text))]
-    pub(super) geo: Option<Geo>,
+    pub(crate) geo: Option<Geo>,
     /// A MaxMind-format database that places visitors
     #[arg(long, value_name = "FILE", conflicts_with = "geo")]
-    pub(super) geo_db: Option<PathBuf>,
+    pub(crate) geo_db: Option<PathBuf>,
     /// The value of context.server.region
     #[arg(long, value_name = "NAME", default_value = "local")]
-    pub(super) region: String,
+    pub(crate) region: String,
     /// Peers whose X-Forwarded-For and X-Forwarded-Proto are believed; repeatable
     #[arg(long, value_name = "CIDR", value_parser = flag::range, value_delimiter = ',')]
-    pub(super) trusted_proxy: Vec<IpNet>,
+    pub(crate) trusted_proxy: Vec<IpNet>,
+    #[command(flatten)]
+    sizes: EdgeSizeFlags,
+    #[command(flatten)]
+    timeouts: EdgeTimeoutFlags,
+}
+
+impl EdgeFlags {
+    /// With a random key.
+    pub(crate) fn config(
+        &self,
+        data: &DataDir,
+        endpoint: Endpoint,
+        egress: &EgressFlags,
+    ) -> Result<tindra_edge::Config> {
+        let defaults = tindra_edge::Config::new(data.blobs(), endpoint)?;
+        let geo = self.geo.clone().map(GeoSource::Fixed);
+        Ok(tindra_edge::Config {
+            region: self.region.clone(),
+            trusted_proxies: self.trusted_proxy.clone(),
+            geo: geo.or(self.geo_db.clone().map(GeoSource::Database)).unwrap_or_default(),
+            egress: egress.policy(),
+            name_servers: egress.name_server.clone(),
+            sizes: self.sizes.apply(defaults.sizes),
+            timeouts: self.timeouts.apply(defaults.timeouts),
+            ..defaults
+        })
+    }
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Network")]
+pub(crate) struct EgressFlags {
     /// Private addresses that functions and proxy rules may dial; repeatable
     #[arg(long, value_name = "CIDR", value_parser = flag::range, value_delimiter = ',')]
     allow_egress: Vec<IpNet>,
-    /// Keep functions and proxy rules from dialling this machine's loopback
-    #[arg(long)]
-    deny_loopback: bool,
     /// A DNS server to use in place of the host's; repeatable
     #[arg(long, value_name = "ADDR", value_parser = flag::name_server, value_delimiter = ',')]
-    pub(super) name_server: Vec<SocketAddr>,
+    pub(crate) name_server: Vec<SocketAddr>,
 }
 
-impl NetworkFlags {
-    pub(super) fn egress(&self) -> EgressPolicy {
-        let policy = EgressPolicy { allow: self.allow_egress.clone() };
-        if self.deny_loopback { policy } else { policy.with_loopback() }
+impl EgressFlags {
+    pub(crate) fn policy(&self) -> EgressPolicy {
+        EgressPolicy { allow: self.allow_egress.clone() }
     }
 }
 
@@ -130,7 +182,7 @@ settings! {
     connections: Plain<u32> => connections,
 }
 
-fn agent_defaults() -> tindra_agent::Config {
+pub(crate) fn agent_defaults() -> tindra_agent::Config {
     tindra_agent::Config::new(
         PathBuf::new(),
         tindra_agent::Isolation::Process { init: PathBuf::new() },

@@ -15,7 +15,7 @@ use super::flags::{Choice, IsolationFlags};
 const SAME_BUILD: Duration = Duration::from_mins(10);
 
 /// The `tindra-init` beside this program, or else this program, which acts as init under that name.
-pub(super) fn init_program() -> Result<PathBuf> {
+pub(crate) fn init_program() -> Result<PathBuf> {
     let own = env::current_exe().context("cannot find this program's own file")?;
     Ok(init_for(own))
 }
@@ -26,14 +26,14 @@ fn init_for(own: PathBuf) -> PathBuf {
     if built(&beside).map(|time| time + SAME_BUILD) > built(&own) { beside } else { own }
 }
 
-pub(super) struct Chosen {
-    pub(super) isolation: Isolation,
+pub(crate) struct Chosen {
+    pub(crate) isolation: Isolation,
     /// What to use if that turns out not to work. Only `auto` has a second choice.
-    pub(super) fallback: Option<Isolation>,
+    pub(crate) fallback: Option<Isolation>,
 }
 
 /// Also says what it chose, and why.
-pub(super) fn choose(flags: &IsolationFlags, init: PathBuf) -> Result<Chosen> {
+pub(crate) fn choose(flags: &IsolationFlags, init: PathBuf) -> Result<Chosen> {
     let process = Isolation::Process { init };
     let (isolation, fallback, why) = match flags.isolation {
         Choice::Process => (process, None, "process, as asked".into()),

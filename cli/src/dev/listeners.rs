@@ -18,22 +18,25 @@ const DEFAULT_PORT: u16 = 8888;
 /// Connections waiting to be accepted. The kernel lowers it to its own limit.
 const BACKLOG: u32 = 4096;
 
-pub(super) struct Listeners {
-    pub(super) http: TcpListener,
-    pub(super) https: Option<TcpListener>,
-    pub(super) metrics: Option<TcpListener>,
+pub(crate) struct Listeners {
+    pub(crate) http: TcpListener,
+    pub(crate) https: Option<TcpListener>,
+    pub(crate) metrics: Option<TcpListener>,
 }
 
 impl Listeners {
-    pub(super) fn bind(flags: &Flags) -> Result<Self> {
-        let given = |address| bind(address).with_context(|| format!("cannot listen on {address}"));
-        let loopback = |port| given((Ipv4Addr::LOCALHOST, port).into());
-        let https = flags.tls.tls_listen.map(given).transpose()?;
-        let metrics = flags.metrics_listen.map(given).transpose()?;
+    pub(crate) fn bind(flags: &Flags) -> Result<Self> {
+        let loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
+        let https = flags.tls.tls_listen.map(listen).transpose()?;
+        let metrics = flags.metrics_listen.map(listen).transpose()?;
         let http =
-            flags.listen.map_or_else(|| loopback(DEFAULT_PORT).or_else(|_| loopback(0)), given)?;
+            flags.listen.map_or_else(|| loopback(DEFAULT_PORT).or_else(|_| loopback(0)), listen)?;
         Ok(Self { http, https, metrics })
     }
+}
+
+pub(crate) fn listen(address: SocketAddr) -> Result<TcpListener> {
+    bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -43,7 +46,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub(super) async fn serve_metrics(listener: TcpListener, agent: Agent) {
+pub(crate) async fn serve_metrics(listener: TcpListener, agent: Agent) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.

@@ -1,28 +1,20 @@
 //! `tindra dev`: an edge and an agent in one process, talking over Unix sockets, and one site that follows
 //! its folder.
 
-mod data_dir;
-mod flags;
-mod isolation;
-mod listeners;
+pub(crate) mod data_dir;
+pub(crate) mod flags;
+pub(crate) mod isolation;
+pub(crate) mod listeners;
 mod reload;
 mod versions;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tindra_agent::{Agent, Isolation};
-use tindra_edge::{Edge, GeoSource, Hosts, Node, Tls};
+use tindra_edge::{Edge, Hosts, Node};
 use tindra_protocol::{Limits, Release};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    task::AbortHandle,
-};
+use tokio::{net::TcpListener, task::AbortHandle};
 
 pub(crate) use self::flags::Flags;
 use self::{
@@ -31,46 +23,20 @@ use self::{
     reload::Reloader,
     versions::{Version, Versions},
 };
-use crate::{children, console, project::Project};
-
-/// How long an interrupted build has to remove its temporary files.
-const UNWIND_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::{
+    console,
+    project::Project,
+    server::{self, blocking},
+};
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
-    let result = runtime.block_on(serve(flags));
-    children::end_all();
-    runtime.shutdown_timeout(UNWIND_TIMEOUT);
-    // An interrupted build may have gone on to its next program.
-    children::end_all();
-    result
-}
-
-async fn serve(flags: Flags) -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut stop_signal = async || {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    };
-
-    let mut dev = Dev::listen(flags)?;
-    let result = tokio::select! {
-        result = dev.build_and_follow() => result,
-        () = stop_signal() => Ok(()),
-    };
-    // A second signal skips the wait.
-    tokio::select! {
-        () = dev.shut_down(result.as_ref().err()) => {}
-        () = stop_signal() => {}
-    }
-    result
+    server::run(async |mut stop| {
+        let mut dev = Dev::listen(flags)?;
+        let result = stop.or(dev.build_and_follow()).await.unwrap_or(Ok(()));
+        // A second signal skips the wait.
+        stop.or(dev.shut_down(result.as_ref().err())).await;
+        result
+    })
 }
 
 struct Dev {
@@ -90,13 +56,15 @@ impl Dev {
     /// Takes requests, which wait at the gate until there is a version to serve.
     fn listen(flags: Flags) -> Result<Self> {
         let mut project = Project::open(&flags.dir, flags.site.clone())?;
-        project.region = flags.network.region.clone();
+        project.region = flags.edge.region.clone();
         let Listeners { http, https, metrics } = Listeners::bind(&flags)?;
         let data = DataDir::open(flags.data_dir.as_deref())?;
         let https =
-            https.map(|listener| anyhow::Ok((listener, tls(&flags, &data)?))).transpose()?;
+            https.map(|listener| anyhow::Ok((listener, flags.tls.load(&data)?))).transpose()?;
 
-        let edge = Edge::new(edge_config(&flags, &data)?)?;
+        let mut config = flags.edge.config(&data, data.endpoint("edge"), &flags.egress())?;
+        config.key = data.key(config.key)?;
+        let edge = Edge::new(config)?;
         let reloader = Arc::<Reloader>::default();
         edge.set_gate(reloader.clone().gate());
         let internal = data.endpoint("edge").listen().context("cannot make the edge's socket")?;
@@ -172,8 +140,9 @@ impl Dev {
     ) -> Result<Agent> {
         let mut config =
             self.flags.agent.apply(tindra_agent::Config::new(self.data.agent(), isolation));
-        config.egress = self.flags.network.egress();
-        config.name_servers = self.flags.network.name_server.clone();
+        let egress = self.flags.egress();
+        config.egress = egress.policy();
+        config.name_servers = egress.name_server;
         let endpoint = self.data.endpoint("agent");
         let listener = endpoint.listen().context("cannot make the agent's socket")?;
         let agent = Agent::start(config, |_: &_, line| console::function_log(&line)).await?;
@@ -206,36 +175,4 @@ impl Dev {
         self.edge.shutdown(self.flags.shutdown_grace).await;
         self.stop_agent().await;
     }
-}
-
-fn edge_config(flags: &Flags, data: &DataDir) -> Result<tindra_edge::Config> {
-    let network = &flags.network;
-    let defaults = tindra_edge::Config::new(data.blobs(), data.endpoint("edge"))?;
-    let geo = network.geo.clone().map(GeoSource::Fixed);
-    Ok(tindra_edge::Config {
-        key: data.key(defaults.key)?,
-        region: network.region.clone(),
-        trusted_proxies: network.trusted_proxy.clone(),
-        geo: geo.or(network.geo_db.clone().map(GeoSource::Database)).unwrap_or_default(),
-        egress: network.egress(),
-        name_servers: network.name_server.clone(),
-        sizes: flags.edge_sizes.apply(defaults.sizes),
-        timeouts: flags.edge_timeouts.apply(defaults.timeouts),
-        ..defaults
-    })
-}
-
-fn tls(flags: &Flags, data: &DataDir) -> Result<Tls> {
-    if let Some((chain, key)) = flags.tls.tls_cert.as_ref().zip(flags.tls.tls_key.as_ref()) {
-        return Ok(Tls::from_pem_files(chain, key)?);
-    }
-    let tls = Tls::local_ca(&data.tls())?;
-    tracing::info!("For HTTPS, trust {}", Tls::local_ca_certificate(&data.tls()).display());
-    Ok(tls)
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -17,6 +17,9 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+mod cluster;
+mod daemon;
+mod load;
 mod metrics;
 mod process;
 mod server;
@@ -31,6 +34,9 @@ use std::{
 
 pub(crate) use client::{Reply, Request, Streaming};
 pub(crate) use metrics::METRICS;
+pub(crate) use cluster::{Cluster, Plan};
+pub(crate) use daemon::Daemon;
+pub(crate) use load::{Load, Sample, Tally};
 pub(crate) use process::Process;
 pub(crate) use server::{Dev, Ended, tindra};
 pub(crate) use site::Site;

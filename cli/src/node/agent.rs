@@ -1,0 +1,260 @@
+//! `tindra agent`: a compute node of a cluster.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::{
+    ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use serde_json::json;
+use tindra_agent::{Agent, Config, Isolation, Overload};
+use tindra_net::{Endpoint, Listener};
+use tindra_node::{Heartbeats, Member, unix_millis};
+use tindra_protocol::{
+    SiteName,
+    fleet::{DEFAULT_FLEET, DEFAULT_REGION, Heartbeat, NodeLoad, Role},
+    guest::LogLine,
+};
+use tokio::{net::TcpListener, task::JoinSet};
+
+use super::{
+    addresses::{Port, host_and_port},
+    file::File,
+    join,
+};
+use crate::{
+    console,
+    dev::{
+        data_dir::DataDir,
+        flags::{AgentFlags, Choice, EgressFlags, IsolationFlags},
+        isolation, listeners,
+    },
+    flag::{self, Count, Kind, Plain, Time, settings},
+    server::{self, blocking},
+};
+
+pub(super) const DEFAULT_WEIGHT: u32 = 100;
+
+#[derive(clap::Args)]
+#[command(mut_arg("isolation", |arg| {
+    let choices = PossibleValuesParser::new(["firecracker", "process"]);
+    arg.value_parser(choices.try_map(|text| Choice::from_str(&text, false)))
+        .default_value("firecracker")
+        .help("What functions run in; an agent that cannot do as told stops")
+}))]
+pub(crate) struct Flags {
+    /// A TOML file whose keys are these flags, with underscores
+    file: Option<PathBuf>,
+    /// Where to take calls from edges [default: a free port on the address that leads to the control plane]
+    #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
+    listen: Option<SocketAddr>,
+    /// Where edges reach that port, if not at the address listened on
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, requires = "listen")]
+    advertise: Option<Endpoint>,
+    /// Edges prefer the nodes of their own region
+    #[arg(long, value_name = "NAME", env = "TINDRA_REGION", default_value = DEFAULT_REGION, value_parser = super::label)]
+    region: String,
+    /// The group that a rollout replaces as one
+    #[arg(long, value_name = "NAME", env = "TINDRA_FLEET", default_value = DEFAULT_FLEET, value_parser = super::label)]
+    fleet: String,
+    /// This node's share of the services, against the other nodes' weights
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_WEIGHT, value_parser = Count::<u32>::parse)]
+    weight: u32,
+    /// How long to keep taking requests after asking to leave the view
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = Time::parse)]
+    leave_delay: Duration,
+    #[command(flatten)]
+    cluster: join::ClusterFlags,
+    #[command(flatten)]
+    egress: EgressFlags,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// What `agent` and `up` share.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Agent")]
+pub(super) struct Settings {
+    /// Where to serve the agent's Prometheus metrics
+    #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
+    metrics_listen: Option<SocketAddr>,
+    /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
+    deno: Option<PathBuf>,
+    /// With --keep-alive histogram, stop a punctual service between calls and start it ahead of the next
+    #[arg(long)]
+    prewarm: bool,
+    /// Admit whatever fits in the queues, however busy the CPU is
+    #[arg(long)]
+    no_shedding: bool,
+    #[command(flatten)]
+    agent: AgentFlags,
+    #[command(flatten)]
+    services: ServiceFlags,
+    #[command(flatten)]
+    overload: OverloadFlags,
+    #[command(flatten)]
+    isolation: IsolationFlags,
+}
+
+settings! {
+    ServiceFlags, "Agent", Config = crate::dev::flags::agent_defaults();
+    /// Services remembered
+    max_services: Count<usize> => scheduler.max_services,
+    /// How long a service with no instance is remembered
+    forget_after: Time => scheduler.forget_after,
+    /// How long a spent instance goes on before its replacement may overdraw the node's memory
+    retire_extension: Time => scheduler.extension,
+}
+
+settings! {
+    OverloadFlags, "Agent", Overload = Overload::default();
+    /// CPU use, in thousandths, from which requests in flight are limited
+    shed_cpu: Count<u32> => cpu_per_mille,
+    /// Requests that may queue inside instances even then
+    shed_allowance: Plain<u32> => allowance,
+    /// The delay that held requests may suffer for good
+    shed_target: Time => target,
+    /// How long the delay may stay above that before requests are shed
+    shed_interval: Time => interval,
+}
+
+pub(crate) fn run(typed: &Flags) -> Result<()> {
+    let flags: Flags = File::read(typed.file.as_deref())?.flags(&[])?;
+    let data = flags.cluster.data_dir(Role::Agent)?;
+    server::run(async |mut stop| {
+        let Some(node) = stop.or(start(&flags, &data)).await.transpose()? else { return Ok(()) };
+        stop.next().await;
+        stop.or(node.shut_down(flags.leave_delay)).await;
+        Ok(())
+    })
+}
+
+async fn start(flags: &Flags, data: &DataDir) -> Result<AgentNode> {
+    let member = flags.cluster.member(Role::Agent, data).await?;
+    let port = Port { data, name: "agent" };
+    let (listener, endpoint) =
+        port.listen_to_cluster(flags.listen, flags.advertise.as_ref(), member.control()).await?;
+    let (region, fleet, weight) = (flags.region.clone(), flags.fleet.clone(), flags.weight);
+    let place = Place { listener, endpoint, region, fleet, weight };
+    let node = AgentNode::start(member, data, place, &flags.settings, &flags.egress).await?;
+    console::print(
+        json!({ "name": node.beat.id, "internal": node.beat.endpoint, "metrics": node.metrics }),
+    );
+    Ok(node)
+}
+
+/// Where an agent stands in its cluster.
+pub(super) struct Place {
+    pub(super) listener: TcpListener,
+    pub(super) endpoint: Endpoint,
+    pub(super) region: String,
+    pub(super) fleet: String,
+    pub(super) weight: u32,
+}
+
+pub(super) struct AgentNode {
+    /// The first heartbeat.
+    pub(super) beat: Heartbeat,
+    /// The URL of its metrics.
+    pub(super) metrics: Option<String>,
+    agent: Agent,
+    pub(super) heartbeats: Heartbeats,
+    _tasks: JoinSet<()>,
+}
+
+impl AgentNode {
+    /// Returns once it serves, which does not wait for the control plane.
+    pub(super) async fn start(
+        member: Member,
+        data: &DataDir,
+        place: Place,
+        settings: &Settings,
+        egress: &EgressFlags,
+    ) -> Result<Self> {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(member.clone().keep_renewing());
+        let metrics_listener = settings.metrics_listen.map(listeners::listen).transpose()?;
+        let (choice, deno, images) =
+            (settings.isolation.clone(), settings.deno.clone(), data.blobs());
+        let (chosen, release) = blocking(move || {
+            let init = isolation::init_program()?;
+            let chosen = isolation::choose(&choice, init.clone())?;
+            let deno = tindra_images::deno(deno.as_deref())?;
+            Ok((chosen, tindra_images::release(&deno, &init, &images)?))
+        })
+        .await?;
+
+        let start = |isolation| {
+            let credentials = Some(member.credentials().clone());
+            Agent::start(Config { credentials, ..settings.config(data, isolation, egress) }, log)
+        };
+        let agent = match (start(chosen.isolation).await, chosen.fallback) {
+            (Err(error), Some(fallback)) => {
+                let error = anyhow::Error::new(error);
+                tracing::info!(
+                    "Isolation: process after all, because Firecracker failed: {error:#}"
+                );
+                start(fallback).await?
+            }
+            (started, _) => started?,
+        };
+
+        let callers: &[Role] = &[Role::Edge, Role::Control];
+        let [listener] = Listener::mutual_tls(place.listener, member.credentials(), [callers]);
+        let (serving, measured) = (agent.clone(), agent.clone());
+        tasks.spawn(async move { serving.serve(listener).await });
+        let mut metrics = None;
+        if let Some(listener) = metrics_listener {
+            metrics = Some(format!("http://{}/metrics", listener.local_addr()?));
+            tasks.spawn(listeners::serve_metrics(listener, agent.clone()));
+        }
+
+        let beat = Heartbeat {
+            id: member.name().into(),
+            region: place.region,
+            fleet: place.fleet,
+            endpoint: place.endpoint.to_string(),
+            weight: place.weight,
+            release,
+            started_at: unix_millis(),
+            load: NodeLoad::default(),
+            draining: false,
+            leaving: false,
+        };
+        let load = move || measured.load();
+        let heartbeats = Heartbeats::start(member.link().clone(), beat.clone(), data.blobs(), load);
+        Ok(Self { beat, metrics, agent, heartbeats, _tasks: tasks })
+    }
+
+    /// Leaves the view, gives edges `delay` to hear of it, and only then refuses work.
+    pub(super) async fn shut_down(self, delay: Duration) {
+        tracing::info!("Draining");
+        if self.heartbeats.drain().await {
+            tokio::time::sleep(delay).await;
+        }
+        self.agent.shutdown().await;
+        self.heartbeats.leave().await;
+    }
+}
+
+impl Settings {
+    fn config(&self, data: &DataDir, isolation: Isolation, egress: &EgressFlags) -> Config {
+        let mut config =
+            self.services.apply(self.agent.apply(Config::new(data.agent(), isolation)));
+        config.scheduler.prewarm = self.prewarm;
+        config.scheduler.overload =
+            (!self.no_shedding).then(|| self.overload.apply(Overload::default()));
+        config.egress = egress.policy();
+        config.name_servers = egress.name_server.clone();
+        config
+    }
+}
+
+/// A node runs many sites, so each line says whose it is.
+fn log(site: &SiteName, mut line: LogLine) {
+    line.function = Some(format!("{site}/{}", line.function.as_deref().unwrap_or("functions")));
+    console::function_log(&line);
+}

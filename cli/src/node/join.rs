@@ -1,0 +1,76 @@
+//! `tindra join`, and the flags by which `edge` and `agent` join on their first start.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use tindra_net::Endpoint;
+use tindra_node::{Joining, Member};
+use tindra_protocol::fleet::{JoinToken, Role};
+
+use super::addresses::host_and_port;
+use crate::{
+    console,
+    dev::data_dir::DataDir,
+    flag::{Kind, Time},
+    server,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(super) struct ClusterFlags {
+    /// The control plane's internal address; repeat it for each replica [default: those joined at]
+    #[arg(long, value_name = "HOST:PORT", env = "TINDRA_CONTROL", value_parser = host_and_port, value_delimiter = ',')]
+    control: Vec<Endpoint>,
+    /// From `tindra join-token`; used only while there is no valid certificate
+    #[arg(long, value_name = "TOKEN", env = "TINDRA_JOIN_TOKEN", hide_env_values = true)]
+    join_token: Option<JoinToken>,
+    /// What the cluster calls this node [default: the host's name and a random ending]
+    #[arg(long, value_name = "NAME", env = "TINDRA_NODE_NAME", value_parser = super::label)]
+    name: Option<String>,
+    /// Where to keep the certificate and all else [default: under ~/.local/state/tindra]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// How long to keep trying to join while the control plane cannot be reached
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = Time::parse)]
+    join_timeout: Duration,
+}
+
+impl ClusterFlags {
+    pub(super) fn data_dir(&self, role: Role) -> Result<DataDir> {
+        super::data_dir(self.data_dir.as_deref(), role.as_str())
+    }
+
+    pub(super) async fn member(&self, role: Role, data: &DataDir) -> Result<Member> {
+        Member::open(Joining {
+            role,
+            keys: data.keys(),
+            control: self.control.clone(),
+            token: self.join_token.clone(),
+            name: self.name.clone(),
+            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
+            patience: self.join_timeout,
+        })
+        .await
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("control", |arg| arg.required(true)), mut_arg("join_token", |arg| arg.required(true)))]
+pub(crate) struct JoinFlags {
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+pub(crate) fn run(JoinFlags { cluster }: &JoinFlags) -> Result<()> {
+    let role = cluster.join_token.as_ref().context("there is no join token")?.role;
+    let data = cluster.data_dir(role)?;
+    server::run(async |mut stop| {
+        let member =
+            stop.or(cluster.member(role, &data)).await.context("stopped before joining")??;
+        let (name, path) = (member.name(), data.path());
+        console::print(format_args!(
+            "Joined as {name}. Start it with: tindra {role} --data-dir {path:?}"
+        ));
+        Ok(())
+    })
+}

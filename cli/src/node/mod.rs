@@ -1,0 +1,35 @@
+//! The commands that make up a cluster: `edge`, `agent` and `join`, and `up`, which is a whole one.
+
+mod addresses;
+pub(crate) mod agent;
+pub(crate) mod edge;
+mod file;
+pub(crate) mod join;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use crate::dev::data_dir::DataDir;
+
+/// The folder given, or else the first of `command`'s own that no running copy has.
+fn data_dir(given: Option<&Path>, command: &str) -> Result<DataDir> {
+    if given.is_some() {
+        return DataDir::open(given);
+    }
+    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let state = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    let state = state.context("there is no home folder, so give --data-dir")?;
+    let data = DataDir::first_unused(&state.join("tindra").join(command))?;
+    tracing::info!("Data is in {}", data.path().display());
+    Ok(data)
+}
+
+/// The name of a node, a region or a fleet.
+fn label(text: &str) -> Result<String, String> {
+    let label = tindra_protocol::fleet::is_name(text).then(|| text.to_owned());
+    label.ok_or_else(|| "expected 1 to 63 lower-case letters, digits and inner hyphens".into())
+}
