@@ -136,7 +136,9 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     let lines = headers.get_all(header::COOKIE);
     if lines.iter().nth(1).is_some() {
         let line = lines.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
-        headers.extend(HeaderValue::from_bytes(&line).ok().map(|line| (header::COOKIE, line)));
+        if let Ok(line) = HeaderValue::from_bytes(&line) {
+            headers.insert(header::COOKIE, line);
+        }
     }
 }
 
@@ -186,7 +188,8 @@ pub(crate) fn text_response(status: StatusCode, body: Body) -> Response {
 
 #[cfg(test)]
 pub(crate) fn map(lines: &[(&str, &str)]) -> HeaderMap {
-    lines.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    let value = |text: &str| HeaderValue::from_bytes(text.as_bytes()).unwrap();
+    lines.iter().map(|(name, text)| (name.parse().unwrap(), value(text))).collect()
 }
 
 #[cfg(test)]

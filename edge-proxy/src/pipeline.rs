@@ -110,7 +110,8 @@ impl<'v> Trip<'v> {
         let plan = &visit.deploy.plan;
         let mut chain = plan.chain(&visit.facts(&request), &self.trail.functions)?;
         self.note("route", started);
-        for link in &chain {
+        // A function that has already had this request has counted it.
+        for link in chain.iter().filter(|link| !self.trail.functions.contains(&link.function)) {
             let function = plan.routes.function(link);
             if let Some(limit) = &function.rate_limit
                 && let Some(Limited(page)) = visit.edge.limiter.admit(visit, limit)?

@@ -167,8 +167,9 @@ fn bring_home(response: &mut HeaderMap, upstream: &str, visit: &Visit) {
     let rest = headers::text(response, header::LOCATION)
         .and_then(|location| location.strip_prefix(upstream));
     if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
-        && let Ok(home) =
-            format!("{}://{}{rest}", visit.client.scheme(), visit.host.as_str()).parse()
+        && let Ok(home) = HeaderValue::from_bytes(
+            [visit.client.scheme(), "://", visit.host.as_str(), rest].concat().as_bytes(),
+        )
     {
         response.insert(header::LOCATION, home);
     }

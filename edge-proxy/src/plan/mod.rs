@@ -11,8 +11,6 @@ pub(crate) mod redirects;
 pub(crate) mod routes;
 mod template;
 
-use std::borrow::Cow;
-
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tindra_protocol::{
     ErrorCode,
@@ -23,7 +21,7 @@ use self::{
     files::{Files, Found, StaticFile},
     header_rules::HeaderRules,
     redirects::{Redirects, Rule},
-    routes::{Link, Routes},
+    routes::{Aliases, Link, Routes},
 };
 use crate::{
     client::Host,
@@ -113,22 +111,21 @@ impl Plan {
         })
     }
 
-    /// Other paths for what this request would reach. A function that guards one of them guards it too.
-    pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Vec<Cow<'_, str>> {
+    pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Aliases<'_> {
         let path = facts.target.path();
-        let mut aliases = match self.files.find(path) {
+        let mut paths = match self.files.find(path) {
             Some(Found::File(file)) => self.files.paths_of(file, path),
             _ => Vec::new(),
         };
         let readings = path::loose_readings(path);
-        if !readings.is_empty()
-            && matches!(self.origin(facts).1, Action::Proxy(_) | Action::Upstream(_))
-        {
-            aliases.extend(
+        let may_be_misread = !readings.is_empty()
+            && matches!(self.origin(facts).1, Action::Proxy(_) | Action::Upstream(_));
+        if may_be_misread {
+            paths.extend(
                 readings.iter().map(|reading| path::normalise(reading).into_owned().into()),
             );
         }
-        aliases
+        Aliases { paths, outrank_exclusions: may_be_misread }
     }
 
     /// What the origin does, and the rule that says so, if one does.
@@ -214,7 +211,8 @@ fn rule_headers<'a>(
 ) -> Result<Vec<(HeaderName, HeaderValue)>, DeployError> {
     let mut lines = Vec::new();
     for (name, value) in values {
-        let line = name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok());
+        let line =
+            name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         let invalid =
             || DeployError::at(declared_at, format!("{name:?}: {value:?} is not a valid header"));
         let (name, value) = line.ok_or_else(invalid)?;

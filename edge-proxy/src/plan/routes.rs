@@ -27,6 +27,15 @@ pub(crate) struct Link {
     groups: Vec<Option<String>>,
 }
 
+/// Other paths for what a request would reach. A function that guards one of them guards the request too.
+#[derive(Default)]
+pub(crate) struct Aliases<'p> {
+    pub paths: Vec<Cow<'p, str>>,
+    /// They are what another server may read the path as, so an exclusion of the path as it was written
+    /// proves nothing: `/admin;.css` is no stylesheet.
+    pub outrank_exclusions: bool,
+}
+
 /// What one route makes of a request.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict<'a> {
@@ -100,17 +109,17 @@ impl Routes {
     pub(super) fn chain(
         &self,
         facts: &Facts<'_>,
-        aliases: &[Cow<'_, str>],
+        aliases: &Aliases<'_>,
         earlier: &[usize],
     ) -> Result<Vec<Link>, &manifest::Route> {
-        let paths = aliases.iter().map(|alias| &**alias).chain([facts.target.path()]);
+        let paths = aliases.paths.iter().map(|alias| &**alias).chain([facts.target.path()]);
         let mut chain: Vec<Link> = Vec::new();
         for number in self.index.candidates(paths) {
             let route @ Route { declared, function, .. } = &self.routes[number];
             if chain.iter().any(|link| link.function == *function) {
                 continue;
             }
-            let aliases = if earlier.contains(function) { &[] } else { aliases };
+            let aliases = if earlier.contains(function) { &Aliases::default() } else { aliases };
             if let Verdict::Matches(path) = route.judge(facts, aliases).map_err(|_| declared)? {
                 let mut groups = Vec::new();
                 if !declared.params.is_empty() {
@@ -132,7 +141,7 @@ impl Routes {
     pub(crate) fn verdicts<'a>(
         &'a self,
         facts: &'a Facts<'_>,
-        aliases: &'a [Cow<'_, str>],
+        aliases: &'a Aliases<'_>,
     ) -> impl Iterator<Item = (&'a manifest::Route, Result<Verdict<'a>, PatternError>)> {
         self.routes.iter().map(|route| (&route.declared, route.judge(facts, aliases)))
     }
@@ -165,13 +174,16 @@ impl Route {
     fn judge<'a>(
         &'a self,
         facts: &Facts<'a>,
-        aliases: &'a [Cow<'_, str>],
+        aliases: &'a Aliases<'_>,
     ) -> Result<Verdict<'a>, PatternError> {
-        // An alias counts only where the route says nothing of the path that was asked for.
         let mut verdict = self.judge_path(facts.target.path())?;
-        for alias in aliases {
-            if verdict == Verdict::OtherPath {
-                verdict = self.judge_path(alias)?;
+        for alias in &aliases.paths {
+            let is_open = match verdict {
+                Verdict::Excluded(_) => aliases.outrank_exclusions,
+                _ => verdict == Verdict::OtherPath,
+            };
+            if is_open && let found @ Verdict::Matches(_) = self.judge_path(alias)? {
+                verdict = found;
             }
         }
         if !matches!(verdict, Verdict::Matches(_)) {

@@ -1,0 +1,9 @@
+//! The edge alone, over real sockets, with a scripted agent in place of a node.
+
+mod cache;
+mod connections;
+mod functions;
+mod guards;
+mod nodes;
+mod origin;
+mod rig;
