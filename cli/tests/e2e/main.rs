@@ -5,15 +5,25 @@
 
 mod harness;
 
+mod bodies;
+mod cache;
 mod clones;
+mod cluster;
+mod cluster_up;
 mod conformance;
 mod dev;
+mod egress;
 mod explain;
 mod frameworks;
 mod imports;
-mod platform;
-mod egress;
 mod isolation;
 mod lifecycle;
 mod limits;
 mod microvm;
+mod microvm_fleet;
+mod origin;
+mod origin_server;
+mod placement;
+mod placement_net;
+mod platform;
+mod tls;
