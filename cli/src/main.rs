@@ -43,12 +43,16 @@ enum Command {
     Rollback(Box<client::rollback::Flags>),
     /// Run a control plane of a cluster
     Control(control::Flags),
+    /// Run a whole platform on one server: control plane, edge and agent
+    Up(Box<node::up::Flags>),
     /// Run an edge proxy of a cluster
     Edge(Box<node::edge::Flags>),
     /// Run a compute node of a cluster
     Agent(Box<node::agent::Flags>),
     /// Get this machine its certificate, so that `edge` or `agent` needs no token
     Join(Box<node::join::JoinFlags>),
+    /// Print a token with which machines can join a cluster
+    JoinToken(Box<node::token::Flags>),
     /// Show which functions, rules and files answer a URL, and why
     Explain(Box<explain::Flags>),
     /// Replay a trace under each scheduling policy, to size a node
@@ -82,6 +86,8 @@ fn run(command: Command) -> Result<()> {
         Command::Deploy(flags) => client::deploy::run(*flags),
         Command::Rollback(flags) => client::rollback::run(&flags),
         Command::Control(flags) => control::run(&flags),
+        Command::Up(flags) => node::up::run(&flags),
+        Command::JoinToken(flags) => node::token::run(&flags),
         Command::Edge(flags) => node::edge::run(&flags),
         Command::Agent(flags) => node::agent::run(&flags),
         Command::Join(flags) => node::join::run(&flags),

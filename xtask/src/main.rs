@@ -3,6 +3,7 @@
 //! They drive Tindra from outside, as a user does, and must not link its services.
 
 mod bench;
+mod cluster;
 mod lab;
 mod packages;
 mod shell;
@@ -19,6 +20,8 @@ enum Task {
     Test(test::Flags),
     /// Run the end-to-end tests against real Firecracker
     Lab(lab::Flags),
+    /// Run a cluster on this machine, one process per role, until SIGINT
+    Cluster(cluster::Flags),
     /// Measure Tindra beside its peers
     Bench(bench::Flags),
 }
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(flags) => test::run(&flags),
         Task::Lab(flags) => lab::run(&flags),
+        Task::Cluster(flags) => cluster::run(&flags),
         Task::Bench(flags) => bench::run(&flags),
     };
     match result {

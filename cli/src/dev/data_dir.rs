@@ -72,6 +72,11 @@ impl DataDir {
         &self.path
     }
 
+    /// The control plane makes it.
+    pub(crate) fn control(&self) -> PathBuf {
+        self.path.join("control")
+    }
+
     pub(crate) fn keys(&self) -> PathBuf {
         self.path.join("keys")
     }

@@ -5,6 +5,8 @@ pub(crate) mod agent;
 pub(crate) mod edge;
 mod file;
 pub(crate) mod join;
+pub(crate) mod token;
+pub(crate) mod up;
 
 use std::{
     env,
