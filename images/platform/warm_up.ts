@@ -43,6 +43,8 @@ export async function warmUp(): Promise<void> {
     await server.shutdown();
     Deno.removeSync(folder, { recursive: true });
   }
+  // AWS-LC spends tens of milliseconds gathering entropy, which the first TLS client would wait for.
+  await crypto.subtle.generateKey({ name: "AES-GCM", length: 128 }, false, ["encrypt"]);
   rekey();
 }
 

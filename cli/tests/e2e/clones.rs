@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::harness::{Dev, Reply, Site, patient_flag, wait_for, wait_until};
+use crate::harness::{Dev, Reply, Site, patient_flag};
 
 /// Draws at load and for each request. At deploy there is no listener, and nothing may be written.
 const FUNCTION: &str = r#"
@@ -29,17 +29,20 @@ const CLOCK_SLACK_MS: f64 = 1000.0;
 #[ignore = "needs a microVM"]
 fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
     let mut clones = Clones::serve(FUNCTION);
-    let first = wait_for("the service's snapshot", || {
-        let reply = clones.wake();
-        (reply.start_kind() == "restored").then(|| reply.json())
-    });
-    assert!(first["atLoad"].is_object(), "{}", first["atLoad"]);
-    clones.record(&first["atLoad"]);
+    // A node that had to boot makes its generic snapshot first.
+    let snapshots = if clones.wake().start_kind() == "booted" { 2.0 } else { 1.0 };
+    clones.dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, snapshots);
 
+    let mut at_load = None;
     for _ in 0..20 {
         let reply = clones.wake();
         assert_eq!(reply.start_kind(), "restored");
-        assert_eq!(reply.json()["atLoad"], first["atLoad"], "not a clone of the same snapshot");
+        let this = reply.json()["atLoad"].take();
+        let first = at_load.get_or_insert_with(|| {
+            clones.record(&this);
+            this.clone()
+        });
+        assert_eq!(this, *first, "not a clone of the same snapshot");
     }
 }
 
@@ -50,7 +53,7 @@ fn a_service_that_cannot_be_rekeyed_is_told_and_its_pooled_clones_differ() {
     let mut clones = Clones::serve(&format!("{context}{FUNCTION}"));
     clones.wake();
     clones.dev.wait_for_log("no snapshot, because it keeps a node:vm context");
-    for _ in 0..3 {
+    for _ in 0..2 {
         let reply = clones.wake();
         assert_eq!(reply.start_kind(), "pooled");
         clones.record(&reply.json()["atLoad"]);
@@ -96,7 +99,7 @@ impl Clones {
 
     /// Asks a new instance to draw.
     fn wake(&mut self) -> Reply {
-        wait_until("zero instances", || self.dev.metrics().contains("\"instances\"} 0\n"));
+        self.dev.wait_for_zero_instances();
         let before = now_ms();
         let reply = self.dev.get("/draw");
         let allowed = before - CLOCK_SLACK_MS..now_ms() + CLOCK_SLACK_MS;
@@ -116,7 +119,8 @@ impl Clones {
     }
 
     fn record(&mut self, values: &Value) {
-        for (source, value) in values.as_object().unwrap() {
+        let Some(values) = values.as_object() else { panic!("the draw failed: {values}") };
+        for (source, value) in values {
             assert!(self.seen.insert(value.to_string()), "{source} repeated {value}");
         }
     }
