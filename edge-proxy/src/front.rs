@@ -134,7 +134,12 @@ async fn serve(visit: &Arc<Visit>, request: Request, upgrade: Option<OnUpgrade>)
         && let Some((visitor, server)) = upgrade.zip(response.extensions_mut().remove())
     {
         headers::set_websocket(response.headers_mut());
-        let splice = splice_upgrades(visitor, server);
+        // The empty body holds the records of the request, which is in flight for as long as the socket is.
+        let records = std::mem::replace(response.body_mut(), body::empty());
+        let splice = async move {
+            splice_upgrades(visitor, server).await;
+            drop(records);
+        };
         visit.edge.spawn(visit.edge.lifecycle.visitors.track_future(splice));
         return response;
     }

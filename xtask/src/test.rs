@@ -9,8 +9,13 @@ use crate::{
     shell::{self, cargo, root},
 };
 
-const PACKAGES: [(&str, &str); 3] =
-    [("fsck.erofs", "erofs-utils"), ("npm", "npm"), ("unshare", "util-linux")];
+const PACKAGES: [(&str, &str); 5] = [
+    ("ip", "iproute2"),
+    ("/usr/sbin/nft", "nftables"),
+    ("fsck.erofs", "erofs-utils"),
+    ("npm", "npm"),
+    ("unshare", "util-linux"),
+];
 
 /// Each end-to-end test runs a server and several Denos, so more at once would only run out of memory.
 const MAX_TEST_THREADS: usize = 8;

@@ -102,12 +102,16 @@ impl<L> Groups<L> {
         shifts: &[RegionShift],
         now: Instant,
     ) -> Vec<NodeKey> {
-        // With no shares, all nodes are one fleet.
-        let fleet_of = |name: &str| Seed::of(if shares.is_empty() { "" } else { name });
+        // With no shares, all nodes are one fleet. It keeps a name that they all have, so that its services
+        // stay as they are when a rollout gives it a share.
+        let first = candidates.first().map(|is| is.fleet.as_str());
+        let common = first.filter(|name| candidates.iter().all(|is| is.fleet == *name));
+        let all = Seed::of(common.unwrap_or_default());
+        let fleet_of = |name: &str| if shares.is_empty() { all } else { Seed::of(name) };
         let with_share = shares.iter().filter(|(_, share)| **share > 0);
         self.fleets = with_share.map(|(name, &share)| (fleet_of(name), share)).collect();
         if shares.is_empty() {
-            self.fleets.push((fleet_of(""), 1));
+            self.fleets.push((all, 1));
         }
         self.set_regions(shifts);
 

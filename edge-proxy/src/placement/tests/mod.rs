@@ -163,3 +163,23 @@ fn remembered_services_are_bounded_and_the_active_ones_stay() {
     rig.serve(0);
     assert_eq!(rig.placer.services.len(), 1);
 }
+
+#[test]
+#[ignore = "a measurement, for an optimised build"]
+fn measure_the_cost_of_a_request() {
+    for (nodes, services) in [(1, 1), (200, 1), (1, 10_000), (200, 10_000)] {
+        let ids: Vec<_> = (0..nodes).map(|node| format!("node-{node}")).collect();
+        let mut rig = Rig::new(&Vec::from_iter(ids.iter().map(String::as_str)));
+        let jobs: Vec<_> = (0..services).map(job).collect();
+        let round = |_| {
+            let started = Instant::now();
+            for &job in jobs.iter().cycle().take(100_000) {
+                let (mut journey, attempt) = rig.placer.begin(job, || 0, rig.now).unwrap();
+                rig.now += MILLI / 100;
+                rig.placer.finish(&mut journey, attempt, Outcome::Answered, rig.now);
+            }
+            started.elapsed() / 100_000
+        };
+        println!("{nodes} nodes, {services} services: {:?}", (0..10).map(round).min().unwrap());
+    }
+}

@@ -21,6 +21,8 @@ fn a_ranking_is_kept_until_its_group_changes() {
     let first = ranking(&mut rig);
     rig.set(&["b", "a", "c away blue"], &[], &[]);
     assert_eq!(ranking(&mut rig), first);
+    rig.set(&["a", "b", "g home green"], &[("blue", 100)], &[]);
+    assert_eq!(ranking(&mut rig), first);
     rig.set(&["a", "b", "d"], &[], &[]);
     assert_ne!(ranking(&mut rig), first);
 }
