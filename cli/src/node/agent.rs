@@ -12,7 +12,7 @@ use tindra_agent::{Agent, Config, Isolation, Overload};
 use tindra_net::{Endpoint, Listener};
 use tindra_node::{Heartbeats, Member, unix_millis};
 use tindra_protocol::{
-    SiteName,
+    Release, SiteName,
     fleet::{DEFAULT_FLEET, DEFAULT_REGION, Heartbeat, NodeLoad, Role},
     guest::LogLine,
 };
@@ -26,7 +26,7 @@ use super::{
 use crate::{
     console,
     dev::{
-        data_dir::DataDir,
+        data_dir::{self, DataDir},
         flags::{AgentFlags, Choice, EgressFlags, IsolationFlags},
         isolation, listeners,
     },
@@ -140,6 +140,10 @@ async fn start(flags: &Flags, data: &DataDir) -> Result<AgentNode> {
     let (region, fleet, weight) = (flags.region.clone(), flags.fleet.clone(), flags.weight);
     let place = Place { listener, endpoint, region, fleet, weight };
     let node = AgentNode::start(member, data, place, &flags.settings, &flags.egress).await?;
+    let Release { runtime, platform } = node.beat.release;
+    if let Err(error) = data_dir::sweep(&data.blobs(), &[runtime, platform].into()) {
+        tracing::warn!("cannot remove an earlier release's images: {error}");
+    }
     console::print(
         json!({ "name": node.beat.id, "internal": node.beat.endpoint, "metrics": node.metrics }),
     );

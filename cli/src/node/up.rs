@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use tindra_control::{Control, Sites};
 use tindra_node::{Following, Joining, Member};
-use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View};
+use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
 
 use super::{
@@ -50,7 +50,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = one_address)]
     cluster_listen: Option<SocketAddr>,
     /// Sites are served at NAME.DOMAIN
-    #[arg(long, value_name = "DOMAIN", default_value = "localhost")]
+    #[arg(long, value_name = "DOMAIN", default_value = "localhost", value_parser = domain)]
     domain: String,
     #[command(flatten)]
     edge: edge::Settings,
@@ -58,6 +58,12 @@ pub(crate) struct Flags {
     egress: EgressFlags,
     #[command(flatten)]
     agent: agent::Settings,
+}
+
+fn domain(text: &str) -> Result<String, String> {
+    let domain = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let valid = domain.split('.').all(is_name);
+    valid.then_some(domain).ok_or_else(|| "expected a host name, such as sites.example.com".into())
 }
 
 /// The edge and the agent listen on the same IP address, and tell other nodes to call it.
@@ -174,5 +180,5 @@ fn sites(flags: &Flags, ports: &Ports) -> Result<Sites> {
         None => ("http", &ports.http, 80),
     };
     let port = Some(listener.local_addr()?.port()).filter(|&port| port != usual);
-    Ok(Sites { domain: flags.domain.to_ascii_lowercase(), scheme: scheme.into(), port })
+    Ok(Sites { domain: flags.domain.clone(), scheme: scheme.into(), port })
 }

@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Following, Progress, Proxy, Recipe,
-    recipe::{BuildError, Builder, Built},
+    recipe::{BuildError, Builder},
 };
 use crate::{Backoff, Vault, blocking};
 
@@ -57,7 +57,7 @@ impl fmt::Display for Need {
 
 enum Outcome<D> {
     Fetched,
-    Built(Built<D>),
+    Built(D),
     /// The task may go on trying, but the view no longer waits for it.
     Failing(String),
 }
@@ -76,7 +76,7 @@ pub(super) struct Mirror<P: Proxy> {
     wanted: HashMap<String, Arc<Recipe>>,
     /// Where each host leads now. All of these are in `built`.
     routes: HashMap<String, Arc<Recipe>>,
-    built: HashMap<Arc<Recipe>, Built<P::Deploy>>,
+    built: HashMap<Arc<Recipe>, P::Deploy>,
     tasks: HashMap<Need, Task>,
     outcomes: mpsc::Receiver<(Need, Outcome<P::Deploy>)>,
     tell: mpsc::Sender<(Need, Outcome<P::Deploy>)>,
@@ -286,12 +286,14 @@ impl<P: Proxy> Mirror<P> {
             moves.entry(None).or_default().push(host.clone());
         }
         for (recipe, hosts) in moves {
-            self.builder.proxy.route(hosts, recipe.map(|recipe| &self.built[recipe].deploy));
+            self.builder.proxy.route(hosts, recipe.map(|recipe| &self.built[recipe]));
         }
         self.routes = routes;
 
         let used: HashSet<_> = self.routes.values().chain(self.wanted.values()).collect();
         self.built.retain(|recipe, _| used.contains(recipe));
+        let manifests: HashSet<_> = used.iter().map(|recipe| recipe.manifest).collect();
+        self.builder.parts.lock().retain(|digest, _| manifests.contains(digest));
         let variables: HashSet<_> = used.iter().map(|recipe| recipe.variables).collect();
         self.builder.variables.lock().retain(|digest, _| variables.contains(digest));
     }
@@ -299,7 +301,7 @@ impl<P: Proxy> Mirror<P> {
     fn progress(&self) -> Progress<P::Deploy> {
         let outcome = |recipe: &Arc<Recipe>| {
             let failure = || self.tasks.get(&Need::Deploy(recipe.clone()))?.failing.clone();
-            let deploy = self.built.get(recipe).map(|built| built.deploy.clone());
+            let deploy = self.built.get(recipe).cloned();
             (
                 (recipe.site.clone(), recipe.deploy),
                 deploy.ok_or_else(|| failure().unwrap_or_default()),
@@ -322,13 +324,15 @@ impl<P: Proxy> Mirror<P> {
         .await
     }
 
-    /// Not while a download may be under way, as nothing records its blobs yet.
+    /// Only when settled, as a new deploy may need a blob that nothing has claimed yet.
     async fn sweep(&mut self) {
         if !self.is_settled() {
             return;
         }
-        let built = self.built.values().flat_map(|built| &built.blobs);
-        let used = built.chain(&self.settings.keep).copied().chain(self.images()).collect();
+        let mut used: HashSet<_> = self.images().chain(self.settings.keep.clone()).collect();
+        for (manifest, parts) in self.builder.parts.lock().iter() {
+            used.extend(parts.iter().chain([manifest]));
+        }
         let (blobs, unused) = (self.builder.blobs.clone(), std::mem::take(&mut self.unused));
         match blocking(move || Ok(blobs.sweep(&used, &unused)?)).await {
             Ok(spared) => self.unused = spared,

@@ -55,12 +55,6 @@ impl Recipe {
     }
 }
 
-pub(super) struct Built<D> {
-    pub(super) deploy: D,
-    /// The manifest, and all that it names.
-    pub(super) blobs: Vec<Digest>,
-}
-
 pub(super) enum BuildError {
     /// A part could not be had, and may be later.
     Missing(anyhow::Error),
@@ -72,6 +66,8 @@ pub(super) struct Builder<P> {
     pub(super) proxy: Arc<P>,
     pub(super) blobs: Arc<Blobs>,
     pub(super) variables: Mutex<HashMap<Digest, Variables>>,
+    /// The blobs that each manifest names, from when it is first read.
+    pub(super) parts: Mutex<HashMap<Digest, Vec<Digest>>>,
     link: Link,
     compiling: Semaphore,
 }
@@ -84,6 +80,7 @@ impl<P: Proxy> Builder<P> {
             blobs,
             link,
             variables: Mutex::default(),
+            parts: Mutex::default(),
             compiling: Semaphore::new(MAX_COMPILING),
         }
     }
@@ -98,10 +95,9 @@ impl<P: Proxy> Builder<P> {
         &self,
         recipe: &Arc<Recipe>,
         source: Option<(&SiteView, &DeployView)>,
-    ) -> Result<Built<P::Deploy>, BuildError> {
+    ) -> Result<P::Deploy, BuildError> {
         let (manifest, variables) =
             self.gather(recipe, source).await.map_err(BuildError::Missing)?;
-        let blobs = parts(&manifest).map(|(digest, _)| digest).chain([recipe.manifest]).collect();
         let (proxy, recipe) = (self.proxy.clone(), recipe.clone());
         let _turn = self.compiling.acquire().await;
         let deploy = blocking(move || {
@@ -112,7 +108,7 @@ impl<P: Proxy> Builder<P> {
             );
             proxy.compile(&recipe, manifest, variables)
         });
-        Ok(Built { deploy: deploy.await.map_err(BuildError::Unusable)?, blobs })
+        deploy.await.map_err(BuildError::Unusable)
     }
 
     async fn gather(
@@ -129,6 +125,7 @@ impl<P: Proxy> Builder<P> {
             let (blobs, digest) = (self.blobs.clone(), recipe.manifest);
             blocking(move || read_manifest(&blobs, digest)).await?
         };
+        self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
         let known = self.variables.lock().get(&recipe.variables).cloned();
         let Some((site, _)) = source else {
             ensure!(missing.is_empty(), "{} of its files are gone", missing.len());

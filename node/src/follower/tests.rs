@@ -55,6 +55,7 @@ struct World {
     unasked: Option<View>,
     blobs: BTreeMap<Digest, Vec<u8>>,
     down: bool,
+    no_variables: bool,
     poll: Poll,
     requested: Vec<String>,
     nodes: Vec<String>,
@@ -130,7 +131,7 @@ impl Stage {
             let view = world.unasked.take().or(newer);
             Some(view.map(|view| serde_json::to_vec(&view).unwrap()).unwrap_or_default())
         } else if path.starts_with(fleet::VARIABLES_PATH) {
-            Some(format!(r#"{{"KEY": "{SECRET}"}}"#).into_bytes())
+            (!world.no_variables).then(|| format!(r#"{{"KEY": "{SECRET}"}}"#).into_bytes())
         } else {
             world.blobs.get(&path.rsplit('/').next().unwrap().parse().unwrap()).cloned()
         };
@@ -338,4 +339,42 @@ async fn blobs_that_no_deploy_needs_are_removed() {
     for text in ["two", "runtime", "platform", "kept"] {
         assert!(stage.blob(Digest::of(text)).exists(), "{text}");
     }
+}
+
+#[tokio::test]
+async fn a_deploy_that_is_still_being_fetched_keeps_what_it_has() {
+    let stage = Stage::new();
+    let settings = Following {
+        sweep_interval: Duration::from_millis(10),
+        fetch_patience: Duration::ZERO,
+        ..Following::default()
+    };
+    let _follower = stage.follow(settings).await;
+    stage.world.lock().no_variables = true;
+    stage.applied(stage.publish(0, "one")).await;
+    let unused = stage.blob(Digest::of("unused"));
+    fs::write(&unused, "unused").unwrap();
+    stage.until(|_| !unused.exists()).await;
+
+    stage.world.lock().no_variables = false;
+    stage.until(|world| world.routes.contains_key("s0.test")).await;
+    let file = Digest::of("one").to_string();
+    assert_eq!(stage.world.lock().requested.iter().filter(|path| path.ends_with(&file)).count(), 1);
+}
+
+#[tokio::test]
+async fn a_failed_call_moves_on_to_the_next_replica() {
+    let stage = Stage::new();
+    let link = Link::new(["gone", "control"].map(|name| Endpoint::unix(stage.path(name))));
+    let mut failures = 0;
+    for _ in 0..4 {
+        failures += usize::from(link.get::<Variables>(fleet::VARIABLES_PATH).await.is_err());
+    }
+    assert!(failures <= 1, "{failures}");
+
+    stage.world.lock().down = true;
+    assert!(link.get::<Variables>(fleet::VARIABLES_PATH).await.is_err());
+    stage.world.lock().down = false;
+    assert!(link.get::<Variables>(fleet::VARIABLES_PATH).await.is_err(), "it is the other's turn");
+    assert!(link.get::<Variables>(fleet::VARIABLES_PATH).await.is_ok());
 }
