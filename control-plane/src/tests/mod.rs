@@ -1,1 +1,95 @@
+//! Real replicas, called over real sockets.
 
+mod authorisation;
+mod deploys;
+mod members;
+mod openapi;
+#[allow(dead_code)]
+#[path = "../../../cli/tests/e2e/harness/postgres.rs"]
+mod postgres;
+mod rig;
+#[path = "../../../cli/tests/e2e/harness/s3.rs"]
+mod s3;
+mod sites;
+mod store;
+
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use rig::Backend;
+
+/// How long anything may take. Only a failing test waits this long.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Runs each case on SQLite and a folder, and all of them again on PostgreSQL and S3.
+macro_rules! suite {
+    ($($module:ident::$case:ident,)+) => {
+        mod on_sqlite {$(
+            #[tokio::test]
+            async fn $case() {
+                super::$module::$case(super::Backend::local()).await;
+            }
+        )+}
+
+        #[test]
+        fn the_same_suite_passes_on_postgresql_and_s3() {
+            let Some(postgres) = postgres::Postgres::start() else { return };
+            let Some(s3) = s3::S3Server::start() else { return };
+            let mut number = 0;
+            $(
+                number += 1;
+                println!("{}", stringify!($case));
+                let backend = Backend::shared(&postgres, &s3, &format!("case{number}"));
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                runtime.unwrap().block_on($module::$case(backend));
+            )+
+        }
+    };
+}
+
+suite! {
+    authorisation::every_route_admits_only_those_that_its_case_names,
+    authorisation::tokens_are_hashed_and_end_when_revoked_or_expired,
+    deploys::a_deploy_uploads_only_what_is_missing_and_never_changes,
+    deploys::the_server_checks_each_digest_and_size_itself,
+    deploys::a_site_cannot_claim_anothers_file_by_its_digest,
+    deploys::each_rollback_goes_one_publication_further_back,
+    deploys::publishing_waits_for_the_functions_to_load_and_the_edge_to_confirm,
+    deploys::retention_collects_old_deploys_and_only_their_own_files,
+    members::a_certificate_says_what_the_token_allows_and_can_be_renewed,
+    members::a_node_enters_the_view_with_its_images_and_leaves_it_when_silent,
+    members::a_node_that_keeps_failing_stays_out_until_it_is_admitted,
+    members::polls_and_heartbeats_read_nothing_from_the_database,
+    members::a_shift_needs_a_region_with_a_node,
+    sites::variables_are_sealed_and_a_change_renames_them,
+    sites::a_domain_has_one_owner_and_one_spelling,
+    sites::a_deleted_site_leaves_nothing_to_its_namesake,
+    sites::the_audit_log_has_each_change_and_no_secret,
+    store::replicas_that_start_together_share_one_cluster,
+    store::one_replica_leads_until_it_stops,
+    store::a_wrong_key_or_a_newer_schema_stops_the_start,
+}
+
+/// Says that a test did not run, going around the test runner's capture so that it is seen.
+fn skip(why: &str) {
+    let thread = std::thread::current();
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
+}
+
+fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let give_up = Instant::now() + DEADLINE;
+    while !holds() {
+        assert!(Instant::now() < give_up, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let give_up = Instant::now() + DEADLINE;
+    while !holds().await {
+        assert!(Instant::now() < give_up, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! Who may call what.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use tindra_protocol::{Digest, fleet::Role};
+
+use super::{
+    DEADLINE, eventually,
+    rig::{Backend, Caller},
+};
+use crate::{api, http::Routes, internal, store::args};
+
+/// Each route, and all who may call it. `owner` has the token of the path's site, and `other` another's.
+const PUBLIC: &[(&str, &str)] = &[
+    ("GET /v1/openapi.json", "admin owner other joiner forger nobody"),
+    ("GET /v1/audit", "admin"),
+    ("GET /v1/sites", "admin owner other"),
+    ("POST /v1/sites", "admin"),
+    ("GET /v1/sites/{site}", "admin owner"),
+    ("PUT /v1/sites/{site}/settings", "admin"),
+    ("GET /v1/sites/{site}/variables", "admin owner"),
+    ("PATCH /v1/sites/{site}/variables", "admin owner"),
+    ("PUT /v1/sites/{site}/domains/{host}", "admin"),
+    ("DELETE /v1/sites/{site}/domains/{host}", "admin"),
+    ("GET /v1/sites/{site}/deploys", "admin owner"),
+    ("PUT /v1/sites/{site}/deploys/{deploy}", "admin owner"),
+    ("GET /v1/sites/{site}/deploys/{deploy}", "admin owner"),
+    ("DELETE /v1/sites/{site}/deploys/{deploy}", "admin owner"),
+    ("PUT /v1/sites/{site}/deploys/{deploy}/blobs/{digest}", "admin owner"),
+    ("POST /v1/sites/{site}/deploys/{deploy}/finish", "admin owner"),
+    ("POST /v1/sites/{site}/deploys/{deploy}/publish", "admin owner"),
+    ("POST /v1/sites/{site}/rollback", "admin owner"),
+    ("GET /v1/tokens", "admin"),
+    ("POST /v1/tokens", "admin"),
+    ("DELETE /v1/tokens/{token}", "admin"),
+    ("POST /v1/join-tokens", "admin"),
+    ("GET /v1/cluster", "admin"),
+    ("PUT /v1/nodes/{node}/drain", "admin"),
+    ("DELETE /v1/nodes/{node}/drain", "admin"),
+    ("PUT /v1/nodes/{node}/decommission", "admin"),
+    ("DELETE /v1/nodes/{node}/decommission", "admin"),
+    ("GET /v1/shifts", "admin"),
+    ("PUT /v1/regions/{region}/shift", "admin"),
+    ("DELETE /v1/regions/{region}/shift", "admin"),
+    ("GET /v1/fleets", "admin"),
+    ("POST /v1/rollouts", "admin"),
+    ("GET /v1/rollouts/{rollout}", "admin"),
+    ("POST /v1/rollouts/{rollout}/abort", "admin"),
+    // Last, since it takes the owner's token with it.
+    ("DELETE /v1/sites/{site}", "admin"),
+];
+
+const INTERNAL: &[(&str, &str)] = &[
+    ("POST /join", "edge agent control stranger"),
+    ("POST /renew", "edge agent"),
+    ("POST /heartbeat", "agent"),
+    ("POST /view", "edge"),
+    ("PUT /images/{digest}", "agent"),
+    ("GET /images/{digest}", "edge agent"),
+    ("GET /blobs/{id}/{digest}", "edge"),
+    ("GET /manifests/{id}/{deploy}/{digest}", "edge"),
+    ("GET /variables/{digest}", "edge"),
+];
+
+#[test]
+fn no_route_lacks_a_case() {
+    for (Routes(routes), cases) in [(api::routes(), PUBLIC), (internal::routes(), INTERNAL)] {
+        let routes: BTreeSet<_> =
+            routes.iter().map(|route| format!("{} {}", route.method, route.path)).collect();
+        let cases: BTreeSet<_> = cases.iter().map(|case| case.0.to_owned()).collect();
+        let unmatched: Vec<_> = routes.symmetric_difference(&cases).collect();
+        assert!(unmatched.is_empty(), "each needs both a route and a case: {unmatched:?}");
+    }
+}
+
+pub(super) async fn every_route_admits_only_those_that_its_case_names(backend: Backend) {
+    let rig = backend.start().await;
+    rig.add_site("shop").await;
+    rig.add_site("blog").await;
+    let joiner = rig.control.join_token(Role::Agent, DEADLINE).await.unwrap().secret;
+    let public = [
+        ("nobody", Caller::Api(rig.api, None)),
+        ("forger", Caller::Api(rig.api, Some(format!("tindra_{}", Digest::of("guess"))))),
+        ("joiner", Caller::Api(rig.api, Some(joiner))),
+        ("other", rig.token(json!({ "site": "blog" })).await.0),
+        ("owner", rig.token(json!({ "site": "shop" })).await.0),
+        ("admin", rig.admin.clone()),
+    ];
+    let internal = [
+        ("stranger", rig.stranger()),
+        ("control", rig.holder_of(&rig.control.authority.credentials)),
+        ("agent", rig.member(Role::Agent, "a").await),
+        ("edge", rig.member(Role::Edge, "e").await),
+    ];
+    let listed: Value = public[3].1.get("GET /v1/sites").await.json();
+    assert!(listed[0]["name"] == "blog" && listed[1].is_null(), "{listed}");
+
+    for (cases, callers) in [(PUBLIC, &public[..]), (INTERNAL, &internal[..])] {
+        for (route, allowed) in cases {
+            let line = route.replace("{site}", "shop").replace(['{', '}'], "");
+            for (name, caller) in callers {
+                let reply = caller.get(&line).await;
+                let admitted = !matches!(reply.status, 401 | 403);
+                let expected = allowed.split(' ').any(|allowed| allowed == *name);
+                assert_eq!(admitted, expected, "{name}: {route}: {reply:?}");
+                assert!(reply.status < 500 && !reply.text.contains("no such route"), "{reply:?}");
+            }
+        }
+    }
+    rig.admin.get("GET /variables/digest").await.refused(404, "no such route");
+}
+
+pub(super) async fn tokens_are_hashed_and_end_when_revoked_or_expired(backend: Backend) {
+    let rig = backend.start().await;
+    let first: Value = rig.admin.get("GET /v1/tokens").await.json();
+    let revoke_first = format!("DELETE /v1/tokens/{}", first[0]["id"].as_str().unwrap());
+    rig.admin.get(&revoke_first).await.refused(409, "last admin token");
+
+    let (second, _) = rig.token(json!("admin")).await;
+    let Caller::Api(_, Some(secret)) = &second else { unreachable!() };
+    let mut db = rig.control.store.db().await.unwrap();
+    let sql = "SELECT id || hash || name || scope FROM tokens UNION SELECT detail FROM audit";
+    let stored = db.all(sql, args![], |row| row.text(0)).await.unwrap().concat();
+    assert!(stored.contains(&Digest::of(secret).to_string()) && !stored.contains(&secret[7..]));
+
+    let other_replica = backend.start().await;
+    second.get(&revoke_first).await.ok();
+    other_replica.admin.get("GET /v1/sites").await.refused(401, "revoked");
+
+    let brief = json!({ "name": "brief", "scope": "admin", "ttl_seconds": 1 });
+    let brief: Value = second.call("POST /v1/tokens", brief).await.json();
+    let brief = Caller::Api(rig.api, brief["secret"].as_str().map(Into::into));
+    eventually("expiry", async || brief.get("GET /v1/sites").await.status == 401).await;
+    let endless = json!({ "name": "x", "scope": "admin", "ttl_seconds": u64::MAX });
+    second.call("POST /v1/tokens", endless).await.refused(400, "100 years");
+}
