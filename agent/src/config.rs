@@ -30,6 +30,8 @@ pub struct Config {
     pub first_uid: u32,
     /// For calling edges back. With none, only an edge on a Unix socket can be called.
     pub credentials: Option<Credentials>,
+    /// `DENO_REGION`, for sites that do not set it. Edges cannot add it: service IDs would differ by edge.
+    pub region: Option<String>,
 }
 
 impl Config {
@@ -53,6 +55,7 @@ impl Config {
             disk_quota_mib: 16 << 10,
             first_uid: 0x7000_0000,
             credentials: None,
+            region: None,
         }
     }
 }

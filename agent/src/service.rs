@@ -1,9 +1,6 @@
 //! A service: one machine spec, and the little that the agent remembers of it while it sleeps.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Context;
 use http::HeaderValue;
@@ -11,7 +8,7 @@ use parking_lot::Mutex;
 use tindra_protocol::{ErrorCode, MachineSpec, ServiceId, Variables};
 use tokio::{sync::OnceCell, time::timeout};
 
-use crate::{edges::Edge, failure::Failure, quota::Quota};
+use crate::{Config, edges::Edge, failure::Failure, quota::Quota};
 
 pub(crate) struct Service {
     pub(crate) spec: MachineSpec,
@@ -56,8 +53,15 @@ impl Service {
     }
 
     /// Fetched once: other variables would be another service.
-    pub(crate) async fn variables(&self, patience: Duration) -> Result<&Variables, Failure> {
-        let fetch = || async { timeout(patience, self.edge().variables(self.id)).await? };
+    pub(crate) async fn variables(&self, config: &Config) -> Result<&Variables, Failure> {
+        let fetch = || async {
+            let mut variables =
+                timeout(config.timeouts.start, self.edge().variables(self.id)).await??;
+            if let Some(region) = &config.region {
+                variables.entry("DENO_REGION".into()).or_insert_with(|| region.clone());
+            }
+            anyhow::Ok(variables)
+        };
         let variables = self.variables.get_or_try_init(fetch).await;
         variables.context("cannot get the site's variables").map_err(Failure::of_start)
     }

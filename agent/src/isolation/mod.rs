@@ -123,7 +123,7 @@ impl Starter {
     ) -> Result<Started, Failure> {
         let began = Instant::now();
         let (spec, edge) = (&service.spec, service.edge());
-        let variables = service.variables(self.node.config.timeouts.start);
+        let variables = service.variables(&self.node.config);
         let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
         let images = &*used.insert(images);
         let mut stages = Stages { last: began, done: Vec::new() };

@@ -192,8 +192,12 @@ impl AgentNode {
         .await?;
 
         let start = |isolation| {
+            let region = Some(place.region.clone());
             let credentials = Some(member.credentials().clone());
-            Agent::start(Config { credentials, ..settings.config(data, isolation, egress) }, log)
+            Agent::start(
+                Config { credentials, region, ..settings.config(data, isolation, egress) },
+                log,
+            )
         };
         let agent = match (start(chosen.isolation).await, chosen.fallback) {
             (Err(error), Some(fallback)) => {

@@ -162,7 +162,7 @@ fn an_agent_that_is_told_to_stop_leaves_the_view_and_loses_no_request() {
     let source = r#"export default async (request) => {
         console.log("ran " + await request.text());
         await new Promise((resolve) => setTimeout(resolve, 100));
-        return new Response("done");
+        return new Response(Netlify.env.get("DENO_REGION"));
     };"#;
     cluster.deploy(&Site::new().function("order", "/order", source), "shop");
     let edge: SocketAddr = cluster.edge_address(0);
@@ -183,6 +183,7 @@ fn an_agent_that_is_told_to_stop_leaves_the_view_and_loses_no_request() {
     tally.assert_clean();
     let logs = stopped.log + &cluster.agents[1 - busy].stop().log;
     for sample in &tally.replies {
+        assert_eq!(sample.reply.text(), "local");
         assert_eq!(logs.matches(&format!("ran {}.", sample.number)).count(), 1, "{logs}");
     }
 }

@@ -194,7 +194,7 @@ impl MicroVms {
         service: &Arc<Service>,
         images: &ImageSet,
     ) -> Result<Result<(), String>> {
-        let variables = service.variables(self.node.config.timeouts.start).await?.clone();
+        let variables = service.variables(&self.node.config).await?.clone();
         let (mut guest, controls, base) =
             self.restore_or_boot(&service.spec, images, Purpose::Snapshot).await?;
         if base.is_none() {
