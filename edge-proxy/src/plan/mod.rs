@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O, so live traffic and `explain` ask the same code.
 
+mod budget;
 pub(crate) mod files;
 mod glob;
 mod header_rules;

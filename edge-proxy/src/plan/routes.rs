@@ -8,7 +8,7 @@ use tindra_protocol::{
     manifest::{self, HeaderCondition, Manifest, OnError},
 };
 
-use super::{DeployError, Facts, literals::PathMatcher, prefix::PrefixIndex};
+use super::{DeployError, Facts, budget::Budget, literals::PathMatcher, prefix::PrefixIndex};
 use crate::{headers, rate_limit::Limit};
 
 pub(crate) struct Function {
@@ -114,13 +114,16 @@ impl Routes {
     ) -> Result<Vec<Link>, &manifest::Route> {
         let paths = aliases.paths.iter().map(|alias| &**alias).chain([facts.target.path()]);
         let mut chain: Vec<Link> = Vec::new();
+        let budget = &mut Budget::new();
         for number in self.index.candidates(paths) {
             let route @ Route { declared, function, .. } = &self.routes[number];
             if chain.iter().any(|link| link.function == *function) {
                 continue;
             }
             let aliases = if earlier.contains(function) { &Aliases::default() } else { aliases };
-            if let Verdict::Matches(path) = route.judge(facts, aliases).map_err(|_| declared)? {
+            if let Verdict::Matches(path) =
+                route.judge(facts, aliases, budget).map_err(|_| declared)?
+            {
                 let mut groups = Vec::new();
                 if !declared.params.is_empty() {
                     let found = route.path.groups(path).map_err(|_| declared)?;
@@ -143,7 +146,10 @@ impl Routes {
         facts: &'a Facts<'_>,
         aliases: &'a Aliases<'_>,
     ) -> impl Iterator<Item = (&'a manifest::Route, Result<Verdict<'a>, PatternError>)> {
-        self.routes.iter().map(|route| (&route.declared, route.judge(facts, aliases)))
+        let mut budget = Budget::new();
+        self.routes
+            .iter()
+            .map(move |route| (&route.declared, route.judge(facts, aliases, &mut budget)))
     }
 }
 
@@ -175,14 +181,15 @@ impl Route {
         &'a self,
         facts: &Facts<'a>,
         aliases: &'a Aliases<'_>,
+        budget: &mut Budget,
     ) -> Result<Verdict<'a>, PatternError> {
-        let mut verdict = self.judge_path(facts.target.path())?;
+        let mut verdict = self.judge_path(facts.target.path(), budget)?;
         for alias in &aliases.paths {
             let is_open = match verdict {
                 Verdict::Excluded(_) => aliases.outrank_exclusions,
                 _ => verdict == Verdict::OtherPath,
             };
-            if is_open && let found @ Verdict::Matches(_) = self.judge_path(alias)? {
+            if is_open && let found @ Verdict::Matches(_) = self.judge_path(alias, budget)? {
                 verdict = found;
             }
         }
@@ -198,6 +205,7 @@ impl Route {
             return Ok(Verdict::OtherMethod);
         }
         for (name, condition) in &self.headers {
+            budget.check()?;
             let holds = match (condition, headers::joined(facts.headers, name)) {
                 (Condition::Present(wanted), value) => *wanted == value.is_some(),
                 (Condition::Matches(pattern), Some(value)) => pattern.is_match(&value)?,
@@ -210,11 +218,17 @@ impl Route {
         Ok(verdict)
     }
 
-    fn judge_path<'a>(&self, path: &'a str) -> Result<Verdict<'a>, PatternError> {
+    fn judge_path<'a>(
+        &self,
+        path: &'a str,
+        budget: &mut Budget,
+    ) -> Result<Verdict<'a>, PatternError> {
+        budget.check()?;
         if !self.path.is_match(path)? {
             return Ok(Verdict::OtherPath);
         }
         for (number, exclusion) in self.excluded.iter().enumerate() {
+            budget.check()?;
             if exclusion.is_match(path)? {
                 return Ok(Verdict::Excluded(number));
             }

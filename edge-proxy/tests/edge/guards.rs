@@ -105,6 +105,16 @@ async fn a_pattern_that_runs_out_of_steps_fails_closed() {
 }
 
 #[tokio::test]
+async fn many_patterns_that_each_stay_under_the_step_limit_share_a_budget() {
+    let rig = Rig::new(guard).await;
+    let (file, slow) = (format!("/{}", "a".repeat(13)), route("guard", r"^/(?:(?=a)a+)+\d$"));
+    rig.publish(rig.site(vec![slow.clone()], &[&file]));
+    assert_eq!(rig.get(&file).await.status, 200);
+    rig.publish(rig.site(vec![slow; 2000], &[&file]));
+    assert_eq!(rig.get(&file).await.error(), "pattern_limit");
+}
+
+#[tokio::test]
 async fn explain_names_the_chain_that_really_runs_among_a_thousand_routes() {
     let rig = Rig::new(|asked: Invocation| async move { respond(200, &[], asked.chain()) }).await;
     let mut routes: Vec<_> =
