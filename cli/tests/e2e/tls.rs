@@ -99,3 +99,17 @@ fn a_given_certificate_is_served_unless_the_key_is_not_its_own() {
     assert!(ask("shop.test").unwrap().starts_with("HTTP/2.0 https://shop.test/echo"));
     assert!(ask("blog.test").is_err());
 }
+
+#[test]
+fn a_proxy_rule_reaches_an_https_server_that_the_host_trusts() {
+    let far = Site::new().file("public/page.txt", "from afar");
+    let server = far.serve(&["--tls-listen", "127.0.0.1:0"]);
+    let rule = format!("/far/* https://localhost:{}/:splat 200", server.tls_address().port());
+    let site = Site::new().file("public/_redirects", rule);
+    assert_eq!(site.serve(&[]).get("/far/page.txt").error(), Some("origin_unreachable"));
+
+    let mut trusting = site.dev_command();
+    trusting.args(["--listen", "127.0.0.1:0", "--data-dir"]).arg(site.data_dir());
+    trusting.env("SSL_CERT_FILE", far.data_dir().join("tls/ca.pem"));
+    assert_eq!(site.run(trusting).get("/far/page.txt").ok(), "from afar");
+}

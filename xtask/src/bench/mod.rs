@@ -4,6 +4,7 @@
 //! them alike. To measure more, add a row to [`workloads::ALL`] or [`peers::ALL`].
 
 mod client;
+mod node;
 mod peers;
 mod report;
 pub(crate) mod restore;
@@ -36,6 +37,9 @@ pub(crate) struct Flags {
     /// Measurements of a start from nothing
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     wakes: u16,
+    /// Measure one node under recycling, overload and a shortage of memory instead
+    #[arg(long)]
+    node: bool,
     /// Use the debug build, to check the benchmark itself
     #[arg(long)]
     debug: bool,
@@ -62,6 +66,9 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     println!("{}", report::machine(&programs)?);
     if flags.debug {
         println!("This is a DEBUG build, so the figures say nothing about Tindra's speed.");
+    }
+    if flags.node {
+        return node::run(&programs);
     }
     println!("Each figure is a median, with the least and the most in brackets.");
     for workload in workloads::ALL {

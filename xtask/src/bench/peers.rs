@@ -62,6 +62,21 @@ impl Server {
         Ok(())
     }
 
+    /// Waits until a server that was spawned in `dir` has printed `text`.
+    pub(super) fn wait_for_log(dir: &Path, text: &str) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let log = fs::read_to_string(dir.join("log"))?;
+            if log.contains(text) {
+                return Ok(());
+            }
+            if log.contains("error: ") || began.elapsed() > START_TIMEOUT {
+                bail!("Tindra did not start:\n{log}");
+            }
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
     fn ready(mut self, workload: &Workload, dir: &Path) -> Result<Self> {
         let began = Instant::now();
         while let Err(error) = client::get(self.address, workload) {

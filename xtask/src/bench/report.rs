@@ -56,7 +56,7 @@ pub(super) fn machine(programs: &Programs) -> Result<String> {
     let memory_kib: u64 = field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse()?;
     let nginx = Command::new(&programs.nginx).arg("-v").output()?.stderr;
     Ok(format!(
-        "{}, {} cores, {} GiB, Linux {}, load average {}\nDeno {}, {}; Tindra is `tindra dev` under process isolation",
+        "{}, {} cores, {} GiB, Linux {}, load average {}\nDeno {}, {}; process isolation",
         field("/proc/cpuinfo", "model name")?,
         thread::available_parallelism()?,
         memory_kib.div_ceil(1 << 20),

@@ -89,10 +89,7 @@ impl Node {
         command
             .args([format!("--listen={}", server.address), format!("--metrics-listen={metrics}")]);
         server.spawn(&mut command, dir.path())?;
-
-        let log = || fs::read_to_string(dir.path().join("log")).unwrap_or_default();
-        wait(|| log().contains("Ready in") || log().contains("error: "))?;
-        ensure!(log().contains("Ready in"), "Tindra did not start:\n{}", log());
+        Server::wait_for_log(dir.path(), "Ready in")?;
         Ok(Self { server, metrics, dir })
     }
 

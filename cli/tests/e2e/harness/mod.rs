@@ -13,6 +13,7 @@
 //! | `TINDRA_TEST_ISOLATION` | `process` (the default) or `firecracker` |
 //! | `TINDRA_TEST_ARGS` | more flags for `tindra dev`; a test's own flags override them |
 //! | `TINDRA_TEST_PATIENCE` | multiplies every deadline here |
+//! | `TINDRA_TEST_ECHO` | if set, servers' logs are printed as they come |
 //! | `TINDRA_TEST_SEED_DIR` | a data folder that each fresh one starts as a linked copy of |
 #![allow(dead_code, unused_imports)]
 
@@ -21,7 +22,9 @@ mod cluster;
 mod daemon;
 mod load;
 mod metrics;
+mod postgres;
 mod process;
+mod s3;
 mod server;
 mod site;
 
@@ -37,7 +40,9 @@ pub(crate) use metrics::METRICS;
 pub(crate) use cluster::{Cluster, Plan};
 pub(crate) use daemon::Daemon;
 pub(crate) use load::{Load, Sample, Tally};
+pub(crate) use postgres::Postgres;
 pub(crate) use process::Process;
+pub(crate) use s3::S3Server;
 pub(crate) use server::{Dev, Ended, tindra};
 pub(crate) use site::Site;
 

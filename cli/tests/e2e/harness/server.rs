@@ -56,7 +56,11 @@ impl Site {
             let log = log.clone();
             move || {
                 for line in BufReader::new(output).split(b'\n') {
-                    *log.lock().unwrap() += &(String::from_utf8_lossy(&line.unwrap()) + "\n");
+                    let line = String::from_utf8_lossy(&line.unwrap()).into_owned() + "\n";
+                    if env::var_os("TINDRA_TEST_ECHO").is_some() {
+                        _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
+                    }
+                    *log.lock().unwrap() += &line;
                 }
             }
         });
@@ -120,7 +124,9 @@ impl Dev {
 
     /// The agent's metrics. Needs `--metrics-listen 127.0.0.1:0`.
     pub(crate) fn metrics(&self) -> String {
-        Request::new(self.printed_address("Metrics on http://"), "GET", "/metrics").send().ok()
+        let line = self.wait_for_log("/metrics");
+        let address = line.split_once("/metrics").unwrap().0.rsplit('/').next().unwrap();
+        Request::new(address.parse().unwrap(), "GET", "/metrics").send().ok()
     }
 
     /// Standard output and error so far.
@@ -161,6 +167,13 @@ impl Dev {
     #[track_caller]
     pub(crate) fn wait(mut self) -> Ended {
         self.end(None)
+    }
+
+    /// Kills it, and waits for nothing that it started.
+    pub(super) fn abandon(mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        self.ended = true;
     }
 
     #[track_caller]
