@@ -8,6 +8,7 @@ use std::{
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +23,8 @@ use crate::{bench, packages, shell};
 /// the isolation. Each takes a minute or so under emulation, so the rest wait for `--all`.
 const USUAL_TESTS: &[&str] =
     &["microvm", "clones::", "conformance::", "isolation::", "egress::", "limits::"];
+
+const MAX_JOBS: usize = 4;
 
 /// How much longer everything may take under emulation.
 const PATIENCE: u32 = 10;
@@ -71,19 +74,45 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         tindra_images::build_kernel(None)?;
     }
     let program = if flags.bench { build_release()? } else { build_tests()? };
+    let shares =
+        if flags.bench { vec![vec!["--bench".into()]] } else { share_out(&program, flags)? };
 
-    let mut job = Command::new(env::current_exe()?);
-    job.args(["lab", "--built"]).arg(program).args(&flags.filters);
-    job.args(flags.all.then_some("--all")).args(flags.bench.then_some("--bench"));
-    if has_virtualisation() {
+    let direct = has_virtualisation();
+    if direct {
         eprintln!("Running Firecracker on this host's own KVM.");
-        return shell::run(&mut job);
+    } else {
+        // The machines have no network, so whatever a first build downloads must be cached by then.
+        serve_once(&tindra(flags.bench)?, tempfile::tempdir()?.path(), "--isolation process")?;
+        qemu::install()?;
+        eprintln!(
+            "This CPU has no hardware virtualisation, so Firecracker runs inside QEMU, slowly."
+        );
     }
-    // The machine has no network, so whatever a first build downloads must be in the cache by then.
-    let scratch = tempfile::tempdir()?;
-    serve_once(&tindra(flags.bench)?, scratch.path(), "--isolation process")?;
-    eprintln!("This CPU has no hardware virtualisation, so Firecracker runs inside QEMU, slowly.");
-    qemu::run_inside(&job)
+    let run_share = |arguments: &Vec<String>| {
+        let mut job = Command::new(env::current_exe()?);
+        job.args(["lab", "--built"]).arg(&program).args(arguments);
+        if direct { shell::run(&mut job) } else { qemu::run_inside(&job) }
+    };
+    let results: Vec<_> = thread::scope(|scope| {
+        let jobs: Vec<_> = shares.iter().map(|share| scope.spawn(|| run_share(share))).collect();
+        jobs.into_iter().map(|job| job.join().expect("a job does not panic")).collect()
+    });
+    results.into_iter().collect()
+}
+
+/// The names of the tests to run, dealt out to one job for each core.
+fn share_out(program: &Path, flags: &Flags) -> Result<Vec<Vec<String>>> {
+    let mut list = Command::new(program);
+    list.args(["--list", "--include-ignored"]).args(&flags.filters);
+    if flags.filters.is_empty() && !flags.all {
+        list.args(USUAL_TESTS);
+    }
+    let listed = shell::output(&mut list)?;
+    let names: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    ensure!(!names.is_empty(), "no test has such a name");
+    let jobs = thread::available_parallelism()?.get().min(MAX_JOBS).min(names.len());
+    let share = |job| names.iter().skip(job).step_by(jobs).map(|&name| name.into()).collect();
+    Ok((0..jobs).map(share).collect())
 }
 
 fn has_virtualisation() -> bool {
@@ -130,11 +159,8 @@ fn test(program: &Path, flags: &Flags) -> Result<()> {
     }
 
     let mut tests = Command::new(program);
-    tests.current_dir(shell::root().join("cli")).args(["--include-ignored", "--test-threads", "2"]);
-    tests.args(&flags.filters);
-    if flags.filters.is_empty() && !flags.all {
-        tests.args(USUAL_TESTS);
-    }
+    tests.current_dir(shell::root().join("cli"));
+    tests.args(["--include-ignored", "--test-threads", "1", "--exact"]).args(&flags.filters);
     tests.env("TINDRA_TEST_ISOLATION", "firecracker").env("TINDRA_TEST_ARGS", DEV_FLAGS);
     tests
         .env("TINDRA_TEST_PATIENCE", PATIENCE.to_string())

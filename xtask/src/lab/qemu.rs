@@ -24,27 +24,39 @@ const KERNEL_PACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image
 const MODULES: [&str; 4] =
     ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-amd", "fs/overlayfs/overlay"];
 const VIRTIOFSD: [&str; 2] = ["/usr/lib/qemu/virtiofsd", "/usr/libexec/virtiofsd"];
-const MEMORY: &str = "6G";
+const MEMORY: &str = "4G";
 /// The job's last line: this, then its exit status.
 const VERDICT: &str = "lab job ended with ";
 
-/// Runs `job` as root inside the machine, and fails if it does.
-pub(super) fn run_inside(job: &Command) -> Result<()> {
+/// Gets all that [`run_inside`] needs.
+pub(super) fn install() -> Result<()> {
     packages::ensure(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("/usr/share/doc/busybox-static", "busybox-static"),
         ("cpio", "cpio"),
         ("xz", "xz-utils"),
     ])?;
+    if virtiofsd().is_none() {
+        packages::ensure(&[(VIRTIOFSD[1], "virtiofsd")])?;
+    }
+    outer_kernel().map(drop)
+}
+
+fn virtiofsd() -> Option<&'static str> {
+    VIRTIOFSD.into_iter().find(|path| Path::new(path).exists())
+}
+
+/// Runs `job` as root inside a new machine, and fails if it does.
+pub(super) fn run_inside(job: &Command) -> Result<()> {
     let kernel = outer_kernel()?;
     let work = tempfile::tempdir()?;
     let initramfs = initramfs(&kernel, job, work.path())?;
     let socket = work.path().join("files.sock");
     let _files = share_files(&socket)?;
 
-    let cores = std::thread::available_parallelism()?.get().min(4).to_string();
+    // One CPU. With more, QEMU 7.2 races with the kernel patching its own code, as KVM does for each VM.
     let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.args(["-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max", "-smp", &cores])
+    qemu.args(["-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max", "-smp", "1"])
         .args([
             "-m",
             MEMORY,
@@ -81,10 +93,6 @@ impl Drop for Running {
 
 /// The socket is bound here, so QEMU can connect without waiting for the daemon to start.
 fn share_files(socket: &Path) -> Result<Running> {
-    let find = || VIRTIOFSD.into_iter().find(|path| Path::new(path).exists());
-    if find().is_none() {
-        packages::ensure(&[(VIRTIOFSD[1], "virtiofsd")])?;
-    }
     let listener = std::os::fd::OwnedFd::from(UnixListener::bind(socket)?);
     let view = socket.with_extension("view");
     fs::create_dir(&view)?;
@@ -92,7 +100,9 @@ fn share_files(socket: &Path) -> Result<Running> {
     let script = r#"mount --rbind / "$1" && mount -o remount,bind,ro "$1" &&
         exec "$0" --fd=0 -o source="$1" -o cache=always -o log_level=err"#;
     let mut daemon = Command::new("unshare");
-    daemon.args(["--mount", "sh", "-c", script, find().context("virtiofsd is missing")?]).arg(view);
+    daemon
+        .args(["--mount", "sh", "-c", script, virtiofsd().context("virtiofsd is missing")?])
+        .arg(view);
     Ok(Running(daemon.stdin(listener).spawn()?))
 }
 
