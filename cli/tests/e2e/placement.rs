@@ -313,7 +313,7 @@ fn measure_a_neighbours_latency_with_and_without_spill() {
         let load = Load::start(32, Duration::ZERO, move |n| {
             let due = start + Duration::from_millis(10 * n as u64);
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            send("GET", &site, "/?wait=25&work=3000000")
+            send("GET", &site, "/?wait=25&work=1500000")
         });
         load.wait_for_more(500);
         let time = |_| {

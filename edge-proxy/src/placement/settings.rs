@@ -44,7 +44,7 @@ impl Default for Placement {
     fn default() -> Self {
         Self {
             order: NodeOrder::Rendezvous,
-            spill_above: 32,
+            spill_above: 16,
             max_spread: 16,
             shrink_after: Duration::from_secs(15),
             ramp: Duration::from_secs(30),

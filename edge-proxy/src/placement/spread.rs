@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn width_grows_with_load_up_to_the_limits() {
         for (waiting, nodes, width) in
-            [(30, 9, 1), (40, 9, 2), (150, 9, 5), (150, 3, 3), (9000, 200, 16)]
+            [(15, 9, 1), (20, 9, 2), (75, 9, 5), (75, 3, 3), (9000, 200, 16)]
         {
             assert_eq!(widths(nodes, &[(waiting, 100)]).last(), Some(&width));
         }
@@ -94,19 +94,19 @@ mod tests {
 
     #[test]
     fn a_short_burst_does_not_spill() {
-        assert!(widths(9, &[(2, 20), (100, 2), (2, 20)]).iter().all(|&width| width == 1));
+        assert!(widths(9, &[(2, 20), (50, 2), (2, 20)]).iter().all(|&width| width == 1));
     }
 
     #[test]
     fn hovering_at_the_threshold_changes_the_width_once() {
-        let mut seen = widths(9, &[(40, 50), (20, 300)].repeat(10));
+        let mut seen = widths(9, &[(20, 50), (10, 300)].repeat(10));
         seen.dedup();
         assert_eq!(seen, [1, 2]);
     }
 
     #[test]
     fn width_falls_only_after_a_calm_spell() {
-        let seen = widths(9, &[(150, 100), (1, 200)]);
+        let seen = widths(9, &[(75, 100), (1, 200)]);
         assert_eq!((seen[240], seen[299]), (5, 1));
     }
 

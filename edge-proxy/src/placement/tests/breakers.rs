@@ -173,3 +173,9 @@ fn a_node_that_fails_half_of_several_sites_requests_is_throttled_until_it_mends(
     assert!((50..200).contains(&first_tries_on_a(0.5, 6000)));
     assert_eq!(first_tries_on_a(0.0, 9000), 1000);
 }
+
+#[test]
+fn by_default_a_partition_is_noticed_with_time_to_retry_inside_two_seconds() {
+    let Placement { probe_interval, probe_timeout, .. } = Placement::default();
+    assert!(probe_interval + probe_timeout <= 1500 * MILLI);
+}

@@ -30,10 +30,7 @@ fn candidate(text: &str) -> Candidate<String> {
 
 impl Rig {
     fn new(nodes: &[&str]) -> Self {
-        Self::with(nodes, Placement::default())
-    }
-
-    fn with(nodes: &[&str], settings: Placement) -> Self {
+        let settings = Placement { spill_above: 32, ..Placement::default() };
         let now = Instant::now();
         let mut rig = Self { placer: Placer::new(settings, "home", Rng::with_seed(1), now), now };
         rig.set(nodes, &[], &[]);
