@@ -9,10 +9,12 @@ mod control;
 mod dev;
 mod explain;
 mod flag;
+mod fleet;
 mod node;
 mod project;
 mod server;
 mod simulate;
+mod table;
 
 use std::{env, path::Path, path::PathBuf, process::ExitCode};
 
@@ -53,6 +55,12 @@ enum Command {
     Join(Box<node::join::JoinFlags>),
     /// Print a token with which machines can join a cluster
     JoinToken(Box<node::token::Flags>),
+    /// Replace a cluster's nodes while it serves, or look at them
+    #[command(subcommand)]
+    Fleet(Box<fleet::Command>),
+    /// Take one node out of service, or put it back
+    #[command(subcommand)]
+    Node(Box<fleet::node::Command>),
     /// Show which functions, rules and files answer a URL, and why
     Explain(Box<explain::Flags>),
     /// Replay a trace under each scheduling policy, to size a node
@@ -91,6 +99,8 @@ fn run(command: Command) -> Result<()> {
         Command::Edge(flags) => node::edge::run(&flags),
         Command::Agent(flags) => node::agent::run(&flags),
         Command::Join(flags) => node::join::run(&flags),
+        Command::Fleet(command) => fleet::run(&command),
+        Command::Node(command) => fleet::node::run(&command),
         Command::Explain(flags) => explain::run(*flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {

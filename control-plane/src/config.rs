@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Rollouts};
 
 const MIB: u64 = 1024 * 1024;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -37,6 +37,7 @@ pub struct Config {
     pub sites: Sites,
     pub limits: DeployLimits,
     pub retention: Retention,
+    pub rollout: Rollouts,
     pub timing: Timing,
 }
 
@@ -53,6 +54,7 @@ impl Default for Config {
             sites: Sites::default(),
             limits: DeployLimits::default(),
             retention: Retention::default(),
+            rollout: Rollouts::default(),
             timing: Timing::default(),
         }
     }
@@ -79,6 +81,10 @@ impl Config {
         let tls = config.api_tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
         for relative in tls.chain([&mut config.data_dir]).chain(&mut config.key_file) {
             *relative = path.parent().unwrap_or(Path::new("")).join(&relative);
+        }
+        // A bare name is looked up in PATH.
+        if let Some(program) = config.rollout.provider.first_mut().filter(|it| it.contains('/')) {
+            *program = path.parent().unwrap_or(Path::new("")).join(&program).display().to_string();
         }
         Ok(config)
     }

@@ -1,13 +1,18 @@
 //! One replica: what it holds, and its life from opening to shutdown.
 
-use std::{fs, ops::Deref, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration};
+use std::{
+    fs, net::SocketAddr, ops::Deref, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration,
+};
 
 use tindra_net::{Listener, error_chain};
 use tindra_protocol::{
     api::Scope,
     fleet::{JoinToken, Role},
 };
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{SetOnce, watch},
+};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -19,7 +24,7 @@ use crate::{
     http, internal,
     objects::Objects,
     pulses::Pulses,
-    registry,
+    registry, rollout,
     secrets::{self, MasterKey},
     snapshot::Snapshot,
     store::{Store, Tx},
@@ -43,6 +48,8 @@ pub struct State {
     pub(crate) snapshot: watch::Sender<Arc<Snapshot>>,
     pub(crate) pulses: Pulses,
     pub(crate) wanted: Wanted,
+    /// Where edges and agents call.
+    pub(crate) internal_address: SetOnce<SocketAddr>,
     pub(crate) stopping: CancellationToken,
     pub(crate) tasks: TaskTracker,
     api_tls: Option<TlsAcceptor>,
@@ -95,6 +102,7 @@ impl Control {
             snapshot: watch::Sender::default(),
             pulses: Pulses::default(),
             wanted: Wanted::default(),
+            internal_address: SetOnce::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             api_tls,
@@ -110,6 +118,7 @@ impl Control {
         self.spawn(self.clone().follow_store());
         self.spawn(self.clone().renew_own_certificate());
         self.lead("registry", registry::review_for_ever);
+        self.lead("rollouts", rollout::drive_for_ever);
         self.lead("collector", deploys::collect_for_ever);
     }
 
@@ -131,6 +140,9 @@ impl Control {
 
     /// Serves edges and agents until [`Self::shutdown`].
     pub async fn serve_internal(self, listener: TcpListener) {
+        if let Ok(address) = listener.local_addr() {
+            _ = self.internal_address.set(address);
+        }
         let listener = Listener::open_tls(listener, &self.authority.credentials);
         http::serve_internal(self, internal::routes(), listener).await;
     }

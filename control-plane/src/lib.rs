@@ -18,6 +18,7 @@ mod lease;
 mod objects;
 mod pulses;
 mod registry;
+mod rollout;
 mod secrets;
 mod snapshot;
 mod store;
@@ -27,5 +28,6 @@ mod tests;
 pub use config::{ApiTls, Config, DeployLimits, Retention, S3, Sites, Timing};
 pub use control::Control;
 pub use error::Error;
+pub use rollout::Rollouts;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -22,7 +22,7 @@ use crate::{
     Config, Deploy, DeployError, DeploySpec, Member, Node, NodeState, Tls, Topology,
     cache::Cache,
     deploy::Compiled,
-    functions::Functions,
+    functions::{Functions, invoke::empty_call},
     geo::Locator,
     internal,
     lifecycle::Lifecycle,
@@ -170,6 +170,15 @@ impl Edge {
     /// Has the deploy's functions loaded on one node, whatever its rank and its health.
     pub async fn load_on(&self, deploy: &Deploy, node: &str) -> Result<(), PrepareError> {
         self.ready(deploy, link::LOAD_PATH, Destination::Node(node)).await
+    }
+
+    /// [`Edge::load_on`], and then a real invocation there that runs none of the site's handlers.
+    pub async fn check_on(&self, deploy: &Deploy, node: &str) -> Result<(), PrepareError> {
+        self.load_on(deploy, node).await?;
+        let Some(workload) = &deploy.0.workload else { return Ok(()) };
+        let checked =
+            self.0.functions.nodes.check(workload, node, empty_call(&deploy.0.about)).await;
+        checked.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
     }
 
     async fn ready(

@@ -24,6 +24,12 @@ macro_rules! bodies {
     )*};
 }
 
+mod certificates;
+mod rollouts;
+
+pub use certificates::{Certificate, CertificatePair};
+pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
+
 /// Names a deploy of one site: 12 lower-case hex digits. The client picks it at random, so that it can
 /// repeat any step safely.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -30,6 +30,8 @@ pub const BLOBS_PATH: &str = "/blobs/";
 pub const MANIFESTS_PATH: &str = "/manifests/";
 /// Edge: `GET` [`SiteView::variables_path`], its [`crate::Variables`]. 404 once they are superseded.
 pub const VARIABLES_PATH: &str = "/variables/";
+/// Edge: `GET` with a version from [`View::certificates`], for its [`crate::api::CertificatePair`].
+pub const CERTIFICATES_PATH: &str = "/certificates/";
 
 /// On an edge, for the control plane: `POST` a [`Load`]. Answers 204, or [`crate::link::ERROR`] with the
 /// cause as its body.
@@ -178,6 +180,6 @@ pub struct Load {
     pub deploy: DeployId,
     /// On the service's first node in this fleet, in place of each fleet that has traffic.
     pub fleet: Option<String>,
-    /// On this node, whatever its rank.
+    /// On this node, whatever its rank, which must then answer an invocation that runs no handler.
     pub node: Option<String>,
 }

@@ -28,6 +28,8 @@ use crate::shell;
 
 /// How often a wait looks for a signal.
 const TICK: Duration = Duration::from_millis(50);
+/// The local provider's folder.
+const NODES: &str = "nodes";
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -100,10 +102,9 @@ impl Cluster {
         let reserved = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let edge_address = reserved.local_addr()?;
         let file = self.dir.path().join("control.toml");
-        fs::write(
-            &file,
-            format!("data_dir = \"control\"\n[sites]\nport = {}\n", edge_address.port()),
-        )?;
+        let (port, provider) = (edge_address.port(), self.provider(flags)?);
+        let rollout = format!("[rollout]\nprovider = {provider}\nhold = \"3s\"\n");
+        fs::write(&file, format!("data_dir = \"control\"\n[sites]\nport = {port}\n{rollout}"))?;
         let control = self.spawn("control", Command::new(&self.tindra).arg("control").arg(file))?;
         let control: Value = serde_json::from_str(&self.wait_for(control, "{")?)?;
         let field = |name| control[name].as_str().context("the control plane gave no address");
@@ -111,19 +112,22 @@ impl Cluster {
         let token = fs::read_to_string(self.dir.path().join("control/admin.token"))?;
 
         let (tindra, dir) = (self.tindra.clone(), self.dir.path().to_owned());
-        let node = |role: &str, name: &str| {
+        let node = |role: &str, name: &str, data: &str| {
             let mut ask = Command::new(&tindra);
             ask.args(["join-token", role]).env("TINDRA_API", api).env("TINDRA_TOKEN", token.trim());
             let mut command = Command::new(&tindra);
             command
                 .args([role, "--control", internal, "--name", name, "--data-dir"])
-                .arg(dir.join(name));
+                .arg(dir.join(data));
             command.env("TINDRA_JOIN_TOKEN", shell::output(&mut ask)?.trim());
             anyhow::Ok(command)
         };
         let mut agents = Vec::new();
-        for name in (1..=flags.nodes).map(|number| format!("agent-{number}")) {
-            let mut command = node("agent", &name)?;
+        for number in 1..=flags.nodes {
+            // Where the provider would have put it, so that a rollout can stop it.
+            let (name, data) =
+                (format!("agent-{number}"), format!("{NODES}/fleets/default/local/{number}"));
+            let mut command = node("agent", &name, &data)?;
             agents.push(self.spawn(
                 &name,
                 command.args(["--isolation", &flags.isolation]).args(&flags.agent_flags),
@@ -132,7 +136,7 @@ impl Cluster {
         for &agent in &agents {
             self.wait_for(agent, "Registered as")?;
         }
-        let mut command = node("edge", "edge")?;
+        let mut command = node("edge", "edge", "edge")?;
         command.args(["--listen", &edge_address.to_string(), "--shutdown-grace", "2s"]);
         drop(reserved);
         let edge = self.spawn("edge", &mut command)?;
@@ -144,6 +148,16 @@ impl Cluster {
         let agents = agents.iter().map(|&agent| json!({ "pid": self.members[agent].child.id() }));
         let (edge, agents) = (format!("http://{edge_address}"), agents.collect::<Vec<_>>());
         Ok(json!({ "edge": edge, "api": api, "token": token.trim(), "agents": agents }))
+    }
+
+    /// The command that starts a rollout's agents like the first ones, as a TOML array.
+    fn provider(&self, flags: &Flags) -> Result<Value> {
+        let nodes = self.dir.path().join(NODES);
+        fs::create_dir(&nodes)?;
+        fs::write(nodes.join("agent.toml"), format!("isolation = {}\n", json!(flags.isolation)))?;
+        let words = [json!(self.tindra), json!("fleet"), json!("local"), json!(nodes)];
+        let more = flags.agent_flags.iter().map(|word| json!(format!("--agent-flag={word}")));
+        Ok(words.into_iter().chain(more).collect())
     }
 
     /// Its place in `members`. All that it prints goes to standard error, after its name.
@@ -193,6 +207,12 @@ impl Drop for Cluster {
                 }
             }
             group.iter_mut().for_each(|member| _ = member.child.wait());
+            // Those that a rollout started. It may start more until the control plane has gone.
+            let mut stop = Command::new(&self.tindra);
+            _ = stop
+                .args(["fleet", "local", "--stop-all"])
+                .arg(self.dir.path().join(NODES))
+                .status();
         }
     }
 }

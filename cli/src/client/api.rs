@@ -145,6 +145,10 @@ impl Client {
         self.send_json(Method::PUT, path, body, true)
     }
 
+    pub(crate) fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None, true)
+    }
+
     fn send_json<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -31,7 +31,7 @@ fn data_dir(given: Option<&Path>, command: &str) -> Result<DataDir> {
 }
 
 /// The name of a node, a region or a fleet.
-fn label(text: &str) -> Result<String, String> {
+pub(crate) fn label(text: &str) -> Result<String, String> {
     let label = tindra_protocol::fleet::is_name(text).then(|| text.to_owned());
     label.ok_or_else(|| "expected 1 to 63 lower-case letters, digits and inner hyphens".into())
 }

@@ -4,7 +4,10 @@ use super::{Tx, args};
 use crate::{Error, Result, clock};
 
 /// In order. Once released, a migration never changes.
-pub(super) const ALL: &[&str] = &[include_str!("../../migrations/0001_start.sql")];
+pub(super) const ALL: &[&str] = &[
+    include_str!("../../migrations/0001_start.sql"),
+    include_str!("../../migrations/0002_rollouts_and_certificates.sql"),
+];
 
 /// Keeps replicas that start together from both creating the first table. The number is arbitrary.
 const POSTGRES_LOCK: &str = "DO 'BEGIN PERFORM pg_advisory_xact_lock(7416432); END'";

@@ -129,6 +129,21 @@ fn invocation(
     invocation
 }
 
+/// A call that runs no function, and whose token allows no callback.
+pub(crate) fn empty_call(about: &call::About) -> HeaderValue {
+    ascii_json(&Call {
+        id: "check",
+        url: "http://localhost/",
+        ip: "127.0.0.1",
+        geo: None,
+        chain: &[],
+        body: BodyMode::None,
+        visited: &[],
+        token: "",
+        about,
+    })
+}
+
 fn ascii_json(call: &Call<'_>) -> HeaderValue {
     let mut json = Vec::with_capacity(768);
     serde_json::to_writer(&mut json, call).expect("a call has only string keys");

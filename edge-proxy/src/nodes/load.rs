@@ -62,7 +62,7 @@ impl Nodes {
         Err(failure)
     }
 
-    fn routes(
+    pub(super) fn routes(
         &self,
         workload: &Workload,
         destination: Destination<'_>,

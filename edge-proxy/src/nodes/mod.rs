@@ -1,5 +1,6 @@
 //! The compute nodes: connections to them, and the driver of `placement`, which decides who gets what.
 
+mod check;
 mod link;
 mod load;
 mod probe;
@@ -92,7 +93,8 @@ impl Nodes {
             services: Services::default(),
             tallies: Tallies::default(),
             settings,
-            endpoint: endpoint.parse().map_err(|_| SetupError::Endpoint(endpoint))?,
+            endpoint: HeaderValue::from_bytes(endpoint.as_bytes())
+                .map_err(|_| SetupError::Endpoint(endpoint))?,
             invoke_timeout: config.timeouts.invoke,
             prepare_timeout: config.timeouts.prepare,
         }))

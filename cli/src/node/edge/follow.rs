@@ -96,7 +96,7 @@ async fn load(
     let deploy = follower.deploy(call.version, &call.site, call.deploy).await;
     let deploy = deploy.map_err(failed(ErrorCode::FileUnavailable))?;
     match &call.node {
-        Some(node) => edge.load_on(&deploy, node).await,
+        Some(node) => edge.check_on(&deploy, node).await,
         None => edge.load(&deploy, call.fleet.as_deref()).await,
     }
 }

@@ -114,6 +114,12 @@ impl Daemon {
         self.take().stop_with(Signal::SIGKILL)
     }
 
+    /// SIGKILL, for a process whose children are meant to outlive it.
+    #[track_caller]
+    pub(crate) fn crash(&mut self) {
+        self.take().abandon();
+    }
+
     /// Waits for it to exit by itself.
     #[track_caller]
     pub(crate) fn wait(&mut self) -> Ended {

@@ -1,0 +1,120 @@
+//! `tindra node`: takes one node out of service, or puts it back.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tindra_protocol::api::{Fleets, Node, NodeState};
+
+use super::roll::POLL_INTERVAL;
+use crate::{
+    client::{ApiFlags, Client},
+    console,
+    flag::{Kind, Time},
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Send a node no new requests, and let those that it has end
+    Drain(DrainFlags),
+    /// Put a drained or decommissioned node back in service
+    Resume(Target),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DrainFlags {
+    /// Return only once the node has no request
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait for that
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = Time::parse)]
+    timeout: Duration,
+    /// Drain it even if no other node serves
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// As `tindra fleet status` names it
+    #[arg(value_parser = crate::node::label)]
+    node: String,
+    #[command(flatten)]
+    api: ApiFlags,
+}
+
+pub(crate) fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Drain(flags) => drain(flags),
+        Command::Resume(target) => resume(target),
+    }
+}
+
+fn drain(flags: &DrainFlags) -> Result<()> {
+    let (id, client) = (&flags.target.node, flags.target.api.connect()?);
+    let Fleets { nodes, .. } = client.get("/v1/fleets")?;
+    let ready: Vec<_> =
+        nodes.iter().filter(|node| node.state == NodeState::Ready).map(|node| &node.id).collect();
+    ensure!(
+        flags.force || ready != [id],
+        "{id} is the only node that serves, so every function would fail: use --force"
+    );
+    client.put::<()>(&format!("/v1/nodes/{id}/drain"), &json!({}))?;
+
+    let drained: Fleets = client.get("/v1/fleets")?;
+    let lagging: Vec<_> = drained
+        .edges
+        .iter()
+        .filter(|edge| edge.applied < drained.version)
+        .map(|edge| edge.id.as_str())
+        .collect();
+    if !lagging.is_empty() {
+        tracing::warn!("these edges have not confirmed it yet: {}", lagging.join(", "));
+    }
+    if flags.wait {
+        let heard_at =
+            drained.nodes.iter().find(|node| node.id == *id).map_or(0, |node| node.seen_at);
+        wait_until_idle(&client, id, heard_at, flags.timeout)?;
+    }
+    flags.target.report(if flags.wait { "drained" } else { "draining" });
+    Ok(())
+}
+
+/// The heartbeat of `heard_at` may be from before the edges knew, so it proves nothing.
+fn wait_until_idle(client: &Client, id: &str, heard_at: u64, patience: Duration) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let Fleets { nodes, .. } = client.get("/v1/fleets")?;
+        let busy =
+            |node: &&Node| node.id == id && (node.load.requests > 0 || node.seen_at <= heard_at);
+        let Some(node) = nodes.iter().find(busy) else { return Ok(()) };
+        let requests = node.load.requests;
+        ensure!(
+            began.elapsed() < patience,
+            "{id} is still draining; requests when last heard from: {requests}"
+        );
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+fn resume(target: &Target) -> Result<()> {
+    let client = target.api.connect()?;
+    for mark in ["decommission", "drain"] {
+        client.delete(&format!("/v1/nodes/{}/{mark}", target.node))?;
+    }
+    target.report("in service");
+    Ok(())
+}
+
+impl Target {
+    fn report(&self, state: &str) {
+        let node = &self.node;
+        let json = json!({ "node": node, "state": state });
+        console::print(if self.api.json { json.to_string() } else { format!("{node} is {state}") });
+    }
+}

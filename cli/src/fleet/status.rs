@@ -1,0 +1,66 @@
+//! `tindra fleet status`.
+
+use anyhow::Result;
+use tindra_protocol::api::{Edge, Fleets, Node};
+
+use super::roll::{self, Follow};
+use crate::{console, table::table};
+
+pub(super) fn run(flags: &Follow) -> Result<()> {
+    let client = flags.api.connect()?;
+    let mut fleets: Fleets = client.get("/v1/fleets")?;
+    let mut outcome = Ok(());
+    if let Some(rollout) = fleets.rollout.clone().filter(|_| flags.wait) {
+        outcome = roll::succeeded(&roll::follow(&client, rollout)?);
+        fleets = client.get("/v1/fleets")?;
+    }
+    console::print(if flags.api.json { serde_json::to_string(&fleets)? } else { describe(fleets) });
+    outcome
+}
+
+fn describe(Fleets { shares, mut nodes, edges, version, rollout }: Fleets) -> String {
+    nodes.sort_by(|a, b| (&a.fleet, &a.region).cmp(&(&b.fleet, &b.region)));
+    let node = |node: Node| {
+        let share = match shares.get(&node.fleet) {
+            None if shares.is_empty() => "all".into(),
+            share => format!("{}%", share.unwrap_or(&0)),
+        };
+        let state = format!("{:?}", node.state).to_lowercase();
+        let (requests, instances) =
+            (node.load.requests.to_string(), node.load.instances.to_string());
+        [
+            node.fleet,
+            share,
+            node.id,
+            node.region,
+            state,
+            requests,
+            instances,
+            node.runtime.short(),
+            node.platform.short(),
+        ]
+    };
+    let edge = |edge: Edge| {
+        [edge.id, edge.region, if edge.applied >= version { "current" } else { "behind" }.into()]
+    };
+    let heads = [
+        "FLEET",
+        "TRAFFIC",
+        "NODE",
+        "REGION",
+        "STATE",
+        "REQUESTS",
+        "INSTANCES",
+        "RUNTIME",
+        "PLATFORM",
+    ];
+    let mut parts = vec![
+        table(heads, nodes.into_iter().map(node)),
+        table(["EDGE", "REGION", "VIEW"], edges.into_iter().map(edge)),
+    ];
+    parts.extend(rollout.map(|rollout| {
+        let events = rollout.events.iter().map(|event| format!("\n  {}", event.text));
+        roll::summary(&rollout) + &events.collect::<String>()
+    }));
+    parts.join("\n\n")
+}

@@ -1,0 +1,48 @@
+//! Proving that a node can serve, before any visitor is sent to it.
+
+use http::{HeaderValue, header::HOST};
+use tindra_net::body;
+use tindra_protocol::{
+    ErrorCode,
+    call::{self, Outcome},
+    link::INVOKE_PATH,
+};
+
+use super::{
+    Destination, Nodes, Workload,
+    send::{hung, no_node},
+};
+use crate::failure::Failure;
+
+impl Nodes {
+    /// Sends `call`, whose chain is empty, the way of any request: to the agent, into an instance that has
+    /// loaded the site's functions, and through the platform code, which must hand it back. No handler
+    /// runs, so the site sees nothing of it.
+    pub(crate) async fn check(
+        &self,
+        workload: &Workload,
+        node: &str,
+        call: HeaderValue,
+    ) -> Result<(), Failure> {
+        let (_, route) =
+            self.routes(workload, Destination::Node(node), &[]).pop().ok_or_else(no_node)?;
+        let request =
+            http::Request::get(INVOKE_PATH).header(HOST, "agent").header(call::CALL, call);
+        let request = request.body(body::empty()).expect("the path is ours");
+        let service = self.services.of(workload, route.release);
+        let answer = route.link.call(self.addressed(request, &service), || true);
+        let answer = tokio::time::timeout(self.prepare_timeout, answer).await;
+        let answer = answer.unwrap_or_else(|_| Err(hung(&route.link, self.prepare_timeout)));
+        let response = answer.map_err(|(_, failure)| failure)?;
+
+        let outcome = response.headers().get(call::OUTCOME);
+        match outcome.and_then(|outcome| serde_json::from_slice(outcome.as_bytes()).ok()) {
+            Some(Outcome::Onward { .. }) => Ok(()),
+            _ => {
+                let cause =
+                    format!("an empty chain ended in {}, and was not passed on", response.status());
+                Err(Failure::new(ErrorCode::BadOutcome, cause))
+            }
+        }
+    }
+}
