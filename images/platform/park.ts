@@ -73,11 +73,15 @@ function nativeLibrary(): string | undefined {
 
 function hasOtherContext(): boolean {
   const v8 = process.getBuiltinModule("node:v8");
-  const others = () => v8.getHeapStatistics().number_of_native_contexts > 1;
-  if (!others()) return false;
-  // Counting a named class's objects is the one way to collect garbage without a V8 flag.
-  v8.queryObjects(class Unused {});
-  return others();
+  const contexts = () => v8.getHeapStatistics().number_of_native_contexts;
+  if (contexts() === 1) return false;
+
+  // Some may be garbage. Deno offers its collector only to a new context, which then counts too.
+  v8.setFlagsFromString("--expose-gc");
+  const collect = process.getBuiltinModule("node:vm").runInNewContext("gc");
+  v8.setFlagsFromString("--no-expose-gc");
+  collect();
+  return contexts() > 2;
 }
 
 let prepared = false;
