@@ -2,6 +2,7 @@
 //!
 //! It must not hold policy or know any wire format.
 
+mod certificates;
 mod children;
 mod client;
 mod console;
@@ -61,6 +62,9 @@ enum Command {
     /// Take one node out of service, or put it back
     #[command(subcommand)]
     Node(Box<fleet::node::Command>),
+    /// List, upload or remove the certificates that edges share
+    #[command(subcommand)]
+    Cert(Box<certificates::Command>),
     /// Show which functions, rules and files answer a URL, and why
     Explain(Box<explain::Flags>),
     /// Replay a trace under each scheduling policy, to size a node
@@ -101,6 +105,7 @@ fn run(command: Command) -> Result<()> {
         Command::Join(flags) => node::join::run(&flags),
         Command::Fleet(command) => fleet::run(&command),
         Command::Node(command) => fleet::node::run(&command),
+        Command::Cert(command) => certificates::run(&command),
         Command::Explain(flags) => explain::run(*flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{Error, Result, Rollouts};
+use crate::{Acme, Error, Result, Rollouts};
 
 const MIB: u64 = 1024 * 1024;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -38,6 +38,7 @@ pub struct Config {
     pub limits: DeployLimits,
     pub retention: Retention,
     pub rollout: Rollouts,
+    pub acme: Option<Acme>,
     pub timing: Timing,
 }
 
@@ -55,6 +56,7 @@ impl Default for Config {
             limits: DeployLimits::default(),
             retention: Retention::default(),
             rollout: Rollouts::default(),
+            acme: None,
             timing: Timing::default(),
         }
     }
@@ -79,7 +81,8 @@ impl Config {
             Error::Invalid(format!("{}:{line}: {}", path.display(), error.message()))
         })?;
         let tls = config.api_tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
-        for relative in tls.chain([&mut config.data_dir]).chain(&mut config.key_file) {
+        let root = config.acme.iter_mut().flat_map(|acme| &mut acme.root);
+        for relative in tls.chain(root).chain([&mut config.data_dir]).chain(&mut config.key_file) {
             *relative = path.parent().unwrap_or(Path::new("")).join(&relative);
         }
         // A bare name is looked up in PATH.
@@ -103,6 +106,9 @@ pub struct ApiTls {
 #[serde(deny_unknown_fields)]
 pub struct S3 {
     pub bucket: String,
+    /// A folder in it, so that it can hold other things too.
+    #[serde(default)]
+    pub prefix: String,
     pub endpoint: Option<String>,
     pub region: Option<String>,
     pub access_key_id: Option<String>,

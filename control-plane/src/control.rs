@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Config, Error, Result, api,
+    Config, Error, Result, acme, api,
     authority::Authority,
     clock,
     deploys::{self, Wanted},
@@ -119,6 +119,9 @@ impl Control {
         self.spawn(self.clone().renew_own_certificate());
         self.lead("registry", registry::review_for_ever);
         self.lead("rollouts", rollout::drive_for_ever);
+        if self.config.acme.is_some() {
+            self.lead("certificates", acme::renew_for_ever);
+        }
         self.lead("collector", deploys::collect_for_ever);
     }
 

@@ -38,6 +38,7 @@ pub(crate) fn routes() -> Routes {
     let line = format!("GET {MANIFESTS_PATH}{{id}}/{{deploy}}/{{digest}}");
     routes.add(&line, EDGE, "Fetch a manifest", manifest);
     routes.add(&format!("GET {VARIABLES_PATH}{{digest}}"), EDGE, "Fetch variables", variables);
+    crate::acme::add_internal_routes(&mut routes);
     routes
 }
 

@@ -4,6 +4,7 @@
 //! All state is in the store, so any replica can answer any call and none is special. It is never on a
 //! visitor's path, runs no tenant code, and must not know how an edge or an agent works inside.
 
+mod acme;
 mod api;
 mod authority;
 mod clock;
@@ -24,7 +25,9 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod text;
 
+pub use acme::Acme;
 pub use config::{ApiTls, Config, DeployLimits, Retention, S3, Sites, Timing};
 pub use control::Control;
 pub use error::Error;

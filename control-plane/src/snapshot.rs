@@ -53,13 +53,15 @@ impl Snapshot {
             sites.push(site_view(&control.config.sites, site, domains, deploys, digest));
         }
 
+        let certificates = tx.certificates().await?.into_iter();
         let view = View {
             version: tx.version().await?,
             nodes: nodes.iter().filter(|node| !node.decommissioned).map(node_view).collect(),
             shares: tx.setting(SHARES).await?.unwrap_or_default(),
             shifts: tx.shifts().await?,
             sites,
-            ..View::default()
+            certificates: certificates.map(|(host, held)| (host, held.version)).collect(),
+            challenges: tx.setting(crate::acme::CHALLENGES).await?.unwrap_or_default(),
         };
         Ok(Self {
             version: view.version,

@@ -1,7 +1,7 @@
 //! The edge as its operator sees it.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     io,
     path::PathBuf,
     pin::Pin,
@@ -69,6 +69,8 @@ pub(crate) struct Shared {
     pub config: Config,
     pub gate: OnceLock<Gate>,
     hosts: RwLock<HostTable>,
+    /// The answer to each open ACME challenge, by its token.
+    pub challenges: RwLock<BTreeMap<String, String>>,
     pub functions: Functions,
     pub cache: Cache,
     pub blobs: Blobs,
@@ -109,6 +111,7 @@ impl Edge {
         Ok(Self(Arc::new(Shared {
             gate: OnceLock::new(),
             hosts: RwLock::default(),
+            challenges: RwLock::default(),
             functions: Functions::new(&config)?,
             cache: Cache::new(&config.sizes),
             blobs: Blobs::new(&config),
@@ -139,6 +142,11 @@ impl Edge {
     /// It must be called within a Tokio runtime.
     pub fn set_topology(&self, topology: Topology) {
         self.0.functions.nodes.set(topology);
+    }
+
+    /// Answers these ACME HTTP-01 challenges on every host, ahead of any site.
+    pub fn set_challenges(&self, answers: BTreeMap<String, String>) {
+        *self.0.challenges.write() = answers;
     }
 
     /// The `fleets`, `hot` and `failing` of this edge's report. The rest is the caller's to fill in.

@@ -21,6 +21,8 @@ use crate::{
     request_body::RequestBody,
 };
 
+/// A token that the control plane has not announced is left to the site.
+const ACME_PATH: &str = "/.well-known/acme-challenge/";
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
@@ -54,6 +56,11 @@ async fn admit(
     id: &RequestId,
 ) -> Result<Response, ErrorCode> {
     let host = host_of(&request).ok_or(ErrorCode::BadRequest)?;
+    if let Some(token) = request.uri().path().strip_prefix(ACME_PATH)
+        && let Some(answer) = edge.challenges.read().get(token)
+    {
+        return Ok(Response::new(body::full(answer.clone())));
+    }
     let proxied = peer.behind(&edge.config.trusted_proxies, request.headers());
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let mut request = clean(request, proxied.is_some(), upgrade.is_some(), &edge.config.sizes)?;

@@ -38,7 +38,10 @@ pub use config::{Config, GeoSource, Sizes, Timeouts};
 pub use deploy::{Deploy, DeploySpec};
 pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
 pub use explain::{ExplainError, Question, Report, explain};
-pub use listener::tls::{Tls, TlsError};
+pub use listener::{
+    pem_files::PemFiles,
+    tls::{Tls, TlsError},
+};
 pub use nodes::{Member, Node, Topology};
 pub use placement::{NodeOrder, NodeState, Placement, Symptom};
 pub use plan::DeployError;

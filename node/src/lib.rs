@@ -7,6 +7,7 @@
 //! This crate must not know the three services. It reaches an edge through [`Proxy`].
 
 mod backoff;
+mod certificates;
 mod follower;
 mod heartbeat;
 mod link;
@@ -16,6 +17,7 @@ mod vault;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use backoff::Backoff;
+pub use certificates::{Certificates, Shelf};
 pub use follower::{Follower, Following, Proxy, Recipe};
 pub use heartbeat::Heartbeats;
 pub use link::{CallError, Link};

@@ -9,11 +9,12 @@ use crate::{
     shell::{self, cargo, root},
 };
 
-const PACKAGES: [(&str, &str); 5] = [
+const PACKAGES: [(&str, &str); 6] = [
     ("ip", "iproute2"),
     ("/usr/sbin/nft", "nftables"),
     ("fsck.erofs", "erofs-utils"),
     ("npm", "npm"),
+    ("pebble", "pebble"),
     ("unshare", "util-linux"),
 ];
 

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Result;
 use ipnet::IpNet;
 use tindra_agent::{KeepAlive, Order};
-use tindra_edge::{GeoSource, Sizes, Timeouts, Tls};
+use tindra_edge::{GeoSource, PemFiles, Sizes, Timeouts, Tls};
 use tindra_net::Endpoint;
 use tindra_protocol::{EgressPolicy, Limits, call::Geo};
 
@@ -98,15 +98,18 @@ pub(crate) struct TlsFlags {
     /// The certificate's private key in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub(crate) tls_key: Option<PathBuf>,
+    /// A folder of more certificates, each shown for the names in it
+    #[arg(long, value_name = "DIR", requires = "tls_listen")]
+    pub(crate) tls_dir: Option<PathBuf>,
 }
 
 impl TlsFlags {
     pub(crate) fn load(&self, data: &DataDir) -> Result<Tls> {
-        if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            return Ok(Tls::from_pem_files(chain, key)?);
+        let default = self.tls_cert.clone().zip(self.tls_key.clone()).map(Into::into);
+        let tls = Tls::open(PemFiles { default, folder: self.tls_dir.clone() }, &data.tls())?;
+        if self.tls_cert.is_none() {
+            tracing::info!("For HTTPS, trust {}", Tls::local_ca_certificate(&data.tls()).display());
         }
-        let tls = Tls::local_ca(&data.tls())?;
-        tracing::info!("For HTTPS, trust {}", Tls::local_ca_certificate(&data.tls()).display());
         Ok(tls)
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tindra_control::{Control, Sites};
+use tindra_control::{Acme, Control, Sites};
 use tindra_node::{Following, Joining, Member};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
@@ -52,6 +52,15 @@ pub(crate) struct Flags {
     /// Sites are served at NAME.DOMAIN
     #[arg(long, value_name = "DOMAIN", default_value = "localhost", value_parser = domain)]
     domain: String,
+    /// Order certificates from this ACME directory, whose terms of service you thereby accept
+    #[arg(long, value_name = "URL", value_parser = Acme::new, requires = "tls_listen")]
+    acme_directory: Option<Acme>,
+    /// An email address for that authority's notices
+    #[arg(long, value_name = "ADDRESS", requires = "acme_directory")]
+    acme_contact: Option<String>,
+    /// A PEM certificate to trust for that directory [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "acme_directory")]
+    acme_root: Option<PathBuf>,
     #[command(flatten)]
     edge: edge::Settings,
     #[command(flatten)]
@@ -104,6 +113,8 @@ async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, Agen
 
     let mut config = tindra_control::Config::new(data.control());
     config.sites = sites(flags, &ports)?;
+    let (contact, root) = (flags.acme_contact.clone(), flags.acme_root.clone());
+    config.acme = flags.acme_directory.clone().map(|acme| Acme { contact, root, ..acme });
     let site_url = format!("{}://NAME.{}", config.sites.scheme, config.sites.domain)
         + &config.sites.port.map(|port| format!(":{port}")).unwrap_or_default();
     let control = Control::open(config).await?;
@@ -167,7 +178,7 @@ async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, Agen
         api.local_addr()?
     );
     tracing::info!("  tindra deploy --site NAME --prod");
-    edge.open(ports);
+    edge.open(ports).await;
     tokio::spawn(control.clone().serve_api(api));
     tracing::info!("Ready in {} ms", began.elapsed().as_millis());
     Ok((control, edge, agent))

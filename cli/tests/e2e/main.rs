@@ -7,6 +7,7 @@ mod harness;
 
 mod bodies;
 mod cache;
+mod certificates;
 mod clones;
 mod cluster;
 mod cluster_up;

@@ -19,6 +19,8 @@ use crate::harness::{
     wait_until,
 };
 
+/// It reports often, and takes no node on a busy machine for a dead one.
+const EDGE: &str = "poll_wait = '200ms'\n[placement]\nprobe_timeout = '60s'";
 const HELLO: &str = r#"export default () => new Response("hello");"#;
 /// A response that never ends.
 const STREAM: &str = r#"export default () => new Response(new ReadableStream({
@@ -84,7 +86,7 @@ impl Rig {
             "[timing]\nlease = '{}'\n[rollout]\nprovider = {provider}\nsteps = [50, 100]\nhold = '500ms'\n{rollout}",
             patient_flag(4000),
         );
-        let edge = "poll_wait = '200ms'".into();
+        let edge = EDGE.into();
         let mut cluster = Plan { agents: 0, edges: 0, control, edge, ..Plan::default() }.start();
 
         let mut blue = tindra();
@@ -275,8 +277,7 @@ fn an_operators_command_gets_plain_arguments_and_blue_outlasts_its_streams() {
         "[rollout]\nprovider = {}\nsteps = [100]\nhold = '200ms'",
         json!([script, "two words"])
     );
-    let mut cluster =
-        Plan { control, edge: "poll_wait = '200ms'".into(), ..Plan::default() }.start();
+    let mut cluster = Plan { control, edge: EDGE.into(), ..Plan::default() }.start();
     cluster.deploy(&Site::new().function("all", "/*", STREAM), "shop");
     let mut stream = cluster.request(0, "GET", "shop", "/").stream();
     stream.read_until("open");

@@ -32,6 +32,7 @@ pub(crate) fn routes() -> Routes {
     deploys::add_routes(&mut routes);
     tokens::add_routes(&mut routes);
     cluster::add_routes(&mut routes);
+    crate::acme::add_routes(&mut routes);
     crate::rollout::add_routes(&mut routes);
     routes
 }

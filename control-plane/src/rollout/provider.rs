@@ -8,8 +8,8 @@ use tokio::{
     time::timeout,
 };
 
-/// Of the end of its standard error, which is kept to explain a failure.
-const MAX_CAUSE_BYTES: usize = 2000;
+use crate::text::{MAX_LINE_BYTES, one_line};
+
 /// For the rest of its standard error, which a process that it left behind may hold open for good.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
@@ -64,20 +64,13 @@ pub(super) async fn run(
     Err(format!("the provider {ending}{}{said}", if said.is_empty() { "" } else { ": " }))
 }
 
+/// The end of it explains a failure.
 async fn keep_tail(from: &mut (impl AsyncRead + Unpin), tail: &mut Vec<u8>) {
     let mut chunk = [0; 4096];
     while let Ok(count @ 1..) = from.read(&mut chunk).await {
         tail.extend(&chunk[..count]);
-        tail.drain(..tail.len().saturating_sub(MAX_CAUSE_BYTES));
+        tail.drain(..tail.len().saturating_sub(MAX_LINE_BYTES));
     }
-}
-
-/// Others' words, made fit for a log and a terminal.
-pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    let mut line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    line.truncate(line.floor_char_boundary(MAX_CAUSE_BYTES));
-    line
 }
 
 #[cfg(test)]
@@ -113,7 +106,7 @@ mod tests {
         let error = script("yes | head -c 300000 >&2; echo last >&2; exit 1", "v2", LONG)
             .await
             .unwrap_err();
-        assert!(error.ends_with("y y last") && error.len() < MAX_CAUSE_BYTES + 50, "{error}");
+        assert!(error.ends_with("y y last") && error.len() < MAX_LINE_BYTES + 50, "{error}");
     }
 
     #[tokio::test]

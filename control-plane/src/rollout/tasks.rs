@@ -17,12 +17,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     driver::ACTOR,
-    provider::{self, Order, one_line},
+    provider::{self, Order},
     state::{State, Task},
 };
 use crate::{
     Control, Error, Result, api, clock,
     store::{Stack, json},
+    text::one_line,
 };
 
 /// Of a provider's run, or of a load.

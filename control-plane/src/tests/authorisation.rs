@@ -47,6 +47,9 @@ const PUBLIC: &[(&str, &str)] = &[
     ("POST /v1/rollouts", "admin"),
     ("GET /v1/rollouts/{rollout}", "admin"),
     ("POST /v1/rollouts/{rollout}/abort", "admin"),
+    ("GET /v1/certificates", "admin"),
+    ("PUT /v1/certificates/{host}", "admin"),
+    ("DELETE /v1/certificates/{host}", "admin"),
     // Last, since it takes the owner's token with it.
     ("DELETE /v1/sites/{site}", "admin"),
 ];
@@ -61,6 +64,7 @@ const INTERNAL: &[(&str, &str)] = &[
     ("GET /blobs/{id}/{digest}", "edge"),
     ("GET /manifests/{id}/{deploy}/{digest}", "edge"),
     ("GET /variables/{digest}", "edge"),
+    ("GET /certificates/{digest}", "edge"),
 ];
 
 #[test]

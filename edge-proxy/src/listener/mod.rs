@@ -1,7 +1,9 @@
 //! Visitors' connections: accepting them, speaking HTTP/1.1 or HTTP/2, and closing those that stall.
 
 mod bodies;
+mod certificates;
 mod local_ca;
+pub(crate) mod pem_files;
 pub(crate) mod tls;
 mod watch;
 

@@ -2,20 +2,28 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
 };
 
 use rustls::{
     ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::ResolvesServerCert,
-    sign::{CertifiedKey, SingleCertAndKey},
 };
-use tindra_net::body::BoxError;
+use tindra_net::{CertificateError, HostCertificate, body::BoxError, error_chain};
+use tindra_protocol::api::CertificatePair;
 use tokio_rustls::{Accept, TlsAcceptor};
 
-use super::{local_ca::LocalCa, watch::Socket};
+use super::{
+    certificates::{Certificates, unix_millis},
+    local_ca::LocalCa,
+    pem_files::{PemFiles, Watcher},
+    watch::Socket,
+};
+
+/// Between two looks at an operator's files.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {} as {what}", path.display())]
@@ -36,26 +44,34 @@ impl TlsError {
 
 /// Certificates for a listener, which offers HTTP/2 and HTTP/1.1.
 #[derive(Clone)]
-pub struct Tls(TlsAcceptor);
+pub struct Tls {
+    acceptor: TlsAcceptor,
+    certificates: Arc<Certificates>,
+}
 
 impl Tls {
-    /// One certificate for every host. In `chain`, it comes before its issuers.
-    pub fn from_pem_files(chain: &Path, key: &Path) -> Result<Self, TlsError> {
-        let read = || -> Result<Vec<_>, BoxError> {
-            let found: Vec<_> = CertificateDer::pem_file_iter(chain)?.collect::<Result<_, _>>()?;
-            if found.is_empty() { Err("it holds no PEM certificate".into()) } else { Ok(found) }
-        };
-        let certificates = read().map_err(TlsError::about(chain, "a certificate chain"))?;
-        let secret =
-            PrivateKeyDer::from_pem_file(key).map_err(TlsError::about(key, "a private key"))?;
-        let pair = CertifiedKey::from_der(certificates, secret, &provider())
-            .map_err(TlsError::about(key, "the key of that certificate"))?;
-        Ok(Self::with(Arc::new(SingleCertAndKey::from(pair))))
+    /// The files are followed for as long as a clone lives. With no default among them, a host that has no
+    /// certificate gets one from an authority that is kept in `local_ca`.
+    pub fn open(files: PemFiles, local_ca: &Path) -> Result<Self, TlsError> {
+        let local_ca = files.default.is_none().then(|| LocalCa::open(local_ca)).transpose()?;
+        let certificates = Arc::new(Certificates::new(local_ca));
+        if files.default.is_some() || files.folder.is_some() {
+            let (mut watcher, weak) = (Watcher::new(files), Arc::downgrade(&certificates));
+            watcher.scan(&certificates, unix_millis())?;
+            thread::spawn(move || reload(watcher, &weak));
+        }
+        Ok(Self::with(certificates))
     }
 
-    /// A certificate for whichever host is asked for, from an authority that is kept in `folder`.
-    pub fn local_ca(folder: &Path) -> Result<Self, TlsError> {
-        Ok(Self::with(Arc::new(LocalCa::open(folder)?)))
+    /// Shows a certificate for a host or a wildcard. If it is refused, the one before it stays.
+    pub fn install(&self, host: &str, pair: &CertificatePair) -> Result<(), CertificateError> {
+        let new = HostCertificate::from_pem(pair.chain.as_bytes(), pair.key.as_bytes())?;
+        self.certificates.install(host, new, unix_millis())
+    }
+
+    /// Undoes [`Self::install`].
+    pub fn remove(&self, host: &str) {
+        self.certificates.remove(host);
     }
 
     /// The certificate of the authority in `folder`, for clients to trust.
@@ -63,21 +79,31 @@ impl Tls {
         folder.join("ca.pem")
     }
 
-    fn with(certificates: Arc<dyn ResolvesServerCert>) -> Self {
+    fn with(certificates: Arc<Certificates>) -> Self {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the provider supports the default versions")
             .with_no_client_auth()
-            .with_cert_resolver(certificates);
+            .with_cert_resolver(certificates.clone());
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         if let Ok(ticketer) = aws_lc_rs::Ticketer::new() {
             config.ticketer = ticketer;
         }
-        Self(Arc::new(config).into())
+        Self { acceptor: Arc::new(config).into(), certificates }
     }
 
     pub(super) fn accept(&self, socket: Socket) -> Accept<Socket> {
-        self.0.accept(socket)
+        self.acceptor.accept(socket)
+    }
+}
+
+fn reload(mut watcher: Watcher, certificates: &Weak<Certificates>) {
+    loop {
+        thread::sleep(RELOAD_INTERVAL);
+        let Some(certificates) = certificates.upgrade() else { return };
+        if let Err(error) = watcher.scan(&certificates, unix_millis()) {
+            tracing::warn!("{}", error_chain(&error));
+        }
     }
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, PrepareError, Topology};
+use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, PrepareError, Tls, Topology};
 use tindra_net::{Body, Credentials, Endpoint, Listener, body, serve_http1};
-use tindra_node::{Follower, Proxy, Recipe};
+use tindra_node::{Follower, Proxy, Recipe, Shelf};
 use tindra_protocol::{
     ErrorCode, Variables,
+    api::CertificatePair,
     fleet::{self, EdgeReport, Load, NodeView, Role, View},
     link,
     manifest::Manifest,
@@ -37,6 +38,7 @@ impl Proxy for Followed {
                 fleet: node.fleet.clone(),
             })
         };
+        self.edge.set_challenges(view.challenges.clone());
         let members = nodes.into_iter().filter_map(member).collect();
         self.edge.set_topology(Topology {
             members,
@@ -68,6 +70,18 @@ impl Proxy for Followed {
     fn report(&self) -> EdgeReport {
         let EdgeReport { id, region, endpoint, started_at, .. } = self.about.clone();
         EdgeReport { id, region, endpoint, started_at, ..self.edge.traffic() }
+    }
+}
+
+pub(super) struct Shown(pub(super) Tls);
+
+impl Shelf for Shown {
+    fn install(&self, host: &str, pair: &CertificatePair) -> Result<()> {
+        Ok(self.0.install(host, pair)?)
+    }
+
+    fn remove(&self, host: &str) {
+        self.0.remove(host);
     }
 }
 

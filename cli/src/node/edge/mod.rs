@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::json;
 use tindra_edge::{Edge, Placement, Tls};
 use tindra_net::{Endpoint, Listener};
-use tindra_node::{Follower, Following, Member, unix_millis};
+use tindra_node::{Certificates, Follower, Following, Link, Member, Vault, unix_millis};
 use tindra_protocol::fleet::{EdgeReport, Role};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use self::follow::Followed;
+use self::follow::{Followed, Shown};
 use super::{
     addresses::{LOOPBACK, Port, host_and_port},
     file::File,
@@ -116,7 +116,7 @@ async fn start(flags: &Flags, tables: Tables, data: &DataDir) -> Result<EdgeNode
     let following = flags.settings.view.apply(Following::default());
     let node = EdgeNode::start(member, data, listener, config, following).await?;
     node.follower.ready().await;
-    node.open(ports);
+    node.open(ports).await;
     console::print(line);
     Ok(node)
 }
@@ -144,6 +144,8 @@ impl Ports {
 pub(super) struct EdgeNode {
     pub(super) edge: Edge,
     pub(super) follower: Arc<Follower<Followed>>,
+    /// Where visitors' certificates come from, and are kept.
+    certificates: (Link, Vault),
     _tasks: JoinSet<()>,
 }
 
@@ -179,12 +181,16 @@ impl EdgeNode {
         );
         tasks.spawn(edge.clone().serve_internal(agents));
         tasks.spawn(follow::serve_control(control, edge.clone(), follower.clone()));
-        Ok(Self { edge, follower, _tasks: tasks })
+        let certificates = (member.link().clone(), member.vault(&data.state(), "certificates")?);
+        Ok(Self { edge, follower, certificates, _tasks: tasks })
     }
 
-    pub(super) fn open(&self, ports: Ports) {
+    pub(super) async fn open(&self, ports: Ports) {
         tokio::spawn(self.edge.clone().serve(ports.http, None));
         if let Some((listener, tls)) = ports.https {
+            let ((link, vault), views) = (self.certificates.clone(), self.follower.views());
+            let certificates = Certificates::restore(Shown(tls.clone()), link, vault, views).await;
+            tokio::spawn(certificates.follow());
             tokio::spawn(self.edge.clone().serve(listener, Some(tls)));
         }
     }

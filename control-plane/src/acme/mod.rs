@@ -1,0 +1,18 @@
+//! Certificates for visitors: those that an operator uploads, and those ordered through ACME.
+//!
+//! `schedule` decides which host is due, with no I/O, and `order` gets its certificate. The view carries
+//! each certificate's version and each open HTTP-01 challenge to every edge. Keys are sealed in the store,
+//! and only an edge can fetch one.
+
+mod api;
+mod order;
+mod schedule;
+mod settings;
+mod store;
+
+pub(crate) use api::{add_internal_routes, add_routes};
+pub(crate) use order::renew_for_ever;
+pub use settings::Acme;
+
+/// The setting that holds [`tindra_protocol::fleet::View::challenges`].
+pub(crate) const CHALLENGES: &str = "challenges";
