@@ -9,7 +9,8 @@ use crate::{
     shell::{self, cargo, root},
 };
 
-const PACKAGES: [(&str, &str); 6] = [
+const PACKAGES: [(&str, &str); 7] = [
+    ("/usr/lib/postgresql", "postgresql"),
     ("ip", "iproute2"),
     ("/usr/sbin/nft", "nftables"),
     ("fsck.erofs", "erofs-utils"),

@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File},
-    io::{Read, Write},
+    io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command},
@@ -91,6 +91,8 @@ impl S3Server {
             .args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"])
             .args(PORT_FLAGS.iter().zip(ports).map(|(flag, port)| format!("-{flag}={port}")))
             .envs([("AWS_ACCESS_KEY_ID", Self::KEY_ID), ("AWS_SECRET_ACCESS_KEY", Self::SECRET)])
+            // One volume to a bucket, since a new master is slow to make more.
+            .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
             .current_dir(home.path())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -103,6 +105,12 @@ impl Drop for S3Server {
     fn drop(&mut self) {
         _ = self.server.kill();
         _ = self.server.wait();
+        // No flag moves these.
+        for (flag, port) in PORT_FLAGS.iter().zip(self.ports) {
+            if let Some(part) = flag.strip_suffix(".port.grpc") {
+                _ = fs::remove_file(format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
+            }
+        }
     }
 }
 
@@ -110,7 +118,7 @@ fn status(port: u16, line: &str, body: &str) -> Option<u16> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     write!(stream, "{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok()?;
     let mut reply = String::new();
-    stream.read_to_string(&mut reply).ok()?;
+    BufReader::new(stream).read_line(&mut reply).ok()?;
     reply.split(' ').nth(1)?.parse().ok()
 }
 
