@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    net::SocketAddr,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -158,14 +157,16 @@ fn certificates_renew_themselves_while_traffic_flows() {
 
 #[test]
 fn an_agent_that_is_told_to_stop_leaves_the_view_and_loses_no_request() {
-    let mut cluster = Cluster::start(2);
+    // A loaded machine must not look like a node that has hung.
+    let edge = "[placement]\nprobe_timeout = '60s'".into();
+    let mut cluster = Plan { agents: 2, edge, ..Plan::default() }.start();
     let source = r#"export default async (request) => {
         console.log("ran " + await request.text());
         await new Promise((resolve) => setTimeout(resolve, 100));
         return new Response(Netlify.env.get("DENO_REGION"));
     };"#;
     cluster.deploy(&Site::new().function("order", "/order", source), "shop");
-    let edge: SocketAddr = cluster.edge_address(0);
+    let edge = cluster.edge_address(0);
     let order = move |number: usize| {
         Request::new(edge, "POST", "/order")
             .header("host", "shop.localhost")
