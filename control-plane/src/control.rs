@@ -20,7 +20,7 @@ use crate::{
     Config, Error, Result, acme, api,
     authority::Authority,
     clock,
-    deploys::{self, Wanted},
+    deploys::{self, Uploads},
     http, internal,
     objects::Objects,
     pulses::Pulses,
@@ -37,6 +37,7 @@ pub(crate) const SELF_ACTOR: &str = "control plane";
 #[derive(Clone)]
 pub struct Control(Arc<State>);
 
+/// What a replica's handlers and background work share. Nothing in it is public.
 pub struct State {
     pub(crate) config: Config,
     /// This run of this replica.
@@ -47,7 +48,7 @@ pub struct State {
     pub(crate) authority: Authority,
     pub(crate) snapshot: watch::Sender<Arc<Snapshot>>,
     pub(crate) pulses: Pulses,
-    pub(crate) wanted: Wanted,
+    pub(crate) uploads: Uploads,
     /// Where edges and agents call.
     pub(crate) internal_address: SetOnce<SocketAddr>,
     pub(crate) stopping: CancellationToken,
@@ -101,7 +102,7 @@ impl Control {
             authority,
             snapshot: watch::Sender::default(),
             pulses: Pulses::default(),
-            wanted: Wanted::default(),
+            uploads: Uploads::default(),
             internal_address: SetOnce::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),

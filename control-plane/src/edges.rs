@@ -11,7 +11,7 @@ use tindra_protocol::{
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::{Control, Error, Result, store::json};
+use crate::{Control, Error, Result, clock, store::json};
 
 /// Of an edge's reason for a failure.
 const MAX_CAUSE_BYTES: usize = 256 * 1024;
@@ -33,8 +33,11 @@ impl Control {
         // It changes at each tick too, which is how an edge's death is noticed.
         let mut changes = self.pulses.edges.subscribe();
         loop {
-            let (done, lagging): (Vec<_>, Vec<_>) =
-                self.live_edges().into_iter().partition(|edge| edge.applied >= version);
+            let edges = self.pulses.expected_edges(self.config.timing.edge_timeout, clock::now());
+            let (done, lagging): (Vec<_>, Vec<_>) = edges
+                .into_iter()
+                .map(|pulse| pulse.report)
+                .partition(|edge| edge.applied >= version);
             if lagging.is_empty() || timeout_at(deadline, changes.changed()).await.is_err() {
                 let lagging = lagging.into_iter().map(|edge| edge.id).collect();
                 return Confirmed { edges: done.len() as u64, lagging };

@@ -15,6 +15,7 @@ use object_store::{
     buffered::BufWriter,
     local::LocalFileSystem,
     path::Path,
+    prefix::PrefixStore,
 };
 use tindra_net::{Body, body};
 use tindra_protocol::{Digest, Hasher, api::DeployId};
@@ -54,7 +55,7 @@ pub(crate) struct Objects(Arc<dyn ObjectStore>);
 impl Objects {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
         let objects = Self(match &config.s3 {
-            Some(s3) => Arc::new(bucket(s3).build()?),
+            Some(s3) => Arc::new(PrefixStore::new(bucket(s3).build()?, s3.prefix.as_str())),
             None => {
                 let folder = config.data_dir.join("objects");
                 std::fs::create_dir_all(&folder)

@@ -3,7 +3,7 @@
 //! A replica notes what it hears in memory. Once a tick it writes that down and reads what the others
 //! have written, in one query however many edges there are.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
 use tindra_protocol::fleet::{EdgeReport, NodeLoad, Role};
@@ -35,6 +35,8 @@ pub(crate) struct Pulses {
     unwritten: Mutex<BTreeMap<(&'static str, String), Pulse<String>>>,
     /// Since when the exchanges have not failed. Silence before that proves nothing.
     sound_since: Mutex<Option<u64>>,
+    /// When this replica first read the pulses, and the time of the newest edge's then.
+    first_read: OnceLock<(u64, u64)>,
 }
 
 impl Pulses {
@@ -95,12 +97,25 @@ impl Pulses {
         let rows = rows.await?;
         self.edges.send_modify(|edges| take_in(edges, Role::Edge, &rows, oldest));
         take_in(&mut self.nodes.lock(), Role::Agent, &rows, oldest);
+        let newest = || self.edges.borrow().values().map(|edge| edge.seen_at).max();
+        self.first_read.get_or_init(|| (clock::now(), newest().unwrap_or(0)));
         Ok(())
     }
 
     /// The reports of edges that have polled within `timeout`.
     pub(crate) fn live_edges(&self, timeout: Duration) -> Vec<Pulse<EdgeReport>> {
-        let oldest = clock::now().saturating_sub(clock::millis(timeout));
+        self.edges_since(clock::now().saturating_sub(clock::millis(timeout)))
+    }
+
+    /// The live edges, and just after a start also those that were live before the outage: they are
+    /// still serving, and have not had time to call again.
+    pub(crate) fn expected_edges(&self, timeout: Duration, now: u64) -> Vec<Pulse<EdgeReport>> {
+        let timeout = clock::millis(timeout);
+        let starting = self.first_read.get().filter(|(at, _)| now < at + timeout);
+        self.edges_since(starting.map_or(now, |&(_, newest)| newest).saturating_sub(timeout))
+    }
+
+    fn edges_since(&self, oldest: u64) -> Vec<Pulse<EdgeReport>> {
         self.edges.borrow().values().filter(|edge| edge.seen_at >= oldest).cloned().collect()
     }
 }
@@ -147,6 +162,19 @@ fn full() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn after_an_outage_the_edges_that_were_live_get_time_to_call_again() {
+        let pulses = Pulses::default();
+        for (id, seen_at) in [("long-gone", 1000), ("serving", 50_000)] {
+            pulses
+                .hear_edge(EdgeReport { id: id.into(), ..EdgeReport::default() }, seen_at)
+                .unwrap();
+        }
+        pulses.first_read.set((900_000, 50_000)).unwrap();
+        let expected = |now| pulses.expected_edges(Duration::from_secs(10), now).len();
+        assert_eq!([909_999, 910_000].map(expected), [1, 0]);
+    }
 
     #[test]
     fn a_full_cluster_still_hears_its_members() {

@@ -63,6 +63,7 @@ fn deploys_and_rollbacks_under_load_lose_no_request_and_mix_no_versions() {
     write_version(&site, "v2");
     let second = cluster.deploy(&site, "shop");
     assert_eq!(second["uploaded"], 2, "the changed file and the image");
+    assert_eq!(second["lagging"], json!([]));
     serves("v2 v2");
     assert_eq!(at(host_of(&first["preview_url"])).ok(), "v1 v1");
     load.wait_for_more(10);
@@ -78,7 +79,7 @@ fn deploys_and_rollbacks_under_load_lose_no_request_and_mix_no_versions() {
     failed(
         cluster.tindra(&deploy_words(&path, &["--prod"])).output().unwrap(),
         1,
-        "cannot publish",
+        "Error: not here",
     );
     serves("v2 v2");
 

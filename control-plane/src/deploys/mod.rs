@@ -14,7 +14,7 @@ use tindra_protocol::{
     SiteName,
     api::{Deploy, DeployState, Served},
 };
-pub(crate) use upload::{Wanted, create, finish, upload};
+pub(crate) use upload::{Uploads, create, finish, upload};
 
 use crate::{
     Control,

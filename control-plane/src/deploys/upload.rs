@@ -30,13 +30,19 @@ const REMEMBERED: usize = 32;
 /// The blobs of one manifest, each with its size unless it is the image.
 type Blobs = HashMap<Digest, Option<u64>>;
 
-/// By the manifest's digest, newest first.
 #[derive(Default)]
-pub(crate) struct Wanted(Mutex<VecDeque<(Digest, Arc<Blobs>)>>);
+pub(crate) struct Uploads {
+    /// By the manifest's digest, newest first.
+    wanted: Mutex<VecDeque<(Digest, Arc<Blobs>)>>,
+    /// The site, digest and size of each blob that is stored and has no row yet.
+    unrecorded: Mutex<Vec<(String, Digest, u64)>>,
+    recording: tokio::sync::Mutex<()>,
+}
 
 impl Control {
     pub(super) async fn blobs_of(&self, deploy: &DeployRow) -> Result<Arc<Blobs>> {
-        let known = self.wanted.0.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
+        let known =
+            self.uploads.wanted.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
         if let Some((_, blobs)) = known {
             return Ok(blobs);
         }
@@ -50,10 +56,27 @@ impl Control {
         let blobs = Arc::new(
             manifest.image.map(|image| (image, None)).into_iter().chain(files).collect::<Blobs>(),
         );
-        let mut wanted = self.wanted.0.lock();
+        let mut wanted = self.uploads.wanted.lock();
         wanted.push_front((digest, blobs.clone()));
         wanted.truncate(REMEMBERED);
         Ok(blobs)
+    }
+
+    /// Uploads that end together share one commit, as a commit costs more than a small file does.
+    async fn record_blob(&self, site: String, digest: Digest, size: u64) -> Result<()> {
+        let Uploads { unrecorded, recording, .. } = &self.uploads;
+        unrecorded.lock().push((site, digest, size));
+        let _turn = recording.lock().await;
+        let batch = unrecorded.lock().clone();
+        if !batch.is_empty() {
+            let mut tx = self.store.write().await?;
+            for (site, digest, size) in &batch {
+                tx.add_blob(site, *digest, *size).await?;
+            }
+            tx.commit().await?;
+            unrecorded.lock().drain(..batch.len());
+        }
+        Ok(())
     }
 }
 
@@ -163,7 +186,7 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<()> {
     }
     let size =
         control.objects.receive(objects::blob(&site.id, digest), digest, limit, body).await?;
-    control.store.db().await?.add_blob(&site.id, digest, size).await
+    control.record_blob(site.id, digest, size).await
 }
 
 pub(crate) async fn finish(call: Call, (): ()) -> Result<Json<Served>> {

@@ -129,6 +129,7 @@ pub(super) async fn a_node_that_keeps_failing_stays_out_until_it_is_admitted(bac
 pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut backend: Backend) {
     // No tick comes, so every read is a caller's.
     backend.config.timing.tick = 10 * DEADLINE;
+    backend.config.timing.lease = 10 * DEADLINE;
     backend.config.timing.edge_timeout = 10 * DEADLINE;
     let rig = backend.start().await;
     rig.add_site("shop").await;

@@ -20,6 +20,8 @@ use tokio::net::{TcpListener, TcpStream};
 use super::{DEADLINE, postgres::Postgres, s3::S3Server};
 use crate::{Config, Control, S3, store::json};
 
+pub(super) const BUCKET: &str = "tindra";
+
 /// An empty store, and the settings of a replica on it.
 #[derive(Clone)]
 pub(super) struct Backend {
@@ -39,9 +41,9 @@ impl Backend {
     pub(super) fn shared(postgres: &Postgres, s3: &S3Server, name: &str) -> Self {
         let mut backend = Self::local();
         backend.config.database = Some(postgres.create_database(name));
-        s3.create_bucket(name);
         backend.config.s3 = Some(S3 {
-            bucket: name.into(),
+            bucket: BUCKET.into(),
+            prefix: name.into(),
             endpoint: Some(s3.endpoint()),
             region: None,
             access_key_id: Some(S3Server::KEY_ID.into()),
