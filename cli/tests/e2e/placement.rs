@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     net::TcpListener,
-    thread,
+    thread::{self, ScopedJoinHandle},
     time::{Duration, Instant},
 };
 
@@ -297,38 +297,49 @@ fn measure_reuse_under_random_placement() {
 #[test]
 #[ignore = "a measurement, which needs two idle cores"]
 fn measure_a_neighbours_latency_with_and_without_spill() {
+    // The first edge spills, and the second does not.
+    let mut cluster = plan(0, "spill_above = 2\nshrink_after = '1h'").start();
+    cluster.add_edge("no-spill", "[placement]\nmax_spread = 1");
     // Each node has one core, or a second node would add nothing.
-    let mut cluster = plan(0, "spill_above = 2").start();
     for core in ["0", "1"] {
         cluster.add_agent(&format!("agent-{core}"), "", &["taskset", "-c", core]);
     }
     cluster.settle();
     let (hot, neighbour) = neighbours(&cluster);
-    for max_spread in [1, 2, 1, 2] {
-        let placement = cluster.edges[0].settings["placement"].as_table_mut().unwrap();
-        placement.insert("max_spread".into(), max_spread.into());
-        cluster.edges[0].restart();
 
-        let (send, site, start) = (to(&cluster, 0), hot.site.clone(), Instant::now());
-        let load = Load::start(32, Duration::ZERO, move |n| {
-            let due = start + Duration::from_millis(10 * n as u64);
+    // Short turns share the machine's noise out evenly. The first two are for warming up.
+    let mut times = [(Vec::new(), Vec::new()), (Vec::new(), Vec::new())];
+    for turn in 0..42 {
+        let (send, start) = (to(&cluster, turn % 2), Instant::now());
+        let at = |millis: u64, site: &str, path: &str| {
+            let due = start + Duration::from_millis(millis);
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            send("GET", &site, "/?wait=25&work=1500000")
-        });
-        load.wait_for_more(500);
-        let time = |_| {
             let sent = Instant::now();
-            cluster.get(&neighbour.site, "/?work=500000").ok();
-            let took = sent.elapsed();
-            thread::sleep(Duration::from_millis(40).saturating_sub(took));
-            took
+            (instance(&send("GET", site, path).send()), sent.elapsed())
         };
-        let mut times: Vec<_> = (0..500).map(time).collect();
+        let (hots, neighbours): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+            let (at, hot, neighbour) = (&at, &hot.site, &neighbour.site);
+            let hot = |n: u64| scope.spawn(move || at(25 * n, hot, "/?wait=60&work=3000000"));
+            let hots: Vec<_> = (0..100).map(hot).collect();
+            let neighbour =
+                |n: u64| scope.spawn(move || at(99 * n + 20, neighbour, "/?work=500000"));
+            let neighbours: Vec<_> = (0..25).map(neighbour).collect();
+            let join = |all: Vec<ScopedJoinHandle<_>>| {
+                all.into_iter().map(|one| one.join().unwrap()).collect()
+            };
+            (join(hots), join(neighbours))
+        });
+        if turn >= 2 {
+            assert_eq!(BTreeSet::from_iter(hots.iter().map(|(name, _)| name)).len(), 2 - turn % 2);
+            times[turn % 2].0.extend(hots.iter().map(|(_, took)| *took));
+            times[turn % 2].1.extend(neighbours.iter().map(|(_, took)| *took));
+        }
+    }
+    let summary = |mut times: Vec<Duration>| {
         times.sort();
-        let tally = load.finish();
-        tally.assert_clean();
-        let rate = tally.replies.len() as f64 / start.elapsed().as_secs_f64();
-        assert_eq!(instances(&tally).len(), usize::try_from(max_spread).unwrap());
-        println!("on {max_spread} at {rate:.0}/s: p50 {:.1?}, p99 {:.1?}", times[249], times[494]);
+        format!("p50 {:.1?}, p99 {:.1?}", times[times.len() / 2], times[times.len() * 99 / 100 - 1])
+    };
+    for (label, (hot, neighbour)) in ["spill", "no spill"].into_iter().zip(times) {
+        println!("{label}: neighbour {}; hot site {}", summary(neighbour), summary(hot));
     }
 }
