@@ -2,10 +2,10 @@
 
 use std::{
     sync::Arc,
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{Request, header::HOST};
 use tindra_net::{Lines, Pool, body};
 use tindra_protocol::{
@@ -23,12 +23,20 @@ use tokio::{
 };
 
 use super::{Listeners, callbacks, channel::InvokePort, relay};
-use crate::{agent::Node, failure::Failure, isolation::Machine, quota::Quota, service::Service};
+use crate::{
+    agent::Node,
+    failure::Failure,
+    isolation::{Exit, Machine},
+    quota::Quota,
+    service::Service,
+};
 
 const WARM_UP_REQUESTS: usize = 2;
 const MAX_WARM_UP_BYTES: usize = 1 << 20;
 /// What a log line costs beyond its bytes, so that a flood of empty lines is a flood too.
 const LOG_LINE_OVERHEAD: u32 = 200;
+/// How long after its channel closes a machine's process may take to end.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Guest {
     pub(crate) machine: Machine,
@@ -55,7 +63,7 @@ impl Guest {
         let boot = async {
             let control = tokio::select! {
                 control = listeners.boot.accept() => control,
-                () = machine.exited() => bail!("the instance ended as it booted"),
+                _ = machine.exited() => bail!("the instance ended as it booted"),
             };
             node.metrics.boot.record(began.elapsed());
             let mut guest = Self::new(node, machine, listeners, control);
@@ -131,7 +139,7 @@ impl Guest {
         self.service = Some(service.clone());
 
         let mut entropy = [0; 32];
-        getrandom::fill(&mut entropy).map_err(|error| anyhow::anyhow!("no entropy: {error}"))?;
+        getrandom::fill(&mut entropy).map_err(|error| anyhow!("no entropy: {error}"))?;
         let time = SystemTime::UNIX_EPOCH.elapsed()?.as_micros().try_into()?;
         let (instance, loads) = (self.machine.name.clone(), load.is_some());
         self.order(&Order::Start(Start {
@@ -185,13 +193,9 @@ impl Guest {
     pub(super) async fn next_report(&mut self) -> Result<Report, Failure> {
         let crashed = |cause: &str| Failure::new(ErrorCode::InstanceCrashed, cause);
         loop {
-            let line = self
-                .reports
-                .next()
-                .await
-                .ok()
-                .flatten()
-                .ok_or_else(|| crashed("the instance ended"))?;
+            let Ok(Some(line)) = self.reports.next().await else {
+                return Err(self.vanished().await);
+            };
             let cost =
                 u32::try_from(line.len()).unwrap_or(u32::MAX).saturating_add(LOG_LINE_OVERHEAD);
             if !self.log_quota.spend(cost, Instant::now()) {
@@ -209,10 +213,7 @@ impl Guest {
                     None => self.machine.output.push(&line.message),
                 },
                 Report::Exited { memory: true, .. } => {
-                    return Err(Failure::new(
-                        ErrorCode::MemoryLimit,
-                        "the instance ran out of memory",
-                    ));
+                    return Err(out_of_memory());
                 }
                 Report::Exited { cause, .. } => {
                     return Err(crashed(&format!("Deno ended with {cause}")));
@@ -221,6 +222,23 @@ impl Guest {
             }
         }
     }
+
+    /// Init reports Deno's end, so the whole machine has gone.
+    async fn vanished(&self) -> Failure {
+        if timeout(EXIT_WAIT, self.machine.exited()).await == Ok(Exit::OutOfMemory) {
+            return out_of_memory();
+        }
+        if self.service.is_some() {
+            let (output, gone) =
+                (self.machine.output.clone(), anyhow!("instance {} has gone", self.machine.name));
+            tokio::spawn(async move { tracing::warn!("{}", output.explain(gone).await) });
+        }
+        Failure::new(ErrorCode::InstanceCrashed, "the instance ended")
+    }
+}
+
+fn out_of_memory() -> Failure {
+    Failure::new(ErrorCode::MemoryLimit, "the instance ran out of memory")
 }
 
 pub(super) fn out_of_turn() -> Failure {

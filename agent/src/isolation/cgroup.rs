@@ -199,6 +199,15 @@ impl Cgroup {
             .try_for_each(|group| fs::write(group.dir.join("cgroup.procs"), pid.to_string()))
     }
 
+    /// Whether the kernel has killed a process here for memory.
+    pub(super) fn ran_out_of_memory(&self) -> bool {
+        self.0.iter().any(|group| {
+            let file = if group.v2 { "memory.events" } else { "memory.oom_control" };
+            let events = fs::read_to_string(group.dir.join(file)).unwrap_or_default();
+            events.lines().any(|line| line.starts_with("oom_kill ") && line != "oom_kill 0")
+        })
+    }
+
     /// Version 1's freezer is not used: its processes cannot be killed, should the agent die.
     pub(super) fn freezer(&self) -> Option<Freezer> {
         self.0.iter().find(|group| group.v2).map(|group| Freezer(group.dir.join("cgroup.freeze")))

@@ -15,7 +15,7 @@ use nix::{
 };
 use parking_lot::Mutex;
 use tindra_sys::Lifeline;
-use tokio::{net::unix::pipe, process::Command, task::spawn_blocking};
+use tokio::{net::unix::pipe, process::Command, sync::SetOnce, task::spawn_blocking};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -121,8 +121,8 @@ impl Machines {
 
         let output = Output::default();
         tokio::spawn(output.clone().read(pipe::Receiver::from_owned_fd(printed.into())?));
-        let (unwanted, exited, released) =
-            (self.stopping.child_token(), CancellationToken::new(), CancellationToken::new());
+        let (unwanted, released) = (self.stopping.child_token(), CancellationToken::new());
+        let exited = Arc::new(SetOnce::new());
         let machine = Machine {
             name: slot.name.clone(),
             pid,
@@ -140,7 +140,11 @@ impl Machines {
                 slot.cgroup.freezer().map(|freezer| freezer.set(false));
                 _ = child.wait().await;
             }
-            exited.cancel();
+            _ = exited.set(if slot.cgroup.ran_out_of_memory() {
+                Exit::OutOfMemory
+            } else {
+                Exit::Other
+            });
             drop(lifeline);
             _ = spawn_blocking(|| drop(slot)).await;
             released.cancel();
@@ -198,6 +202,12 @@ impl Drop for Slot {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    OutOfMemory,
+    Other,
+}
+
 /// A running sandbox or Firecracker process. Dropping it ends it.
 pub(crate) struct Machine {
     pub(crate) name: String,
@@ -207,7 +217,7 @@ pub(crate) struct Machine {
     pub(super) cgroup: Arc<Cgroup>,
     pins: Vec<Pinned>,
     unwanted: DropGuard,
-    exited: CancellationToken,
+    exited: Arc<SetOnce<Exit>>,
     released: CancellationToken,
 }
 
@@ -222,11 +232,11 @@ impl Machine {
     }
 
     pub(super) fn is_running(&self) -> bool {
-        !self.exited.is_cancelled()
+        !self.exited.initialized()
     }
 
-    pub(crate) async fn exited(&self) {
-        self.exited.cancelled().await;
+    pub(crate) async fn exited(&self) -> Exit {
+        *self.exited.wait().await
     }
 
     /// Returns once nothing of it is left.

@@ -15,7 +15,10 @@ use std::{
 use anyhow::Result;
 use tindra_protocol::guest::Load;
 
-pub(crate) use self::{cgroup::Freezer, machine::Machine};
+pub(crate) use self::{
+    cgroup::Freezer,
+    machine::{Exit, Machine},
+};
 use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes};
 use crate::{
     Isolation,

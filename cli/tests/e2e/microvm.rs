@@ -20,7 +20,9 @@ const FUNCTION: &str = r#"
     export default () => Response.json({ loaded, served: served++ });"#;
 
 fn serve(site: &Site, flags: &[&str]) -> Dev {
-    site.serve(&[&METRICS, &["--idle-timeout", &patient_flag(100)], flags].concat())
+    // By default `URL` holds the port, and other variables would make another service.
+    let own = ["--idle-timeout", &patient_flag(100), "--env", "URL=http://localhost"];
+    site.serve(&[&METRICS[..], &own, flags].concat())
 }
 
 fn snapshots(site: &Site) -> Vec<PathBuf> {
