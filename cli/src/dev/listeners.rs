@@ -1,64 +1,28 @@
 //! The ports of `tindra dev`, all bound before anything else starts.
 
-use std::{
-    io,
-    net::{Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
-use http::{HeaderValue, Response, header::CONTENT_TYPE};
-use tindra_agent::Agent;
-use tindra_net::body;
-use tokio::net::{TcpListener, TcpSocket};
+use anyhow::Result;
+use tokio::net::TcpListener;
 
 use super::Flags;
+use crate::server::listeners::listen;
 
 const DEFAULT_PORT: u16 = 8888;
-/// Connections waiting to be accepted. The kernel lowers it to its own limit.
-const BACKLOG: u32 = 4096;
 
-pub(crate) struct Listeners {
-    pub(crate) http: TcpListener,
-    pub(crate) https: Option<TcpListener>,
-    pub(crate) metrics: Option<TcpListener>,
+pub(super) struct Listeners {
+    pub(super) http: TcpListener,
+    pub(super) https: Option<TcpListener>,
+    pub(super) metrics: Option<TcpListener>,
 }
 
 impl Listeners {
-    pub(crate) fn bind(flags: &Flags) -> Result<Self> {
+    pub(super) fn bind(flags: &Flags) -> Result<Self> {
         let loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
         let https = flags.tls.tls_listen.map(listen).transpose()?;
         let metrics = flags.metrics_listen.map(listen).transpose()?;
         let http =
             flags.listen.map_or_else(|| loopback(DEFAULT_PORT).or_else(|_| loopback(0)), listen)?;
         Ok(Self { http, https, metrics })
-    }
-}
-
-pub(crate) fn listen(address: SocketAddr) -> Result<TcpListener> {
-    bind(address).with_context(|| format!("cannot listen on {address}"))
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
-
-pub(crate) async fn serve_metrics(listener: TcpListener, agent: Agent) {
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let agent = agent.clone();
-        tokio::spawn(tindra_net::serve_http1(stream, move |_| {
-            let mut response = Response::new(body::full(agent.metrics()));
-            let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-            response.headers_mut().insert(CONTENT_TYPE, format);
-            std::future::ready(response)
-        }));
     }
 }

@@ -1,10 +1,8 @@
 //! `tindra dev`: an edge and an agent in one process, talking over Unix sockets, and one site that follows
 //! its folder.
 
-pub(crate) mod data_dir;
-pub(crate) mod flags;
-pub(crate) mod isolation;
-pub(crate) mod listeners;
+mod flags;
+mod listeners;
 mod reload;
 mod versions;
 
@@ -18,7 +16,6 @@ use tokio::{net::TcpListener, task::AbortHandle};
 
 pub(crate) use self::flags::Flags;
 use self::{
-    data_dir::DataDir,
     listeners::Listeners,
     reload::Reloader,
     versions::{Version, Versions},
@@ -26,7 +23,7 @@ use self::{
 use crate::{
     console,
     project::Project,
-    server::{self, blocking},
+    server::{self, blocking, data_dir::DataDir, isolation, listeners::serve_metrics},
 };
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
@@ -121,7 +118,7 @@ impl Dev {
                 (started, _) => started?,
             };
         if let Some(listener) = self.metrics.take() {
-            tokio::spawn(listeners::serve_metrics(listener, agent));
+            tokio::spawn(serve_metrics(listener, agent));
         }
 
         let summary = first.summary();

@@ -11,8 +11,7 @@ use tindra_edge::{Deploy, DeploySpec, Edge};
 use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
 use tindra_site::{Build, Builder, Options};
 
-use super::data_dir;
-use crate::project::Project;
+use crate::{project::Project, server::data_dir};
 
 /// Versions whose blobs stay, for requests that began before an edit.
 const KEPT: usize = 3;

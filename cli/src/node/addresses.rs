@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::dev::{data_dir::DataDir, listeners::listen};
+use crate::server::{data_dir::DataDir, listeners::listen};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);

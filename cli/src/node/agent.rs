@@ -25,13 +25,13 @@ use super::{
 };
 use crate::{
     console,
-    dev::{
+    flag::{self, Count, Kind, Plain, Time, settings},
+    server::{
+        self, blocking,
         data_dir::{self, DataDir},
         flags::{AgentFlags, Choice, EgressFlags, IsolationFlags},
         isolation, listeners,
     },
-    flag::{self, Count, Kind, Plain, Time, settings},
-    server::{self, blocking},
 };
 
 pub(super) const DEFAULT_WEIGHT: u32 = 100;
@@ -100,7 +100,7 @@ pub(super) struct Settings {
 }
 
 settings! {
-    ServiceFlags, "Agent", Config = crate::dev::flags::agent_defaults();
+    ServiceFlags, "Agent", Config = crate::server::flags::agent_defaults();
     /// Services remembered
     max_services: Count<usize> => scheduler.max_services,
     /// How long a service with no instance is remembered

@@ -10,9 +10,8 @@ use tindra_protocol::fleet::{JoinToken, Role};
 use super::addresses::host_and_port;
 use crate::{
     console,
-    dev::data_dir::DataDir,
     flag::{Kind, Time},
-    server,
+    server::{self, data_dir::DataDir},
 };
 
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::dev::data_dir::DataDir;
+use crate::server::data_dir::DataDir;
 
 /// The folder given, or else the first of `command`'s own that no running copy has.
 fn data_dir(given: Option<&Path>, command: &str) -> Result<DataDir> {

@@ -20,10 +20,8 @@ use super::{
     edge::{self, EdgeNode, Ports},
 };
 use crate::{
-    console,
-    dev::{data_dir::DataDir, flags::EgressFlags},
-    flag,
-    server::{self, Stop},
+    console, flag,
+    server::{self, Stop, data_dir::DataDir, flags::EgressFlags},
 };
 
 const USUAL_API_PORT: u16 = 8081;
@@ -105,7 +103,7 @@ async fn serve(flags: &Flags, data: &DataDir, mut stop: Stop) -> Result<()> {
 async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, AgentNode)> {
     let began = Instant::now();
     let port = |name| Port { data, name };
-    let api_given = flags.api_listen.map(crate::dev::listeners::listen).transpose()?;
+    let api_given = flags.api_listen.map(crate::server::listeners::listen).transpose()?;
     let ports = Ports::bind(&flags.edge, data)?;
     let api = api_given.map_or_else(|| port("api").listen(None, LOOPBACK, USUAL_API_PORT), Ok)?;
     let internal = port("control").listen(flags.cluster_listen, LOOPBACK, 0)?;

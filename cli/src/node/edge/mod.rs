@@ -21,13 +21,13 @@ use super::{
 };
 use crate::{
     console,
-    dev::{
+    flag::{self, Kind, Time, settings},
+    server::{
+        self,
         data_dir::DataDir,
         flags::{EdgeFlags, EgressFlags, TlsFlags},
         listeners::listen,
     },
-    flag::{self, Kind, Time, settings},
-    server,
 };
 
 const USUAL_PORT: u16 = 8080;

@@ -1,4 +1,9 @@
-//! How each long-running command begins and ends.
+//! What the commands that serve have in common. This file is how each begins and ends.
+
+pub(crate) mod data_dir;
+pub(crate) mod flags;
+pub(crate) mod isolation;
+pub(crate) mod listeners;
 
 use std::time::Duration;
 
