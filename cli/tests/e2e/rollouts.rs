@@ -159,7 +159,7 @@ fn refusal(cluster: &Cluster, words: &str) -> String {
 }
 
 #[test]
-fn a_roll_replaces_every_node_and_loses_no_request() {
+fn a_roll_replaces_every_node_and_the_runtime_image_and_loses_no_request() {
     let rig = Rig::start(2, 2, "slow_above = '1m'").serving(HELLO);
     let addresses = [0, 1].map(|edge| rig.cluster.edge_address(edge));
     // POSTs, which no retry could save.
@@ -168,7 +168,22 @@ fn a_roll_replaces_every_node_and_loses_no_request() {
     });
     load.wait_for_more(50);
 
-    let (code, rollout) = rig.fleet("roll --wait");
+    // One more byte makes it another Deno, and so another runtime image.
+    let (deno, given) = (rig.nodes.dir().join("deno"), std::env::var_os("TINDRA_DENO"));
+    fs::copy(tindra_images::deno(given.as_deref().map(AsRef::as_ref)).unwrap(), &deno).unwrap();
+    fs::File::options().append(true).open(&deno).unwrap().write_all(&[0]).unwrap();
+    // With a cache of its own, which goes when the test does.
+    let (cache, program) = (rig.nodes.dir().join("cache"), tindra().get_program().to_owned());
+    let script = format!(
+        "#!/bin/sh\nexport TINDRA_CACHE_DIR={cache:?}\nexec {program:?} \"$@\" --deno {deno:?}\n"
+    );
+    rig.nodes.0.write("releases/next/tindra", script);
+    let executable = fs::Permissions::from_mode(0o755);
+    fs::set_permissions(rig.nodes.dir().join("releases/next/tindra"), executable).unwrap();
+    let runtime = || rig.cluster.status()["nodes"][0]["runtime"].clone();
+    let before = runtime();
+
+    let (code, rollout) = rig.fleet("roll --wait --release next");
     assert!(code == 0 && rollout["phase"] == "done", "{rollout}");
     for event in
         ["answered an invocation of shop", "Hot services loaded on fleet-1: 1", "Sending 50%"]
@@ -176,6 +191,7 @@ fn a_roll_replaces_every_node_and_loses_no_request() {
         assert!(rollout["events"].to_string().contains(event), "{rollout}");
     }
     rig.assert_alone("fleet-1", 2, "blue");
+    assert_ne!(runtime(), before);
     load.wait_for_more(20);
     load.finish().assert_clean();
 

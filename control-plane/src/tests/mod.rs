@@ -2,6 +2,7 @@
 
 mod authorisation;
 mod deploys;
+mod fleets;
 mod members;
 mod openapi;
 #[allow(dead_code)]
@@ -37,6 +38,7 @@ macro_rules! suite {
         fn the_same_suite_passes_on_postgresql_and_s3() {
             let Some(postgres) = postgres::Postgres::start() else { return };
             let Some(s3) = s3::S3Server::start() else { return };
+            s3.create_bucket(rig::BUCKET);
             let mut number = 0;
             $(
                 number += 1;
@@ -58,6 +60,8 @@ suite! {
     deploys::each_rollback_goes_one_publication_further_back,
     deploys::publishing_waits_for_the_functions_to_load_and_the_edge_to_confirm,
     deploys::retention_collects_old_deploys_and_only_their_own_files,
+    fleets::a_rollout_needs_every_recent_edge_and_outlives_its_replica,
+    fleets::a_certificate_reaches_edges_by_its_version_and_a_bad_one_changes_nothing,
     members::a_certificate_says_what_the_token_allows_and_can_be_renewed,
     members::a_node_enters_the_view_with_its_images_and_leaves_it_when_silent,
     members::a_node_that_keeps_failing_stays_out_until_it_is_admitted,
