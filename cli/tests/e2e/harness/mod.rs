@@ -15,7 +15,6 @@
 //! | `TINDRA_TEST_PATIENCE` | multiplies every deadline here |
 //! | `TINDRA_TEST_ECHO` | if set, servers' logs are printed as they come |
 //! | `TINDRA_TEST_SEED_DIR` | a data folder that each fresh one starts as a linked copy of |
-#![allow(dead_code, unused_imports)]
 
 mod client;
 mod cluster;
