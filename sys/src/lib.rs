@@ -8,9 +8,11 @@ mod memory;
 mod mount;
 mod process;
 mod random;
+mod seccomp;
 
 pub use memmap2::Mmap;
 pub use memory::map_file;
 pub use mount::DetachedMount;
 pub use process::{Lifeline, confine_child, fork_into_namespaces};
 pub use random::reseed_kernel;
+pub use seccomp::seccomp_filter_length;

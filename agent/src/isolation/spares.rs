@@ -33,14 +33,10 @@ impl<K: Copy + Eq, T> Spares<K, T> {
     {
         let _turn = self.filling.lock().await;
         while self.with_shelf(kind, |shelf| shelf.len()) < self.per_kind {
-            self.put(kind, make().await?);
+            let spare = make().await?;
+            self.with_shelf(kind, |shelf| shelf.push(spare));
         }
         Ok(())
-    }
-
-    /// Drops `spare` if there are enough.
-    pub(super) fn put(&self, kind: K, spare: T) {
-        self.with_shelf(kind, |shelf| shelf.extend((shelf.len() < self.per_kind).then_some(spare)));
     }
 
     fn with_shelf<R>(&self, kind: K, action: impl FnOnce(&mut Vec<T>) -> R) -> R {

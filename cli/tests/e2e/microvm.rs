@@ -65,7 +65,7 @@ fn a_service_boots_is_snapshotted_goes_to_zero_and_is_restored_even_after_kill_9
 
 #[test]
 #[ignore = "needs a microVM"]
-fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_machine_size_misses_it() {
+fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_kernel_misses_it() {
     let site = Site::new().function("f", "/*", FUNCTION);
     let dev = serve(&site, &["--start-timeout", &patient_flag(4000)]);
     wake(&dev, "pooled");
@@ -83,7 +83,11 @@ fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_machine_size_misses_it
     wake(&dev, "restored");
     drop(dev);
 
-    let other = serve(&site, &["--memory-mib", "256", "--pool-size", "0"]);
+    let mut kernel = fs::read(tindra_images::kernel(None).unwrap()).unwrap();
+    kernel.push(0);
+    let path = site.root().join("kernel");
+    fs::write(&path, kernel).unwrap();
+    let other = serve(&site, &["--kernel", path.to_str().unwrap(), "--pool-size", "0"]);
     wake(&other, "booted");
     assert_eq!(other.metric(r#"snapshots_total{outcome="quarantined"}"#), 0.0);
 }
@@ -129,14 +133,9 @@ fn a_vm_is_jailed_and_maps_its_images_and_memory() {
 #[ignore = "needs a microVM"]
 fn a_firecracker_without_seccomp_is_refused_unless_allowed_by_name() {
     let site = Site::new().function("f", "/*", FUNCTION);
-    let allowed = site.serve(&[]);
-    let waiting =
-        allowed.descendants().into_iter().find(|process| process.name == "firecracker").unwrap();
-    let threads = fs::read_dir(format!("/proc/{}/task", waiting.pid)).unwrap();
-    let mut statuses =
-        threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("status")).unwrap());
-    let has_filters = statuses.any(|status| status.contains("Seccomp:\t2"));
-    drop(allowed);
+    // Firecracker has filters for musl alone, so a program that names glibc has none.
+    let program = fs::read(tindra_images::firecracker(None).unwrap().firecracker).unwrap();
+    let has_filters = !String::from_utf8_lossy(&program).contains("GLIBC_");
 
     let lenient = site.dev_command();
     let mut strict = tindra();
@@ -147,7 +146,7 @@ fn a_firecracker_without_seccomp_is_refused_unless_allowed_by_name() {
         dev.get("/").ok();
         return skip("the refusal: this Firecracker has its filters, and was accepted");
     }
-    assert!(dev.wait().only_error().contains("has no seccomp filter"));
+    assert!(dev.wait().only_error().contains("has no seccomp filters"));
     skip("running under Firecracker's seccomp filters: only its official release has them");
 }
 

@@ -8,26 +8,26 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use tindra_protocol::{Digest, guest::OOM_SCORE};
 use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
 use super::{
     api::{self, Api},
+    seccomp,
     vmm::{Controls, Vmm},
 };
 use crate::{
     FirecrackerConfig,
     agent::Node,
-    host,
     instance::Channel,
     isolation::machine::Machines,
     store::{Pinned, Store},
 };
 
 /// The jailer names a jail's parent folder after the program, and Firecracker's main thread has this name.
-const PROGRAM: &str = "firecracker";
+pub(super) const PROGRAM: &str = "firecracker";
 /// Firecracker prints this once its API socket takes calls, and that thread has its seccomp filter.
 const API_READY: &str = "API server started";
 
@@ -55,6 +55,17 @@ impl Jailer {
             needs_seccomp: !programs.allow_without_seccomp,
             patience: node.config.timeouts.start,
         })
+    }
+
+    /// Fails if the jailer does not work here, or this Firecracker would run unconfined.
+    pub(super) async fn check(&self) -> Result<()> {
+        let probe = self.spawn().await?.machine;
+        let pid = probe.pid;
+        if self.needs_seccomp {
+            spawn_blocking(move || seccomp::check_build(pid)).await??;
+        }
+        probe.stop().await;
+        Ok(())
     }
 
     /// A jailed Firecracker that has been told nothing yet.
@@ -92,9 +103,6 @@ impl Jailer {
             .await?
             .context("cannot put Firecracker in its cgroup")?;
         fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE)?;
-        if self.needs_seccomp {
-            check_seccomp(pid, |thread| thread == "fc_api")?;
-        }
         let api = Api::connect(machine.channel.dir.clone(), self.patience).await?;
         Ok(Vmm {
             machine,
@@ -103,31 +111,6 @@ impl Jailer {
             needs_seccomp: self.needs_seccomp,
         })
     }
-}
-
-/// Checks every thread that a running guest can reach.
-pub(super) fn check_running_seccomp(pid: u32) -> Result<()> {
-    check_seccomp(pid, |thread| thread == PROGRAM || thread.starts_with("fc_"))
-}
-
-/// A filter inherited from the agent, as in a container, does not count.
-fn check_seccomp(pid: u32, matters: impl Fn(&str) -> bool) -> Result<()> {
-    let filters = |status: &str| {
-        host::field(status, "Seccomp_filters").and_then(|count| count.parse::<u32>().ok())
-    };
-    let inherited = filters(&fs::read_to_string("/proc/self/status")?).unwrap_or(0);
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let status = fs::read_to_string(thread?.path().join("status"))?;
-        let name = host::field(&status, "Name").unwrap_or_default();
-        let confined = host::field(&status, "Seccomp") == Some("2")
-            && filters(&status).is_none_or(|count| count > inherited);
-        ensure!(
-            confined || !matters(name),
-            "Firecracker's thread {name} has no seccomp filter. Only the official release has them: \
-             install that, or accept the risk with --allow-firecracker-without-seccomp"
-        );
-    }
-    Ok(())
 }
 
 /// Copies a program into the store, from where it can be linked into jails. The entry is a folder that

@@ -6,6 +6,7 @@
 
 mod api;
 mod jail;
+mod seccomp;
 mod snapshot;
 mod vmm;
 
@@ -87,8 +88,7 @@ impl MicroVms {
             making_service: Semaphore::new(MAX_SNAPSHOTS_AT_ONCE),
             node,
         };
-        // A jailer that does not work, or a Firecracker with no seccomp, stops the agent here.
-        vms.waiting.put((), vms.jailer.spawn().await?);
+        vms.jailer.check().await?;
         Ok(Arc::new(vms))
     }
 

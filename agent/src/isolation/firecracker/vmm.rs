@@ -22,7 +22,7 @@ use tindra_protocol::{
 
 use super::{
     api::{Api, Pmem, SnapshotLoad},
-    jail, snapshot,
+    seccomp, snapshot,
 };
 use crate::{
     agent::Node,
@@ -172,6 +172,6 @@ impl Vmm {
     }
 
     fn check_seccomp(&self) -> Result<()> {
-        if self.needs_seccomp { jail::check_running_seccomp(self.machine.pid) } else { Ok(()) }
+        if self.needs_seccomp { seccomp::check_running(self.machine.pid) } else { Ok(()) }
     }
 }
