@@ -16,6 +16,8 @@ use crate::{Timeouts, failure::Failure};
 
 /// The event loop is checked this many times in each busy timeout.
 const CHECKS: u32 = 8;
+/// A blocked loop that takes this share of the memory limit meanwhile is a heap bomb that has yet to go off.
+const HEAP_BOMB_GROWTH: f64 = 0.125;
 
 pub(super) enum Command {
     FirstResponse,
@@ -43,6 +45,8 @@ pub(crate) struct Watch {
     pinged: bool,
     responses: u64,
     silent_checks: u32,
+    /// The share of its memory in use when it fell silent.
+    memory_before: Option<f64>,
 }
 
 impl Watch {
@@ -56,6 +60,7 @@ impl Watch {
             pinged: false,
             responses: 0,
             silent_checks: 0,
+            memory_before: None,
         }
     }
 
@@ -139,11 +144,19 @@ impl Watch {
             self.guest.order(&Order::Ping).await;
         } else {
             self.silent_checks += 1;
+            if self.silent_checks == 1 {
+                self.memory_before = self.guest.machine.memory_share();
+            }
         }
         if self.silent_checks < CHECKS {
             return Ok(());
         }
         let cause = format!("the event loop was blocked for over {:?}", timeouts.busy);
-        Err(Failure::new(ErrorCode::CpuLimit, cause))
+        match self.memory_before.zip(self.guest.machine.memory_share()) {
+            Some((before, now)) if now - before > HEAP_BOMB_GROWTH => {
+                Err(Failure::new(ErrorCode::MemoryLimit, format!("{cause}, filling memory")))
+            }
+            _ => Err(Failure::new(ErrorCode::CpuLimit, cause)),
+        }
     }
 }

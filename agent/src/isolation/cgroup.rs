@@ -199,6 +199,16 @@ impl Cgroup {
             .try_for_each(|group| fs::write(group.dir.join("cgroup.procs"), pid.to_string()))
     }
 
+    /// The share of the memory limit that is in use, if there is such a limit.
+    pub(super) fn memory_share(&self) -> Option<f64> {
+        let group = self.0.iter().find(|group| group.controllers.contains(&"memory"))?;
+        let read = |file| fs::read_to_string(group.dir.join(file)).ok()?.trim().parse::<f64>().ok();
+        match group.v2 {
+            true => Some(read("memory.current")? / read("memory.max")?),
+            false => Some(read("memory.usage_in_bytes")? / read("memory.limit_in_bytes")?),
+        }
+    }
+
     /// Whether the kernel has killed a process here for memory.
     pub(super) fn ran_out_of_memory(&self) -> bool {
         self.0.iter().any(|group| {

@@ -231,6 +231,10 @@ impl Machine {
         self.cgroup.freezer()
     }
 
+    pub(crate) fn memory_share(&self) -> Option<f64> {
+        self.cgroup.memory_share()
+    }
+
     pub(super) fn is_running(&self) -> bool {
         !self.exited.initialized()
     }

@@ -10,6 +10,10 @@ const RUNAWAYS: &str = r#"
         loop: () => { for (;;); },
         heap: () => { for (const kept = [];;) kept.push(new Array(1e5).fill(kept.length)); },
         buffers: () => { for (const kept = [];;) kept.push(new Uint8Array(1 << 24).fill(1)); },
+        creep: () => {
+            const kept = [], pause = new Int32Array(new SharedArrayBuffer(4));
+            for (;;) kept.push(new Uint8Array(1 << 20).fill(1)), Atomics.wait(pause, 0, 0, 40);
+        },
         log: () => { for (;;) console.log("x".repeat(10000)); },
         exit: () => Deno.kill(Deno.pid, "SIGABRT"),
         hang: () => new Promise(() => {}),
@@ -70,6 +74,15 @@ fn a_heap_bomb_ends_with_its_code() {
         return skip("memory outside the heap: this user has no memory cgroup");
     }
     assert_ends_with(&dev, "/buffers", "memory_limit");
+}
+
+#[test]
+fn a_heap_bomb_that_is_too_slow_to_reach_the_limit_is_not_taken_for_a_loop() {
+    let dev = serve(&["--memory-mib", "192", "--busy-timeout", &patient_flag(4000)]);
+    if dev.log().contains("only the JavaScript heap") {
+        return skip("this user has no memory cgroup");
+    }
+    assert_ends_with(&dev, "/creep", "memory_limit");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{Reply, Request, Streaming, patient, wait_until};
@@ -39,7 +39,6 @@ pub(crate) struct Tally {
 pub(crate) struct Sample {
     pub(crate) number: usize,
     pub(crate) reply: Reply,
-    pub(crate) latency: Duration,
 }
 
 impl Load {
@@ -54,10 +53,9 @@ impl Load {
             let (shared, request) = (shared.clone(), request.clone());
             thread::spawn(move || {
                 while !shared.stop.load(SeqCst) {
-                    let (number, sent) = (shared.begun.fetch_add(1, SeqCst), Instant::now());
+                    let number = shared.begun.fetch_add(1, SeqCst);
                     let result = request(number).try_stream().and_then(Streaming::finish);
-                    let latency = sent.elapsed();
-                    shared.tally.lock().unwrap().add(number, latency, result);
+                    shared.tally.lock().unwrap().add(number, result);
                     thread::sleep(patient(pause));
                 }
             })
@@ -104,7 +102,7 @@ impl Tally {
         assert!(sent > 0 && failed == 0, "{failed} of {sent} requests failed: {first:#?}");
     }
 
-    fn add(&mut self, number: usize, latency: Duration, result: std::io::Result<Reply>) {
+    fn add(&mut self, number: usize, result: std::io::Result<Reply>) {
         self.ended.push(number);
         match result {
             Ok(reply) => {
@@ -112,7 +110,7 @@ impl Tally {
                     let (status, code) = (reply.status, reply.error().unwrap_or_default());
                     self.failures.push(format!("request {number}: {status} {code}"));
                 }
-                self.replies.push(Sample { number, reply, latency });
+                self.replies.push(Sample { number, reply });
             }
             Err(error) => self.failures.push(format!("request {number}: {error}")),
         }

@@ -35,10 +35,10 @@ use std::{
 };
 
 pub(crate) use client::{Reply, Request, Streaming};
-pub(crate) use metrics::METRICS;
 pub(crate) use cluster::{Cluster, Plan};
 pub(crate) use daemon::Daemon;
-pub(crate) use load::{Load, Sample, Tally};
+pub(crate) use load::{Load, Tally};
+pub(crate) use metrics::METRICS;
 pub(crate) use postgres::Postgres;
 pub(crate) use process::Process;
 pub(crate) use s3::S3Server;
