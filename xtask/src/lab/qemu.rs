@@ -32,7 +32,7 @@ const VERDICT: &str = "lab job ended with ";
 pub(super) fn install() -> Result<()> {
     packages::ensure(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
-        ("/usr/share/doc/busybox-static", "busybox-static"),
+        ("/var/lib/dpkg/info/busybox-static.list", "busybox-static"),
         ("cpio", "cpio"),
         ("xz", "xz-utils"),
     ])?;
