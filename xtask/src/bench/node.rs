@@ -30,7 +30,9 @@ const WORTH_WAITING: Duration = Duration::from_secs(2);
 
 pub(super) fn run(programs: &Programs) -> Result<()> {
     recycling(programs)?;
-    overload(programs)?;
+    let cores = thread::available_parallelism()?.get();
+    overload(programs, "one site for each core", "", cores)?;
+    overload(programs, "one site held to one instance", "--max-instances 1", 1)?;
     println!("\nMemory for two instances; five quick sites (10 ms) and three slow ones (400 ms)\n");
     println!("| Scheduler | Mean completion, ms | Worst, ms |\n|---|---|---|");
     ["fcfs", "funcsched"].into_iter().try_for_each(|order| shortage(programs, order))
@@ -49,24 +51,22 @@ fn recycling(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-fn overload(programs: &Programs) -> Result<()> {
+fn overload(programs: &Programs, what: &str, flags: &str, sites: usize) -> Result<()> {
     const PATH: &str = "/?spin=10";
-    let node = Node::start(programs, "--max-instances 1", 1)?;
+    let node = Node::start(programs, flags, sites)?;
     let good = |replies: &[Reply]| {
         let good =
             replies.iter().filter(|reply| reply.status == 200 && reply.took <= WORTH_WAITING);
         good.count() as f64 / PHASE.as_secs_f64()
     };
     let peak = good(&node.closed_loop(8, PATH, |_, elapsed| elapsed < PHASE));
-    println!(
-        "\nA function that works for 10 ms, on one instance: {peak:.0} requests/s at its peak\n"
-    );
+    println!("\nA function that works for 10 ms, {what}: {peak:.0} requests/s at its peak\n");
     println!(
         "| Offered | Answered within 2 s, of peak | Shed | Median answer, ms | Median 503, ms |"
     );
     println!("|---|---|---|---|---|");
     for load in [3.0, 0.7] {
-        let replies = node.open_loop(peak * load, |_| (0, PATH));
+        let replies = node.open_loop(peak * load, |number| (number % sites, PATH));
         let median = |status| {
             let with_status = replies.iter().filter(|reply| reply.status == status);
             let mut times: Vec<_> = with_status.map(|reply| reply.took.as_millis()).collect();
@@ -106,6 +106,7 @@ struct Reply {
 
 struct Node {
     server: Server,
+    sites: usize,
     _dir: tempfile::TempDir,
 }
 
@@ -119,7 +120,8 @@ impl Node {
 
         let (mut server, api) = (Server::new()?, Server::new()?.address);
         let mut up = Command::new(&programs.tindra);
-        up.args(["up", "--data-dir", "data", "--isolation", "process"]).args(flags.split(' '));
+        up.args(["up", "--data-dir", "data", "--isolation", "process"])
+            .args(flags.split_whitespace());
         up.args([format!("--listen={}", server.address), format!("--api-listen={api}")]);
         server.spawn(&mut up, dir.path())?;
         Server::wait_for_log(dir.path(), "API on")?;
@@ -134,7 +136,7 @@ impl Node {
                 deploy.env("TINDRA_API", format!("http://{api}")).env("TINDRA_TOKEN", token.trim()),
             )?;
         }
-        Ok(Self { server, _dir: dir })
+        Ok(Self { server, sites, _dir: dir })
     }
 
     fn get(&self, site: usize, path: &str) -> Reply {
@@ -162,12 +164,13 @@ impl Node {
         more: fn(usize, Duration) -> bool,
     ) -> Vec<Reply> {
         let began = Instant::now();
-        let client = || {
+        let client = |number: usize| {
             let turns = (0..).take_while(|&count| more(count, began.elapsed()));
-            turns.map(|_| self.get(0, path)).collect::<Vec<_>>()
+            turns.map(|_| self.get(number % self.sites, path)).collect::<Vec<_>>()
         };
         thread::scope(|scope| {
-            let clients: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
+            let clients: Vec<_> =
+                (0..clients).map(|number| scope.spawn(move || client(number))).collect();
             clients.into_iter().flat_map(|client| client.join()).flatten().collect()
         })
     }
