@@ -83,7 +83,7 @@ fn overload(programs: &Programs, what: &str, flags: &str, sites: usize) -> Resul
 fn shortage(programs: &Programs, order: &str) -> Result<()> {
     let flags = format!("--node-memory-mib 1024 --concurrency 1 --pool-size 8 --scheduler {order}");
     let node = Node::start(programs, &flags, 8)?;
-    // Each burst of slow calls is followed by quick ones, and the node is about nine tenths busy.
+    // Each burst of slow calls is followed by quick ones.
     let call = |number: usize| match number % 24 {
         slow @ ..6 => (slow % 3, "/?wait=400"),
         quick => (3 + quick % 5, "/?wait=10"),
