@@ -3,7 +3,7 @@
 use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -185,4 +185,44 @@ fn a_full_disk_leaves_a_service_running_without_a_snapshot() {
     dev.wait_for_log("cannot take a snapshot");
     wake(&dev, "pooled");
     assert_eq!(dev.metric(MADE), 0.0);
+}
+
+fn host_kib(field: &str) -> i64 {
+    let memory = fs::read_to_string("/proc/meminfo").unwrap();
+    let line = memory.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_host_that_is_short_of_memory_evicts_an_idle_vm_which_is_restored_afterwards() {
+    let maker = fs::read_to_string("/sys/class/dmi/id/sys_vendor").unwrap_or_default();
+    if maker.trim() != "QEMU" || std::env::temp_dir() != Path::new("/run/tmp") {
+        return skip("it fills the host's memory, so it runs only in the lab's own machine");
+    }
+    let dirty = format!("globalThis.kept = []; {FUNCTION}")
+        .replace("Response.json", "kept.push(new Uint8Array(32 << 20).fill(1)) && Response.json");
+    let site = Site::new().function("f", "/*", &dirty);
+    let dev = serve(&site, &["--idle-timeout", "1h"]);
+    wake(&dev, "pooled");
+    dev.wait_for_metric(MADE, 1.0);
+    let score = |process: &Process| process.read("oom_score_adj").trim().parse::<i32>().ok();
+    let highest = dev.descendants().iter().filter_map(score).max();
+    assert!(highest > score(&dev.process()), "the kernel could pick the agent before a VM");
+
+    // The temporary folder is in memory. The agent keeps a twentieth free.
+    let filler = fs::File::create(site.root().join("filler")).unwrap();
+    let mut length = 0;
+    while dev.metric(r#"now{of="instances"}"#) > 0.0 {
+        let excess = (host_kib("MemAvailable:") - host_kib("MemTotal:") / 25).min(256 << 10) << 10;
+        if excess > 0 {
+            nix::fcntl::posix_fallocate(&filler, length, excess).unwrap();
+            length += excess;
+        } else {
+            dev.wait_for_zero_instances();
+        }
+    }
+    assert!(length > 0);
+    filler.set_len(0).unwrap();
+    wake(&dev, "restored");
 }

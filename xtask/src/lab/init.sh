@@ -17,7 +17,7 @@ mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work o
 mount -t proc proc /merged/proc
 mount -t sysfs sysfs /merged/sys
 mount -t cgroup2 -o favordynmods cgroup2 /merged/sys/fs/cgroup
-mount -t tmpfs -o size=90% tmpfs /merged/run
+mount -t tmpfs -o size=100% tmpfs /merged/run
 mount --move /dev /merged/dev
 ln -s /proc/self/fd /merged/dev/fd
 mkdir -m 1777 /merged/run/tmp
