@@ -2,10 +2,14 @@
 
 use std::{
     fs::{self, Permissions},
-    io,
+    io::{
+        self,
+        ErrorKind::{UnexpectedEof, WouldBlock},
+    },
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
 use tindra_net::{Connect, SocketDir, SocketListener};
@@ -17,6 +21,7 @@ use tokio::{
 
 /// `OK`, a port number and a newline.
 const MAX_GREETING_BYTES: usize = 16;
+const MAX_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Channel {
@@ -72,7 +77,16 @@ pub(super) struct InvokePort(pub(super) Channel);
 impl Connect for InvokePort {
     type Stream = UnixStream;
 
+    /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
     async fn connect(&self) -> io::Result<UnixStream> {
-        self.0.connect(Port::Invoke).await
+        let mut pause = Duration::from_millis(1);
+        loop {
+            match self.0.connect(Port::Invoke).await {
+                Err(error) if matches!(error.kind(), UnexpectedEof | WouldBlock) => {}
+                result => return result,
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(MAX_RETRY_PAUSE);
+        }
     }
 }
