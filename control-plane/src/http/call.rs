@@ -82,6 +82,11 @@ impl Call {
         self.peer.as_ref().ok_or_else(missing)
     }
 
+    /// The token that the caller showed.
+    pub(crate) fn token(&self) -> Result<&Token> {
+        self.token.as_ref().ok_or(Error::Unauthenticated)
+    }
+
     pub(crate) fn may_see(&self, site: &SiteName) -> bool {
         let permitted = |token: &Token| permit(&token.scope, Access::Site, site.as_str()).is_ok();
         self.token.as_ref().is_some_and(permitted)
