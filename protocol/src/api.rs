@@ -25,10 +25,14 @@ macro_rules! bodies {
 }
 
 mod certificates;
+mod logs;
 mod rollouts;
+mod stats;
 
 pub use certificates::{Certificate, CertificatePair};
+pub use logs::{LogEntry, LogPage};
 pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
+pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
 
 /// Names a deploy of one site: 12 lower-case hex digits. The client picks it at random, so that it can
 /// repeat any step safely.

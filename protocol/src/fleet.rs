@@ -3,13 +3,17 @@
 //! Every call but [`JOIN_PATH`] needs a client certificate of the role named. A refusal's body is an
 //! [`crate::api::Problem`]. Any replica can answer any call.
 
+mod counts;
 mod identity;
+mod shipment;
 mod view;
 
 use std::collections::BTreeMap;
 
+pub use counts::SiteCounts;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
+pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
 pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
 
 use crate::{Digest, Release, SiteName, api::DeployId};
@@ -22,6 +26,8 @@ pub const RENEW_PATH: &str = "/renew";
 pub const HEARTBEAT_PATH: &str = "/heartbeat";
 /// Edge: `POST` a [`Poll`]. Answers a [`View`] newer than the one seen, or 204 when the wait is over.
 pub const VIEW_PATH: &str = "/view";
+/// Edge or agent: `POST` a [`Shipment`]. Answers 204 once it is stored.
+pub const SHIPMENTS_PATH: &str = "/shipments";
 /// Followed by a digest: a release's image. An agent may `PUT` it, and an edge or agent `GET` it.
 pub const IMAGES_PATH: &str = "/images/";
 /// Edge: `GET` [`SiteView::blob_path`], a static file or a function image.

@@ -111,7 +111,7 @@ pub enum Report {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LogLine {
     pub level: Level,
     pub message: String,
@@ -120,15 +120,63 @@ pub struct LogLine {
     /// The request ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
+    /// The ID of the request's deploy. Deploys with the same functions share instances.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deploy: Option<String>,
+    /// Never the instance's word.
+    #[serde(skip)]
+    pub source: Source,
+    /// Nor is this, which tells the site from a deleted one of the same name.
+    #[serde(skip)]
+    pub site_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Debug,
+    #[default]
     Info,
     Warn,
     Error,
+}
+
+impl Level {
+    /// From the least severe.
+    pub const ALL: [Self; 4] = [Self::Debug, Self::Info, Self::Warn, Self::Error];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Info => "info",
+            Self::Warn => "warn",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl std::str::FromStr for Level {
+    type Err = crate::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| {
+            crate::ParseError(format!("{text:?} is not a level: use debug, info, warn or error"))
+        })
+    }
+}
+
+/// Who wrote a log line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// The site's code, or what runs beside it in an instance.
+    #[default]
+    Function,
+    /// An edge or an agent.
+    Platform,
 }
 
 /// The first line of a connection to [`Port::Relay`].
