@@ -11,7 +11,7 @@ use tindra_net::{Egress, Listener, serve_http1};
 use tindra_protocol::{
     SiteName,
     fleet::NodeLoad,
-    guest::{Level, LogLine},
+    guest::{Level, LogLine, Source},
 };
 use tokio::task::spawn_blocking;
 
@@ -40,7 +40,12 @@ pub(crate) struct Node {
 impl Node {
     /// Writes to a site's log in the platform's name.
     pub(crate) fn tell_owner(&self, service: &Service, level: Level, message: String) {
-        (self.logs)(&service.spec.site, LogLine { level, message, function: None, request: None });
+        let source = Source::Platform;
+        self.log(service, LogLine { level, message, source, ..LogLine::default() });
+    }
+
+    pub(crate) fn log(&self, service: &Service, line: LogLine) {
+        (self.logs)(&service.spec.site, LogLine { site_id: service.site_id(), ..line });
     }
 }
 

@@ -52,6 +52,11 @@ impl Service {
         *self.edge.lock() = edge;
     }
 
+    /// Known once the variables are, which is before any of the site's code runs.
+    pub(crate) fn site_id(&self) -> Option<String> {
+        self.variables.get()?.get("SITE_ID").cloned()
+    }
+
     /// Fetched once: other variables would be another service.
     pub(crate) async fn variables(&self, config: &Config) -> Result<&Variables, Failure> {
         let fetch = || async {

@@ -209,7 +209,7 @@ impl Guest {
                 .map_err(|_| crashed("the instance sent nonsense"))?
             {
                 Report::Log(line) => match &self.service {
-                    Some(service) => (self.node.logs)(&service.spec.site, line),
+                    Some(service) => self.node.log(service, line),
                     None => self.machine.output.push(&line.message),
                 },
                 Report::Exited { memory: true, .. } => {

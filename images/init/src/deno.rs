@@ -156,5 +156,5 @@ async fn next_line(pipe: &mut Option<Lines<pipe::Receiver>>) -> Vec<u8> {
 
 fn raw_log(level: Level, line: &[u8]) -> Report {
     let message = String::from_utf8_lossy(&line[..line.len().min(MAX_RAW_LINE_BYTES)]).into_owned();
-    Report::Log(LogLine { level, message, function: None, request: None })
+    Report::Log(LogLine { level, message, ..LogLine::default() })
 }
