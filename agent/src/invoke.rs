@@ -1,12 +1,31 @@
 //! A request from an edge, from its arrival to the end of its response.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::UPGRADE};
-use tindra_net::{Body, body, splice_upgrades};
+use tindra_net::{Body, Listener, Workers, body, serve_link, splice_upgrades};
 use tindra_protocol::{ErrorCode, call, link};
 
-use crate::{Agent, failure::Failure, lifecycle::Lease, service::Service};
+use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
+
+/// Gives each connection to a worker, which answers it even if this future is dropped.
+pub(crate) async fn serve(agent: &Agent, workers: &Workers, listener: Listener) {
+    loop {
+        let (mut stream, shared) = (listener.accept().await, agent.clone());
+        workers.spawn(async move {
+            // Its own count, which no other worker touches.
+            let agent = Arc::new(shared);
+            let answer = |request| {
+                let agent = agent.clone();
+                async move { handle(&agent, request).await }
+            };
+            match stream.adopt() {
+                Ok(()) => serve_link(stream, answer).await,
+                Err(error) => tracing::warn!("cannot take a connection: {error}"),
+            }
+        });
+    }
+}
 
 pub(crate) async fn handle(agent: &Agent, request: Request<Body>) -> Response<Body> {
     route(agent, request).await.unwrap_or_else(|failure| {
@@ -71,6 +90,9 @@ async fn invoke(
     lease.responded();
 
     link::strip_platform_headers(response.headers_mut());
+    if lease.start != StartKind::Warm {
+        response.headers_mut().insert(link::START, HeaderValue::from_static(lease.start.as_str()));
+    }
     if let Some((arrived, sent)) = timed {
         response.headers_mut().insert(link::TIMING, timings(&lease, arrived, sent));
     }

@@ -79,6 +79,8 @@ pub struct Sizes {
     pub replay_bytes: usize,
     /// Visitors' connections open at once. More wait to be accepted.
     pub connections: usize,
+    /// Threads that carry requests.
+    pub workers: usize,
 }
 
 impl Default for Sizes {
@@ -92,6 +94,7 @@ impl Default for Sizes {
             inline_body_bytes: 64 << 10,
             replay_bytes: 4 << 20,
             connections: 50_000,
+            workers: tindra_net::Workers::usual_count(),
         }
     }
 }

@@ -10,10 +10,11 @@ use std::{
 };
 
 use parking_lot::RwLock;
-use tindra_net::{Listener, body::BoxError};
+use tindra_net::{Listener, Workers, body::BoxError};
 use tindra_protocol::{
-    ErrorCode,
-    fleet::{DEFAULT_FLEET, EdgeReport},
+    ErrorCode, SiteName,
+    fleet::{DEFAULT_FLEET, EdgeReport, SiteCounts},
+    guest::LogLine,
     link,
 };
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -21,6 +22,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use crate::{
     Config, Deploy, DeployError, DeploySpec, Member, Node, NodeState, Tls, Topology,
     cache::Cache,
+    counts::{Counts, Exposition},
     deploy::Compiled,
     functions::{Functions, invoke::empty_call},
     geo::Locator,
@@ -36,6 +38,8 @@ use crate::{
 /// `None` means "go on at once".
 pub type Gate = Box<dyn Fn() -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> + Send + Sync>;
 
+type FailureSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
+
 #[derive(Clone, Debug)]
 pub enum Hosts {
     /// Every host that is not named for something else.
@@ -50,6 +54,8 @@ pub enum SetupError {
     Geo { path: PathBuf, source: BoxError },
     #[error("cannot set up name lookups")]
     Resolver(#[source] io::Error),
+    #[error("cannot start threads")]
+    Workers(#[source] io::Error),
     #[error("the internal endpoint {0:?} holds a control character")]
     Endpoint(String),
 }
@@ -63,11 +69,14 @@ pub struct PrepareError {
 
 /// An edge proxy. Clones are handles to the same one.
 #[derive(Clone)]
-pub struct Edge(Arc<Shared>);
+pub struct Edge(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub config: Config,
     pub gate: OnceLock<Gate>,
+    pub failures: OnceLock<FailureSink>,
+    pub counts: Counts,
+    workers: Workers,
     hosts: RwLock<HostTable>,
     /// The answer to each open ACME challenge, by its token.
     pub challenges: RwLock<BTreeMap<String, String>>,
@@ -104,12 +113,21 @@ impl Shared {
         let edge = self.clone();
         tokio::spawn(async move { edge.lifecycle.closed.until(work).await });
     }
+
+    /// As [`Shared::spawn`], for a new connection, which the worker with the fewest takes.
+    pub(crate) fn hand_out(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let edge = self.clone();
+        self.workers.spawn(async move { _ = edge.lifecycle.closed.until(work).await });
+    }
 }
 
 impl Edge {
     pub fn new(config: Config) -> Result<Self, SetupError> {
         Ok(Self(Arc::new(Shared {
             gate: OnceLock::new(),
+            failures: OnceLock::new(),
+            counts: Counts::new(config.sizes.workers),
+            workers: Workers::start("edge", config.sizes.workers).map_err(SetupError::Workers)?,
             hosts: RwLock::default(),
             challenges: RwLock::default(),
             functions: Functions::new(&config)?,
@@ -128,6 +146,34 @@ impl Edge {
     /// If a gate is already set.
     pub fn set_gate(&self, gate: Gate) {
         assert!(self.0.gate.set(gate).is_ok(), "an edge has one gate");
+    }
+
+    /// Has `tell` given a line for the site's log whenever a request fails other than by a throw, which the
+    /// instance has logged. It must not block.
+    ///
+    /// # Panics
+    /// If one is already set.
+    pub fn on_failure(&self, tell: impl Fn(&SiteName, LogLine) + Send + Sync + 'static) {
+        assert!(self.0.failures.set(Box::new(tell)).is_ok(), "an edge has one log");
+    }
+
+    /// Each site's traffic since the last call.
+    pub fn take_counts(&self) -> Vec<(SiteName, SiteCounts)> {
+        self.0.counts.take()
+    }
+
+    /// Every metric, as OpenMetrics text without the final `# EOF`.
+    pub fn metrics(&self) -> String {
+        let (mut text, nodes) = (Exposition::default(), self.node_states());
+        self.0.counts.expose(&mut text);
+        let (most, free) =
+            (self.0.config.sizes.connections, self.0.connections.available_permits());
+        let connections = [("used", most - free), ("free", free)];
+        text.gauge("connections", "Places for visitors' connections", "state", &connections);
+        let ejected = nodes.iter().filter(|node| node.ejected).count();
+        let nodes = [("serving", nodes.len() - ejected), ("ejected", ejected)];
+        text.gauge("nodes", "Compute nodes in the view", "state", &nodes);
+        text.0
     }
 
     /// [`Edge::set_topology`], with every node in one fleet in this edge's region.
@@ -234,7 +280,7 @@ impl Edge {
 
     /// Serves visitors over HTTP/1.1 and HTTP/2. Returns when [`Edge::shutdown`] begins.
     pub async fn serve(self, listener: TcpListener, tls: Option<Tls>) {
-        self.0.lifecycle.draining.until(listener::accept(&self.0, listener, tls)).await;
+        self.0.lifecycle.leaving.until(listener::accept(&self.0, listener, tls)).await;
     }
 
     /// Serves agents. Returns when [`Edge::shutdown`] ends, as draining requests still call back.

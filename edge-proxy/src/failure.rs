@@ -2,7 +2,11 @@
 
 use http::{HeaderValue, header};
 use tindra_net::body;
-use tindra_protocol::{ErrorCode, Fault, link};
+use tindra_protocol::{
+    ErrorCode, Fault,
+    guest::{Level, LogLine, Source},
+    link,
+};
 
 use crate::{Response, request::Visit};
 
@@ -29,7 +33,9 @@ impl Failure {
         Self::new(code, tindra_net::error_chain(error))
     }
 
+    /// For the operator, and for the site's owner.
     pub(crate) fn log(&self, visit: &Visit) {
+        self.tell_owner(visit);
         let (site, request) = (visit.deploy.site.as_str(), visit.id.as_str());
         let (code, cause) = (self.code, self.cause.escape_debug());
         match code {
@@ -40,6 +46,28 @@ impl Failure {
             }
             _ => tracing::warn!(site, request, "{code}: {cause}"),
         }
+    }
+
+    /// The cause of a platform's fault may name nodes and paths, so only the operator gets it.
+    fn tell_owner(&self, visit: &Visit) {
+        let Some(tell) = visit.edge.failures.get() else { return };
+        let (code, about) = (self.code, &visit.deploy.about);
+        let (level, cause) = match code.fault() {
+            _ if code == ErrorCode::FunctionError => return,
+            Fault::Site if !self.cause.is_empty() => (Level::Error, &*self.cause),
+            Fault::Visitor => (Level::Warn, code.summary()),
+            _ => (Level::Error, code.summary()),
+        };
+        let line = LogLine {
+            level,
+            message: format!("{code}: {cause}"),
+            function: None,
+            request: Some(visit.id.as_str().into()),
+            deploy: Some(about.deploy_id.clone()),
+            source: Source::Platform,
+            site_id: Some(about.site_id.clone()),
+        };
+        tell(&visit.deploy.site, line);
     }
 
     /// The page for visitors. Of the cause it shows nothing; `detail` is shown as it is.

@@ -12,6 +12,7 @@ use crate::{
     Response, Sizes,
     client::{Client, Host, RequestId},
     coding::{self, Coding},
+    counts::Met,
     edge::{Served, Shared},
     failure::Failure,
     headers,
@@ -26,15 +27,19 @@ const ACME_PATH: &str = "/.well-known/acme-challenge/";
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
-    edge: Arc<Shared>,
+    edge: &Arc<Shared>,
     peer: Client,
     request: http::Request<Body>,
 ) -> Response {
-    let id = RequestId::new();
+    let (id, arrived) = (RequestId::new(), Instant::now());
     let is_head = request.method() == Method::HEAD;
-    let mut response = match admit(edge, peer, request, &id).await {
+    let mut response = match admit(edge, peer, request, &id, arrived).await {
         Ok(response) => response,
-        Err(code) => Failure::from(code).page(id.as_str(), None),
+        Err(code) => {
+            let met = Met { error: Some(code), ..Met::default() };
+            edge.counts.count(None, code.status(), met, arrived.elapsed());
+            Failure::from(code).page(id.as_str(), None)
+        }
     };
     response.headers_mut().insert(headers::REQUEST_ID, id.header());
     if is_head { without_body(response) } else { response }
@@ -50,10 +55,11 @@ pub(crate) fn without_body(mut response: Response) -> Response {
 }
 
 async fn admit(
-    edge: Arc<Shared>,
+    edge: &Arc<Shared>,
     peer: Client,
     mut request: http::Request<Body>,
     id: &RequestId,
+    arrived: Instant,
 ) -> Result<Response, ErrorCode> {
     let host = host_of(&request).ok_or(ErrorCode::BadRequest)?;
     if let Some(token) = request.uri().path().strip_prefix(ACME_PATH)
@@ -72,8 +78,8 @@ async fn admit(
     }
     match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
         Served::Deploy(deploy) => {
-            let visit = Visit::new(edge, deploy, id.clone(), proxied.unwrap_or(peer), host);
-            Ok(serve(&visit, request, upgrade).await)
+            let visit = Visit::new(edge.clone(), deploy, id.clone(), proxied.unwrap_or(peer), host);
+            Ok(serve(&visit, request, upgrade, arrived).await)
         }
         Served::BuildFailure(message) => {
             Ok(Failure::from(ErrorCode::BuildFailed).page(id.as_str(), Some(&message)))
@@ -121,20 +127,27 @@ fn clean(
     Ok(Request { method, target, headers, body: RequestBody::new(body, sizes), websocket })
 }
 
-async fn serve(visit: &Arc<Visit>, request: Request, upgrade: Option<OnUpgrade>) -> Response {
-    let started = visit.deploy.server_timing.then(Instant::now);
+async fn serve(
+    visit: &Arc<Visit>,
+    request: Request,
+    upgrade: Option<OnUpgrade>,
+    arrived: Instant,
+) -> Response {
     let is_head = request.method == Method::HEAD;
     let coding = Coding::accepted(&request.headers);
     let mut trip = Trip::for_visitor(visit, coding);
     let mut response = trip.run(request, Stage::Routes).await.unwrap_or_else(|failure| {
+        trip.met.error = Some(failure.code);
         failure.log(visit);
         failure.page(visit.id.as_str(), None)
     });
+    let took = arrived.elapsed();
+    visit.edge.counts.count(Some(&visit.deploy.site), response.status(), trip.met, took);
     strip_headers(response.headers_mut(), |name| {
         matches!(name, "netlify-cdn-cache-control" | "netlify-cache-tag" | "netlify-cache-id")
     });
-    if let Some((started, mut timings)) = started.zip(trip.timings) {
-        _ = write!(timings, "edge;dur={:.3}", started.elapsed().as_secs_f64() * 1e3);
+    if let Some(mut timings) = trip.timings {
+        _ = write!(timings, "edge;dur={:.3}", took.as_secs_f64() * 1e3);
         response.headers_mut().append(SERVER_TIMING, headers::ascii(timings));
     }
     if response.status() == StatusCode::SWITCHING_PROTOCOLS

@@ -8,7 +8,7 @@ use tindra_protocol::{ErrorCode, call::HeaderList, link::strip_headers};
 
 use crate::{Response, failure::Failure};
 
-pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-nf-request-id");
+pub(crate) const REQUEST_ID: HeaderName = tindra_protocol::link::REQUEST_ID;
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(crate) const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");

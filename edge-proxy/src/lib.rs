@@ -13,6 +13,7 @@ mod cache;
 mod client;
 mod coding;
 mod config;
+mod counts;
 mod deploy;
 mod edge;
 mod explain;

@@ -1,4 +1,4 @@
-//! Stopping in two steps: take no more, then cut what is left.
+//! Stopping in three steps: accept no more, close what is idle, then cut what is left.
 
 use std::{
     future::poll_fn,
@@ -9,6 +9,9 @@ use std::{
 };
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// How long an open connection has to send a request that may already be on its way.
+const LAST_CALL: Duration = Duration::from_secs(2);
 
 /// Something that happens once, and that a busy task can wait for at the price of one load per poll.
 #[derive(Default)]
@@ -21,6 +24,10 @@ impl Signal {
     fn raise(&self) {
         self.raised.store(true, Ordering::SeqCst);
         self.token.cancel();
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::Relaxed)
     }
 
     /// Must be awaited by one task throughout, as it registers a waker only once. Each further poll of the
@@ -52,6 +59,8 @@ impl Signal {
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
+    /// Nothing is accepted, and each answer asks its client to leave.
+    pub leaving: Signal,
     pub draining: Signal,
     pub closed: Signal,
     /// Visitors' connections.
@@ -60,9 +69,12 @@ pub(crate) struct Lifecycle {
 
 impl Lifecycle {
     pub(crate) async fn shut_down(&self, grace: Duration) {
-        self.draining.raise();
+        self.leaving.raise();
         self.visitors.close();
-        if tokio::time::timeout(grace, self.visitors.wait()).await.is_err() {
+        let last_call = LAST_CALL.min(grace / 2);
+        _ = tokio::time::timeout(last_call, self.visitors.wait()).await;
+        self.draining.raise();
+        if tokio::time::timeout(grace - last_call, self.visitors.wait()).await.is_err() {
             tracing::debug!("cutting {} connections that are still open", self.visitors.len());
         }
         self.closed.raise();

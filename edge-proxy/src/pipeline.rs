@@ -9,6 +9,7 @@ use crate::{
     Response,
     cache::{self, Lookup, fill::Fill},
     coding::Coding,
+    counts::Met,
     failure::Failure,
     functions::invoke::{Answer, invoke},
     headers, origin,
@@ -52,6 +53,7 @@ pub(crate) struct Trip<'v> {
     pub coding: Option<Coding>,
     /// `Server-Timing` entries, each followed by a comma, if they are wanted.
     pub timings: Option<String>,
+    pub met: Met,
     cookies: Vec<HeaderValue>,
 }
 
@@ -67,7 +69,7 @@ impl<'v> Trip<'v> {
     }
 
     pub(crate) fn behind(visit: &'v Arc<Visit>, trail: Trail) -> Self {
-        Self { visit, trail, coding: None, timings: None, cookies: Vec::new() }
+        Self { visit, trail, coding: None, timings: None, met: Met::default(), cookies: Vec::new() }
     }
 
     pub(crate) async fn run(
@@ -137,6 +139,7 @@ impl<'v> Trip<'v> {
         let started = self.clock();
         let found = cache::look_up(visit, &request, self.coding, may_wait).await;
         self.note("cache", started);
+        self.met.cache_hit = Some(matches!(found, Lookup::Hit(..)));
         match found {
             Lookup::Hit(response, refresh) => {
                 if let Some(fill) = refresh {

@@ -23,10 +23,30 @@ export async function fetch(input: RequestInfo | URL, init?: RequestInit): Promi
   const exchange = currentScope()?.exchange;
   const url = URL.parse(isRequest(input) ? input.url : String(input));
   if (url?.href === PURGE_URL) return await purge(exchange, new Request(input, init));
-  if (url !== null && exchange !== undefined && isOwn(exchange, url)) {
-    return await fetchOwn(exchange, new Request(input, init));
+  if (url !== null && exchange !== undefined) {
+    if (isOwn(exchange, url)) {
+      return await fetchOwn(exchange, traced(exchange, new Request(input, init)));
+    }
+    if (exchange.visit.received("traceparent") !== undefined) {
+      input = traced(exchange, new Request(input, init));
+      // A `Request` keeps everything else, and its body can be given only once.
+      init = undefined;
+    }
   }
   return forgetCoding(await nativeFetch(input, init));
+}
+
+const TRACE_PARENT = /^(?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-[\da-f]{2}(-|$)/;
+
+/** Adds the visitor's W3C trace context, unless the function has given its own. */
+function traced({ visit }: Exchange, request: Request): Request {
+  const parent = visit.received("traceparent");
+  if (parent !== undefined && TRACE_PARENT.test(parent) && !request.headers.has("traceparent")) {
+    request.headers.set("traceparent", parent);
+    const state = visit.received("tracestate");
+    if (state !== undefined) request.headers.set("tracestate", state);
+  }
+  return request;
 }
 
 function isOwn(exchange: Exchange, url: URL): boolean {

@@ -37,6 +37,11 @@ export class Visit implements InnerRequest {
     return this.#headers ??= this.#received.map((pair) => [pair[0], pair[1]]);
   }
 
+  /** A header's first line as it arrived, whatever functions have done since. */
+  received(name: string): string | undefined {
+    return this.#received.find((pair) => pair[0] === name)?.[1];
+  }
+
   get headersChanged(): boolean {
     const now = this.#headers;
     if (now === undefined) return false;
@@ -53,8 +58,8 @@ export class Visit implements InnerRequest {
 
     this.#pulled = pullFromEdge(this.#exchange);
     this.#body = innerBody(this.#pulled);
-    const length = this.#received.find(([name]) => name === "content-length");
-    if (length !== undefined) this.#body.length = Number(length[1]);
+    const length = this.received("content-length");
+    if (length !== undefined) this.#body.length = Number(length);
     return this.#body;
   }
 

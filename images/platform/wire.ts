@@ -94,7 +94,14 @@ export type Report =
   | { kind: "listening" | "ready" | "parked" | "settled" | "pong" }
   | { kind: "loadFailed"; message: string }
   | { kind: "unparkable"; reason: string }
-  | { kind: "log"; level: Level; message: string; function?: string; request?: string };
+  | {
+    kind: "log";
+    level: Level;
+    message: string;
+    function?: string;
+    request?: string;
+    deploy?: string;
+  };
 
 export type Level = "debug" | "info" | "warn" | "error";
 

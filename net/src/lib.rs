@@ -1,5 +1,5 @@
-//! The network plumbing that Tindra's services share: internal sockets, mutual TLS, pooled HTTP/1.1, bodies, and
-//! dialling out under an egress policy.
+//! The network plumbing that Tindra's services share: internal sockets, mutual TLS, pooled HTTP/1.1, the
+//! multiplexed link, worker threads, bodies, and dialling out under an egress policy.
 //!
 //! It must not know what a site, a service or an instance is.
 
@@ -10,6 +10,7 @@ mod endpoint;
 mod host_certificate;
 mod lines;
 mod listener;
+mod mux;
 mod pinned;
 mod pool;
 pub mod relay;
@@ -18,6 +19,7 @@ mod socket_dir;
 mod stream;
 #[cfg(test)]
 mod tls_tests;
+mod workers;
 
 pub use body::Body;
 pub use credentials::Credentials;
@@ -26,10 +28,12 @@ pub use endpoint::Endpoint;
 pub use host_certificate::{CertificateError, HostCertificate};
 pub use lines::Lines;
 pub use listener::{Listener, SocketListener};
+pub use mux::{Mux, serve_link};
 pub use pool::{Connect, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};
 pub use socket_dir::SocketDir;
 pub use stream::Stream;
+pub use workers::{Workers, lane};
 
 /// An error and each of its causes, on one line.
 pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {

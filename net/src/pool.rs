@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Body, body};
+use crate::{Body, body, body::BoxError, workers::lane};
 
 /// Idle connections kept for one peer.
 const MAX_IDLE: usize = 256;
@@ -34,10 +34,11 @@ pub enum SendError {
     Unsent(#[source] io::Error),
     /// The peer may have acted on the request.
     #[error("the connection broke before the response")]
-    Interrupted(#[source] hyper::Error),
+    Interrupted(#[source] BoxError),
 }
 
-type Idle = Arc<Mutex<Vec<SendRequest<Body>>>>;
+/// Each with the worker that drives it.
+type Idle = Arc<Mutex<Vec<(usize, SendRequest<Body>)>>>;
 
 pub struct Pool<C> {
     peer: C,
@@ -64,13 +65,13 @@ impl<C: Connect> Pool<C> {
             };
             match sender.try_send_request(request).await {
                 Ok(response) => {
-                    let lease = Lease { sender: Some(sender), idle: self.idle.clone() };
+                    let lease = Lease { sender: Some((lane(), sender)), idle: self.idle.clone() };
                     return Ok(response.map(|incoming| body::holding(incoming, lease)));
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if !fresh => request = unsent,
                     Some(_) => return Err(SendError::Unsent(io::Error::other(error.into_error()))),
-                    None => return Err(SendError::Interrupted(error.into_error())),
+                    None => return Err(SendError::Interrupted(error.into_error().into())),
                 },
             }
         }
@@ -79,7 +80,7 @@ impl<C: Connect> Pool<C> {
     /// Opens one connection ahead of its use.
     pub async fn preconnect(&self) -> io::Result<()> {
         let sender = self.open().await?;
-        self.idle.lock().push(sender);
+        self.idle.lock().push((lane(), sender));
         Ok(())
     }
 
@@ -87,14 +88,15 @@ impl<C: Connect> Pool<C> {
         self.idle.lock().clear();
     }
 
-    /// Newest first. A connection that is still finishing its last exchange is passed over.
+    /// This worker's newest. A connection that is still finishing its last exchange is passed over.
     fn take_idle(&self) -> Option<SendRequest<Body>> {
-        let mut idle = self.idle.lock();
+        let (mut idle, own) = (self.idle.lock(), lane());
         for index in (0..idle.len()).rev() {
-            if idle[index].is_closed() {
+            let (lane, sender) = &idle[index];
+            if sender.is_closed() {
                 idle.remove(index);
-            } else if idle[index].is_ready() {
-                return Some(idle.remove(index));
+            } else if *lane == own && sender.is_ready() {
+                return Some(idle.remove(index).1);
             }
         }
         None
@@ -112,15 +114,19 @@ impl<C: Connect> Pool<C> {
 }
 
 struct Lease {
-    sender: Option<SendRequest<Body>>,
+    sender: Option<(usize, SendRequest<Body>)>,
     idle: Idle,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        let Some(sender) = self.sender.take().filter(|(_, sender)| !sender.is_closed()) else {
+            return;
+        };
         let mut idle = self.idle.lock();
-        if idle.len() < MAX_IDLE {
-            idle.extend(self.sender.take().filter(|sender| !sender.is_closed()));
+        if idle.len() == MAX_IDLE {
+            idle.remove(0);
         }
+        idle.push(sender);
     }
 }

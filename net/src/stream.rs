@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSlice},
     net::IpAddr,
+    os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -49,6 +50,20 @@ impl Stream {
             Inner::Unix(_) => None,
             Inner::Tls(_, peer) => peer.as_ref(),
         }
+    }
+
+    /// Has this thread's runtime watch the socket from now on, in place of the one that accepted it.
+    pub fn adopt(&mut self) -> io::Result<()> {
+        match &mut self.0 {
+            Inner::Unix(unix) => {
+                *unix = UnixStream::from_std(unix.as_fd().try_clone_to_owned()?.into())?
+            }
+            Inner::Tls(stream, _) => {
+                let tcp = stream.get_mut().0;
+                *tcp = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?;
+            }
+        }
+        Ok(())
     }
 
     pub fn remote_ip(&self) -> Option<IpAddr> {

@@ -1,4 +1,4 @@
-//! The HTTP/1.1 link between an edge and an agent.
+//! The HTTP messages between an edge and an agent.
 //!
 //! Headers named `x-tindra-*` are the platform's word: the edge drops them from what a client sends, and
 //! the agent drops them from whatever leaves an instance.
@@ -27,6 +27,10 @@ pub const EDGE: HeaderName = HeaderName::from_static("x-tindra-edge");
 pub const NESTED: HeaderName = HeaderName::from_static("x-tindra-nested");
 /// To an agent: asks for timings. From an agent: the timings, in `Server-Timing` syntax.
 pub const TIMING: HeaderName = HeaderName::from_static("x-tindra-timing");
+/// From an agent: how the request found its instance, as in `Server-Timing`. Absent means `warm`.
+pub const START: HeaderName = HeaderName::from_static("x-tindra-start");
+/// On a request to a site, and on its response.
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-nf-request-id");
 /// To an edge, on a call that an instance made: the service that instance belongs to.
 pub const SERVICE: HeaderName = HeaderName::from_static("x-tindra-service");
 /// On a response: an [`crate::ErrorCode`]. From an agent, the body is the cause, meant for the log.

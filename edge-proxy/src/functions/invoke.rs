@@ -7,6 +7,7 @@ use tindra_net::{Body, body};
 use tindra_protocol::{
     ErrorCode,
     call::{self, BodyMode, Call, OnwardBody, Outcome, Step, Target as Next},
+    fleet::SiteCounts,
     link,
 };
 
@@ -64,10 +65,18 @@ pub(crate) async fn invoke(
     trip.note("invoke", started);
 
     match sent {
-        Ok(response) => interpret(response, ticket),
+        Ok(response) => {
+            trip.met.start = trip.met.start.max(start_kind(&response));
+            interpret(response, ticket)
+        }
         // A function whose upload broke off fails too, but the fault is the visitor's.
         Err(failure) => Err(request.body.error().map_or(failure, Failure::from)),
     }
+}
+
+fn start_kind(response: &Response) -> Option<usize> {
+    let kind = headers::text(response.headers(), link::START).unwrap_or("warm");
+    SiteCounts::START_KINDS.iter().position(|known| *known == kind)
 }
 
 fn invocation(

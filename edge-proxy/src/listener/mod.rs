@@ -9,6 +9,7 @@ mod watch;
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use http::{HeaderValue, StatusCode, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -16,7 +17,7 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
 };
 
 use self::{
@@ -42,7 +43,10 @@ type Protocols = auto::Builder<TokioExecutor>;
 pub(crate) async fn accept(edge: &Arc<Shared>, listener: TcpListener, tls: Option<Tls>) {
     let protocols = Arc::new(protocols(&edge.config.sizes));
     while let Ok(permit) = edge.connections.clone().acquire_owned().await {
-        let (stream, peer) = match listener.accept().await {
+        // The worker's runtime is to watch the socket, so this one lets go of it.
+        let accepted =
+            listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
+        let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -52,9 +56,10 @@ pub(crate) async fn accept(edge: &Arc<Shared>, listener: TcpListener, tls: Optio
         };
         let client = Client { ip: peer.ip().to_canonical(), https: tls.is_some() };
         let (shared, protocols, tls) = (edge.clone(), protocols.clone(), tls.clone());
-        let activity = Arc::new(Activity::default());
-        let socket = Socket::new(stream, activity.clone(), permit);
-        edge.spawn(edge.lifecycle.visitors.track_future(async move {
+        edge.hand_out(edge.lifecycle.visitors.track_future(async move {
+            let Ok(stream) = TcpStream::from_std(stream) else { return };
+            let activity = Arc::new(Activity::default());
+            let socket = Socket::new(stream, activity.clone(), permit);
             let Some(tls) = tls else {
                 return converse(&shared, &protocols, socket, client, &activity).await;
             };
@@ -100,9 +105,16 @@ async fn converse<S>(
         let (edge, busy) = (edge.clone(), activity.begin());
         let request = request.map(|body| Upload::wrap(body, &edge.config, activity));
         async move {
-            let mut response = front::answer(edge, client, request).await;
+            let version = request.version();
+            let mut response = front::answer(&edge, client, request).await;
+            if edge.lifecycle.leaving.is_raised()
+                && version < Version::HTTP_2
+                && response.status() != StatusCode::SWITCHING_PROTOCOLS
+            {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
             // What answered behind the edge spoke its own version of HTTP.
-            *response.version_mut() = http::Version::HTTP_11;
+            *response.version_mut() = Version::HTTP_11;
             Ok::<_, Infallible>(response.map(|body| Download::new(body, busy)))
         }
     });

@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use tindra_net::Endpoint;
 use tindra_protocol::{
     Release, ServiceId,
+    api::Breaker,
     fleet::{EdgeReport, HotService, RegionShift},
 };
 
@@ -130,13 +131,31 @@ impl Nodes {
     }
 
     pub(crate) fn traffic(&self) -> EdgeReport {
-        let hot = |(workload, rate): (&Weak<Workload>, f64)| {
-            let workload = workload.upgrade()?;
-            Some(HotService { site: workload.site.clone(), deploy: workload.deploy?, rate })
-        };
         let (fleets, placer, now) = (self.tallies.read(), self.placer.lock(), Instant::now());
-        let hot = placer.hot(now).into_iter().filter_map(hot).collect();
-        EdgeReport { fleets, hot, failing: placer.failing(now), ..EdgeReport::default() }
+        let hot = placer.hot(now).into_iter();
+        let hot: Vec<_> = hot.filter_map(|(work, rate)| Some((work.upgrade()?, rate))).collect();
+        let failing = placer.failing(now);
+        drop(placer);
+        // One ranking to a lock, so that requests get in between.
+        let place = |(workload, rate): (Arc<Workload>, f64)| {
+            let mut placer = self.placer.lock();
+            let owners = placer.owners(workload.job.service, None, &[], now).into_iter();
+            let nodes = owners.filter_map(|node| Some(placer.state(node, now)?.id)).collect();
+            Some(HotService { site: workload.site.clone(), deploy: workload.deploy?, rate, nodes })
+        };
+        let hot = hot.into_iter().filter_map(place).collect();
+        let breaker = |NodeState { id, symptom, ejected, ramping, throttled }| {
+            let symptom = symptom.map(|symptom| symptom.to_string());
+            (symptom.is_some() || ejected || ramping || throttled > 0.0).then_some(Breaker {
+                node: id,
+                symptom,
+                ejected,
+                ramping,
+                throttled,
+            })
+        };
+        let breakers = self.states().into_iter().filter_map(breaker).collect();
+        EdgeReport { fleets, hot, failing, breakers, ..EdgeReport::default() }
     }
 
     pub(crate) fn states(&self) -> Vec<NodeState> {

@@ -1,0 +1,169 @@
+//! The frames' bytes. Numbers are little-endian.
+//!
+//! A frame is a `u32` length of its payload, a [`Kind`] byte, a `u32` stream number, and the payload. A
+//! string is a `u32` length and its bytes. Headers are a `u32` count and then names and values, as strings.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use tindra_protocol::{call, link};
+
+use super::MAX_FRAME_BYTES;
+use crate::pool::MAX_HEADERS;
+
+const PREFIX_BYTES: usize = 9;
+const UNKNOWN_LENGTH: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// From the client: the method, the target, the headers, and the body as the rest.
+    Request = 1,
+    /// From the client: a `u32` count of further bytes that the server may send.
+    Credit = 2,
+    /// From the client: nobody wants the response any more.
+    Cancel = 3,
+    /// A `u16` status, the body's `u64` length (all ones if unknown), and the headers.
+    Head = 4,
+    Data = 5,
+    End = 6,
+    /// The response has broken off, or will not come.
+    Abort = 7,
+}
+
+pub(super) struct Frame {
+    pub kind: Kind,
+    pub stream: u32,
+    pub payload: Bytes,
+}
+
+pub(super) fn invalid(what: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+/// Takes the first frame from `input`, if all of it is there.
+pub(super) fn take(input: &mut BytesMut) -> io::Result<Option<Frame>> {
+    let Some(mut prefix) = input.get(..PREFIX_BYTES) else { return Ok(None) };
+    let (length, kind, stream) =
+        (prefix.get_u32_le() as usize, prefix.get_u8(), prefix.get_u32_le());
+    let kind = match kind {
+        1 => Kind::Request,
+        2 => Kind::Credit,
+        3 => Kind::Cancel,
+        4 => Kind::Head,
+        5 => Kind::Data,
+        6 => Kind::End,
+        7 => Kind::Abort,
+        _ => return Err(invalid("a frame is of an unknown kind")),
+    };
+    if length > MAX_FRAME_BYTES {
+        return Err(invalid("a frame is too long"));
+    }
+    // A copy, since whoever keeps a header or a piece of body would otherwise keep all of the input.
+    let Some(payload) = input.get(PREFIX_BYTES..PREFIX_BYTES + length).map(Bytes::copy_from_slice)
+    else {
+        return Ok(None);
+    };
+    input.advance(PREFIX_BYTES + length);
+    Ok(Some(Frame { kind, stream, payload }))
+}
+
+/// Appends a frame whose payload `fill` writes.
+pub(super) fn put(output: &mut Vec<u8>, kind: Kind, stream: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+    let start = output.len();
+    output.put_u32_le(0);
+    output.put_u8(kind as u8);
+    output.put_u32_le(stream);
+    fill(output);
+    let length = count(output.len() - start - PREFIX_BYTES);
+    output[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Whether a message with these headers and the largest body is a frame that the other end takes.
+pub(super) fn fits(headers: &HeaderMap) -> bool {
+    let line = |(name, value): (&HeaderName, &HeaderValue)| 8 + name.as_str().len() + value.len();
+    headers.len() <= MAX_HEADERS && headers.iter().map(line).sum::<usize>() <= MAX_FRAME_BYTES / 2
+}
+
+pub(super) fn put_request(output: &mut Vec<u8>, head: &http::request::Parts, body: &[u8]) {
+    put_string(output, head.method.as_str().as_bytes());
+    put_string(output, head.uri.path_and_query().map_or("/", |target| target.as_str()).as_bytes());
+    put_headers(output, &head.headers);
+    output.extend_from_slice(body);
+}
+
+pub(super) fn request(mut payload: Bytes) -> io::Result<Request<Bytes>> {
+    let method = Method::from_bytes(&string(&mut payload)?).map_err(io::Error::other)?;
+    let uri = Uri::from_maybe_shared(string(&mut payload)?).map_err(io::Error::other)?;
+    let headers = headers(&mut payload)?;
+    let mut request = Request::new(payload);
+    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+    Ok(request)
+}
+
+pub(super) fn put_head(output: &mut Vec<u8>, head: &http::response::Parts, length: Option<u64>) {
+    output.put_u16_le(head.status.as_u16());
+    output.put_u64_le(length.unwrap_or(UNKNOWN_LENGTH));
+    put_headers(output, &head.headers);
+}
+
+/// A response whose body is its length.
+pub(super) fn head(mut payload: Bytes) -> io::Result<Response<Option<u64>>> {
+    let status = StatusCode::from_u16(payload.try_get_u16_le()?).map_err(io::Error::other)?;
+    let length = Some(payload.try_get_u64_le()?).filter(|&length| length != UNKNOWN_LENGTH);
+    let mut response = Response::new(length);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers(&mut payload)?);
+    Ok(response)
+}
+
+pub(super) fn count(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+fn put_string(output: &mut Vec<u8>, string: &[u8]) {
+    output.put_u32_le(count(string.len()));
+    output.extend_from_slice(string);
+}
+
+fn string_length(payload: &mut Bytes) -> io::Result<usize> {
+    let length = payload.try_get_u32_le()? as usize;
+    if length > payload.len() { Err(invalid("a string outruns its frame")) } else { Ok(length) }
+}
+
+fn string(payload: &mut Bytes) -> io::Result<Bytes> {
+    string_length(payload).map(|length| payload.split_to(length))
+}
+
+fn put_headers(output: &mut Vec<u8>, headers: &HeaderMap) {
+    output.put_u32_le(count(headers.len()));
+    for (name, value) in headers {
+        put_string(output, name.as_str().as_bytes());
+        put_string(output, value.as_bytes());
+    }
+}
+
+fn headers(payload: &mut Bytes) -> io::Result<HeaderMap> {
+    let lines = payload.try_get_u32_le()? as usize;
+    if lines > MAX_HEADERS {
+        return Err(invalid("a message has too many headers"));
+    }
+    // The receiver adds a few.
+    let mut headers = HeaderMap::with_capacity(lines + 3);
+    for _ in 0..lines {
+        let length = string_length(payload)?;
+        let name = name(&payload[..length])?;
+        payload.advance(length);
+        let value = HeaderValue::from_maybe_shared(string(payload)?).map_err(io::Error::other)?;
+        headers.append(name, value);
+    }
+    Ok(headers)
+}
+
+/// The names that are on every invocation are not allocated each time.
+fn name(text: &[u8]) -> io::Result<HeaderName> {
+    static USUAL: [HeaderName; 4] = [call::CALL, link::SPEC, link::EDGE, link::REQUEST_ID];
+    match USUAL.iter().find(|usual| usual.as_str().as_bytes() == text) {
+        Some(usual) => Ok(usual.clone()),
+        None => HeaderName::from_bytes(text).map_err(io::Error::other),
+    }
+}

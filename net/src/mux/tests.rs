@@ -1,0 +1,221 @@
+use std::{
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::join_all;
+use http::{Request, Response, Version};
+use http_body::Frame;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
+    task::JoinHandle,
+    time::sleep,
+};
+
+use super::*;
+use crate::{Body, Connect, SendError, body, body::BoxError};
+
+#[derive(Clone, Default)]
+struct Peer(Arc<Seen>);
+
+#[derive(Default)]
+struct Seen {
+    connections: Mutex<Vec<JoinHandle<()>>>,
+    /// Bytes that endless bodies have given.
+    produced: AtomicUsize,
+    /// Handlers and bodies that have not been dropped.
+    alive: Arc<()>,
+}
+
+impl Connect for Peer {
+    type Stream = DuplexStream;
+
+    async fn connect(&self) -> io::Result<DuplexStream> {
+        let ((near, far), peer) = (duplex(8192), self.clone());
+        let served = serve_link(far, move |request| peer.clone().answer(request));
+        self.0.connections.lock().push(tokio::spawn(served));
+        Ok(near)
+    }
+}
+
+impl Peer {
+    async fn answer(self, request: Request<Body>) -> Response<Body> {
+        let alive = self.0.alive.clone();
+        match request.uri().path() {
+            "/never" => std::future::pending().await,
+            "/panic" => panic!("as asked"),
+            "/endless" => Response::new(body::holding(Endless(self, usize::MAX), alive)),
+            "/broken" => Response::new(body::boxed(Endless(self, 2))),
+            _ => {
+                let (head, body) = request.into_parts();
+                let mut response =
+                    Response::new(body::full(body.collect().await.unwrap().to_bytes()));
+                *response.headers_mut() = head.headers;
+                response
+            }
+        }
+    }
+
+    fn alive(&self) -> usize {
+        Arc::strong_count(&self.0.alive) - 1
+    }
+}
+
+/// Breaks after so many pieces.
+struct Endless(Peer, usize);
+
+impl http_body::Body for Endless {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Some(left) = self.1.checked_sub(1) else {
+            return Poll::Ready(Some(Err("broken".into())));
+        };
+        self.1 = left;
+        let from = self.0.0.produced.fetch_add(1000, SeqCst);
+        Poll::Ready(Some(Ok(Frame::data((from..from + 1000).map(pattern).collect()))))
+    }
+}
+
+fn pattern(offset: usize) -> u8 {
+    (offset % 251).try_into().unwrap()
+}
+
+fn post(path: &str, body: impl Into<Bytes>) -> Request<Bytes> {
+    Request::post(path).header("x-twice", "1").header("x-twice", "2").body(body.into()).unwrap()
+}
+
+async fn echoed(mux: &Mux<Peer>, content: Bytes) {
+    let response = mux.send(post("/echo", content.clone())).await.unwrap();
+    assert_eq!(response.version(), Version::HTTP_11);
+    assert_eq!(response.headers().get_all("x-twice").iter().collect::<Vec<_>>(), ["1", "2"]);
+    assert_eq!(response.into_body().collect().await.unwrap().to_bytes(), content);
+}
+
+/// With the clock paused, this returns once every task is waiting.
+async fn settle() {
+    sleep(Duration::from_secs(1)).await;
+}
+
+#[tokio::test]
+async fn exchanges_share_one_connection_and_keep_their_own_bytes() {
+    let mux = Mux::new(Peer::default());
+    join_all((0..300).map(|n| echoed(&mux, n.to_string().repeat(n * n % 5000).into()))).await;
+    echoed(&mux, vec![1; MAX_DATA_BYTES].into()).await;
+    assert_eq!(mux.peer().0.connections.lock().len(), 1);
+
+    echoed(&mux, vec![1; MAX_DATA_BYTES + 1].into()).await;
+    assert_eq!(mux.peer().0.connections.lock().len(), 2, "a large request has its own");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reader_gets_one_window_ahead_and_holds_up_nobody() {
+    let mux = Mux::new(Peer::default());
+    let mut body = mux.send(post("/endless", "")).await.unwrap().into_body();
+    let mut read = 0;
+    while read < 5 * WINDOW_BYTES {
+        settle().await;
+        assert!(mux.peer().0.produced.load(SeqCst) <= read + WINDOW_BYTES + 1000);
+        echoed(&mux, "meanwhile".into()).await;
+        for byte in body.frame().await.unwrap().unwrap().into_data().unwrap() {
+            assert_eq!(byte, pattern(read));
+            read += 1;
+        }
+    }
+    assert_eq!(mux.peer().alive(), 1);
+    drop(body);
+    settle().await;
+    assert_eq!(mux.peer().alive(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_beyond_the_limit_are_served_and_all_are_dropped_when_their_clients_leave() {
+    let mux = Mux::new(Peer::default());
+    let waiting = join_all((0..=MAX_STREAMS).map(|_| mux.send(post("/never", ""))));
+    tokio::select! {
+        _ = waiting => unreachable!(),
+        () = async {
+            settle().await;
+            assert_eq!(mux.peer().alive(), MAX_STREAMS + 1);
+            assert_eq!(mux.peer().0.connections.lock().len(), 2);
+        } => {}
+    }
+    settle().await;
+    assert_eq!(mux.peer().alive(), 0);
+}
+
+#[tokio::test]
+async fn one_exchange_fails_alone() {
+    let mux = Mux::new(Peer::default());
+    assert!(matches!(mux.send(post("/panic", "")).await, Err(SendError::Interrupted(_))));
+    assert!(mux.send(post("/broken", "")).await.unwrap().into_body().collect().await.is_err());
+    echoed(&mux, "still there".into()).await;
+    assert_eq!(mux.peer().0.connections.lock().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_connection_interrupts_its_exchanges_and_is_replaced() {
+    let mux = Mux::new(Peer::default());
+    let body = mux.send(post("/endless", "")).await.unwrap().into_body();
+    let (waited, ()) = tokio::join!(mux.send(post("/never", "")), async {
+        settle().await;
+        mux.peer().0.connections.lock()[0].abort();
+    });
+    assert!(matches!(waited, Err(SendError::Interrupted(_))));
+    assert!(body.collect().await.is_err());
+    echoed(&mux, "again".into()).await;
+    assert_eq!(mux.peer().alive(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_connection_closes_after_its_last_exchange() {
+    let mux = Mux::new(Peer::default());
+    let body = mux.send(post("/endless", "")).await.unwrap().into_body();
+    let closed = async || {
+        settle().await;
+        mux.peer().0.connections.lock()[0].is_finished()
+    };
+    mux.close_idle();
+    assert!(!closed().await);
+    drop(body);
+    assert!(closed().await);
+}
+
+/// Later releases must still understand these bytes, and answer with these.
+#[tokio::test]
+async fn version_1_keeps_its_bytes() {
+    let mut stream = Peer::default().connect().await.unwrap();
+    let request = b"\0tindra link 1\n\x1e\0\0\0\x01\x07\0\0\0\
+        \x03\0\0\0PUT\x02\0\0\0/e\x01\0\0\0\x01\0\0\0a\x01\0\0\0bhi!";
+    stream.write_all(request).await.unwrap();
+    let expected =
+        b"\x18\0\0\0\x04\x07\0\0\0\xc8\0\x03\0\0\0\0\0\0\0\x01\0\0\0\x01\0\0\0a\x01\0\0\0b\
+        \x03\0\0\0\x05\x07\0\0\0hi!\0\0\0\0\x06\x07\0\0\0";
+    let mut answer = vec![0; expected.len()];
+    stream.read_exact(&mut answer).await.unwrap();
+    assert_eq!(answer, expected);
+}
+
+#[tokio::test]
+async fn a_newer_version_or_a_bad_frame_closes_the_connection() {
+    let too_long = [PREFACE, b"\xff\xff\xff\x7f\x01\0\0\0\0"].concat();
+    let cut_short = [PREFACE, b"\x04\0\0\0\x01\0\0\0\0\x09\0\0\0"].concat();
+    for bytes in [&b"\0tindra link 2\n"[..], &too_long, &cut_short] {
+        let mut stream = Peer::default().connect().await.unwrap();
+        stream.write_all(bytes).await.unwrap();
+        assert_eq!(stream.read_buf(&mut BytesMut::new()).await.unwrap(), 0);
+    }
+}

@@ -1,0 +1,117 @@
+//! Moves frames between a connection and the exchanges that share it. Both ends use it.
+
+use std::{
+    future::poll_fn,
+    io, mem,
+    pin::{Pin, pin},
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+use super::frame::{self, Frame, Kind};
+
+/// What is asked of the connection in one read.
+const READ_BYTES: usize = 32 * 1024;
+
+/// Frames that wait to be written.
+#[derive(Default)]
+pub(super) struct Outbox {
+    bytes: Vec<u8>,
+    /// The wire, if it has nothing to write.
+    writer: Option<Waker>,
+}
+
+impl Outbox {
+    pub(super) fn starting_with(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.into(), writer: None }
+    }
+
+    pub(super) fn put(&mut self, kind: Kind, stream: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+        frame::put(&mut self.bytes, kind, stream, fill);
+        self.wake();
+    }
+
+    pub(super) fn wake(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Exchanges all that waits for an `empty` buffer.
+    pub(super) fn poll_swap(&mut self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<()> {
+        if self.bytes.is_empty() {
+            self.writer = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        mem::swap(&mut self.bytes, empty);
+        Poll::Ready(())
+    }
+}
+
+/// One end's state.
+pub(super) trait End {
+    fn receive(&self, frame: Frame) -> io::Result<()>;
+
+    /// Fills `empty` from the outbox. An error closes the connection.
+    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>>;
+}
+
+/// Runs until the connection ends, and says why it did.
+pub(super) async fn drive<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    end: &impl End,
+) -> io::Error {
+    let mut wire = Wire { stream, input: BytesMut::new(), output: Vec::new(), written: 0 };
+    poll_fn(|cx| match wire.poll_read(cx, end) {
+        Poll::Pending => wire.poll_write(cx, end),
+        ended => ended,
+    })
+    .await
+    .unwrap_or_else(|error| error)
+}
+
+struct Wire<S> {
+    stream: S,
+    input: BytesMut,
+    output: Vec<u8>,
+    written: usize,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
+    fn poll_read(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
+        loop {
+            self.input.reserve(READ_BYTES);
+            if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
+                return Poll::Ready(Ok(io::ErrorKind::UnexpectedEof.into()));
+            }
+            while let Some(frame) = frame::take(&mut self.input)? {
+                end.receive(frame)?;
+            }
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
+        loop {
+            while self.written < self.output.len() {
+                match ready!(
+                    Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..])
+                )? {
+                    0 => return Poll::Ready(Ok(io::ErrorKind::WriteZero.into())),
+                    length => self.written += length,
+                }
+            }
+            if self.written > 0 {
+                ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+                self.output.clear();
+                self.written = 0;
+            }
+            ready!(end.poll_outbox(cx, &mut self.output))?;
+        }
+    }
+}
