@@ -111,8 +111,11 @@ impl Sender {
             self.beat.load = load();
             self.beat.draining = stage >= Stage::Draining;
             self.beat.leaving = stage == Stage::Leaving;
-            let pause = match self.send().await {
+            let sent = self.send().await;
+            self.link.standing.called(sent.is_ok());
+            let pause = match sent {
                 Ok(reply) => {
+                    self.link.standing.set_decommissioned(reply.decommissioned);
                     backoff.succeeded();
                     if heard.send_replace(Some(stage)).is_none() {
                         tracing::info!("Registered as {}", self.beat.id);

@@ -2,7 +2,7 @@
 //! keeps on disk so that it can do without one.
 //!
 //! A [`Member`] joins with a token and renews its certificate. An agent then sends [`Heartbeats`], and an
-//! edge runs a [`Follower`] of the cluster's view.
+//! edge runs a [`Follower`] of the cluster's view. Both have a [`Shipper`] for the sites' logs.
 //!
 //! This crate must not know the three services. It reaches an edge through [`Proxy`].
 
@@ -12,6 +12,8 @@ mod follower;
 mod heartbeat;
 mod link;
 mod member;
+mod shipper;
+mod standing;
 mod vault;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -22,6 +24,8 @@ pub use follower::{Follower, Following, Proxy, Recipe};
 pub use heartbeat::Heartbeats;
 pub use link::{CallError, Link};
 pub use member::{Joining, Member};
+pub use shipper::{Outbox, Shipper};
+pub use standing::Standing;
 pub use vault::Vault;
 
 /// Now, as the control plane writes times.

@@ -19,6 +19,8 @@ use tindra_net::{Body, Endpoint, Pool, body};
 use tindra_protocol::{api::Problem, fleet::Role};
 use tokio::time::timeout;
 
+use crate::Standing;
+
 /// The largest JSON answer, which is a view.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const MAX_PROBLEM_BYTES: usize = 64 << 10;
@@ -41,13 +43,15 @@ pub struct Link {
     replicas: Arc<[Pool<Endpoint>]>,
     /// Counts the moves from one replica to the next.
     turn: Arc<AtomicUsize>,
+    pub(crate) standing: Arc<Standing>,
 }
 
 impl Link {
     /// There must be at least one replica.
     pub(crate) fn new(replicas: impl IntoIterator<Item = Endpoint>) -> Self {
         let replicas: Arc<[_]> = replicas.into_iter().map(Pool::new).collect();
-        Self { turn: Arc::new(fastrand::usize(..replicas.len()).into()), replicas }
+        let turn = Arc::new(fastrand::usize(..replicas.len()).into());
+        Self { replicas, turn, standing: Arc::default() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CallError> {
@@ -56,7 +60,7 @@ impl Link {
     }
 
     /// `None` for an empty answer.
-    pub(crate) async fn post<T: DeserializeOwned>(
+    pub async fn post<T: DeserializeOwned>(
         &self,
         path: &str,
         message: &impl Serialize,

@@ -115,6 +115,7 @@ impl Member {
         let credentials = papers.credentials()?;
         let secured = |replica: &Endpoint| replica.clone().secured(&credentials, Role::Control);
         let link = Link::new(control.iter().map(secured));
+        link.standing.certified_until(papers.issued.expires_at);
         Ok(Self { path, papers, control, credentials, link })
     }
 
@@ -172,6 +173,7 @@ impl Member {
         // In use first: a full disk must not let the certificate of a running node lapse.
         self.credentials.replace(&issued.certificate, &key)?;
         self.link.reconnect();
+        self.link.standing.certified_until(issued.expires_at);
         self.papers = Papers { control: as_text(&self.control), key, issued };
         tracing::info!("Renewed this node's certificate");
         if let Err(error) = self.papers.save(&self.path).await {

@@ -25,12 +25,18 @@ macro_rules! bodies {
 }
 
 mod certificates;
+mod explain;
 mod logs;
+mod placement;
+mod purges;
 mod rollouts;
 mod stats;
 
 pub use certificates::{Certificate, CertificatePair};
+pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
 pub use logs::{LogEntry, LogPage};
+pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
+pub use purges::{NewPurge, Purge, PurgeExchange, PurgeNews, Purged};
 pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
 pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
 

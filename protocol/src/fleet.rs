@@ -147,6 +147,10 @@ pub struct EdgeReport {
     pub hot: Vec<HotService>,
     /// Nodes that have kept failing for so long that this edge would have them decommissioned.
     pub failing: Vec<String>,
+    /// The nodes that this edge sends less than their share.
+    pub breakers: Vec<crate::api::Breaker>,
+    /// The edge's last word: wait for it no longer.
+    pub leaving: bool,
 }
 
 pub const MAX_HOT: usize = 64;
@@ -175,6 +179,8 @@ pub struct HotService {
     pub deploy: DeployId,
     /// Requests a second.
     pub rate: f64,
+    /// Those that this edge sends its requests to.
+    pub nodes: Vec<String>,
 }
 
 /// Asks an edge to have a deploy's functions loaded where its requests will go.

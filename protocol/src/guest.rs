@@ -16,10 +16,11 @@ pub const MAX_LINE_BYTES: usize = 128 * 1024;
 /// Where the function image is mounted. Its [`FUNCTION_ENTRY`] default-exports an object that maps each
 /// function's name to its module.
 pub const FUNCTION_DIR: &str = "/function";
-pub const FUNCTION_ENTRY: &str = "index.js";
+/// Deno parses a module itself, before V8 does, unless it lies in `node_modules`. Both entries do.
+pub const FUNCTION_ENTRY: &str = "node_modules/.functions.mjs";
 /// Where the platform image is mounted.
 pub const PLATFORM_DIR: &str = "/platform";
-pub const PLATFORM_ENTRY: &str = "main.js";
+pub const PLATFORM_ENTRY: &str = "node_modules/main.mjs";
 /// Programs in the runtime image, which is the root.
 pub const INIT_PATH: &str = "/bin/tindra-init";
 pub const DENO_PATH: &str = "/bin/deno";

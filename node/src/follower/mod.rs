@@ -180,6 +180,7 @@ async fn poll<P: Proxy>(
             answer = link.post::<View>(fleet::VIEW_PATH, &request, wait + POLL_SLACK) => answer,
             Ok(()) = progress.changed() => continue,
         };
+        link.standing.called(answer.is_ok());
         let view = match answer {
             Ok(view) => view,
             Err(error) => {

@@ -59,6 +59,7 @@ impl Line {
 /// Counts that no earlier shipment has had.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Counted {
+    pub site: SiteName,
     pub site_id: String,
     /// A time in the minute that they belong to.
     pub at: u64,
