@@ -17,7 +17,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{Call, Routes, json_response, route::Route};
-use crate::{ApiTls, Control, Error, Result, store::json};
+use crate::{ApiTls, Control, Error, Result, console, store::json};
 
 /// Open at once on one listener. More wait to be accepted.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -40,10 +40,11 @@ pub(crate) fn acceptor(tls: &ApiTls) -> Result<TlsAcceptor> {
 
 pub(crate) async fn serve_public(
     control: Control,
-    routes: Routes,
+    mut routes: Routes,
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
 ) {
+    console::add_files(&mut routes);
     let server = Server::new(control, routes);
     let accept = || async {
         loop {

@@ -1,0 +1,49 @@
+// Calls the control plane's API, which is at the console's own address.
+
+import { storedToken } from "./session.ts";
+
+/** Fires `refused` when the stored token has stopped working. */
+export const tokenEvents = new EventTarget();
+
+export class ApiError extends Error {
+  /** 0 if there was no answer. */
+  status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+interface Options {
+  method?: "GET" | "POST";
+  body?: unknown;
+  signal?: AbortSignal;
+  /** In place of the stored one. */
+  token?: string;
+}
+
+/** `path` follows `/v1/`. Anything but success is thrown as an `ApiError`. */
+async function send(path: string, options: Options = {}): Promise<Response> {
+  const { method, body, signal, token } = options;
+  const response = await fetch(`v1/${path}`, {
+    method,
+    signal,
+    body: JSON.stringify(body),
+    headers: { authorization: `Bearer ${token ?? storedToken()}` },
+  }).catch(() => {
+    throw new ApiError(0, "The control plane does not answer. Check that it is running.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && !token) tokenEvents.dispatchEvent(new Event("refused"));
+  const problem: { message?: string } = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, problem.message ?? `The answer was ${response.status}.`);
+}
+
+export async function call<T>(path: string, options?: Options): Promise<T> {
+  return await (await send(path, options)).json();
+}
+
+export function sitePath(site: string, rest = ""): string {
+  return `sites/${encodeURIComponent(site)}${rest}`;
+}

@@ -1,0 +1,75 @@
+// A site's deploys: publishing one, and going back.
+
+import { call, sitePath } from "../api.ts";
+import { type Child, h } from "../dom.ts";
+import { plural } from "../format.ts";
+import type { Visit } from "../route.ts";
+import type { Deploy, Served, Site } from "../types.ts";
+import { confirmChange } from "../ui/confirm.ts";
+import { live } from "../ui/live.ts";
+import { badge, button, card, code, empty, muted, outsideLink, table, when } from "../ui/parts.ts";
+
+export function deploysTab(name: string, { signal }: Visit): Child {
+  const list = live(signal, 3000, async () => {
+    const [site, deploys] = await Promise.all([
+      call<Site>(sitePath(name), { signal }),
+      call<Deploy[]>(sitePath(name, "/deploys"), { signal }),
+    ]);
+    if (deploys.length === 0) {
+      const command = `tindra deploy --site ${name} --prod`;
+      const nothing = empty("No deploys yet", "Run this in the site's folder.", command);
+      return h("div", { class: "card" }, nothing);
+    }
+    const about = "Newest first. Each stays at its own preview address.";
+    return card("Deploys", about, listing(site, deploys, list.refresh));
+  });
+  return list.element;
+}
+
+function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): Child {
+  const state = (deploy: Deploy) => {
+    if (deploy.state === "published") return badge("good", "Published");
+    if (deploy.state === "uploading") return badge("warn", "Uploading");
+    return deploy.id === site.previous ? badge("info", "Previous") : badge("plain", "Ready");
+  };
+  const actions = (deploy: Deploy) => [
+    deploy.state !== "uploading" && outsideLink(deploy.preview_url, "Preview"),
+    deploy.state === "ready" && changeButton(deploy, deploy.id === site.previous, refresh),
+  ];
+  return table(
+    deploys,
+    {
+      name: "Deploy",
+      cell: ({ id, message, context }) => [
+        h("div", { class: "name" }, message || "No message"),
+        muted(code(id), " · ", context),
+      ],
+    },
+    { name: "State", cell: state },
+    {
+      name: "Holds",
+      cell: ({ functions, files }) => `${plural(functions, "function")}, ${plural(files, "file")}`,
+    },
+    { name: "Created", cell: (deploy) => when(deploy.created_at) },
+    { name: "Actions", cell: actions, kind: "actions" },
+  );
+}
+
+function changeButton({ id, site, message }: Deploy, back: boolean, refresh: () => Promise<void>) {
+  const verb = back ? "Roll back" : "Publish";
+  const label = back ? `Roll back to ${id}` : `Publish ${id}`;
+  const make = async () => {
+    // A rollback names its target, so that it does what was confirmed even if the site has moved on.
+    const path = sitePath(site, back ? "/rollback" : `/deploys/${id}/publish`);
+    const { lagging } = await call<Served>(path, { method: "POST", body: back ? { to: id } : {} });
+    await refresh();
+    const late = lagging.length > 0 ? ` Still catching up: ${lagging.join(", ")}.` : "";
+    return `${site} now serves ${id}.${late}`;
+  };
+  const consequence = [
+    ["Visitors to ", h("strong", {}, site), " will get this deploy", message && ` (${message})`],
+    back ? " at once." : " as soon as its functions have loaded.",
+  ];
+  const ask = () => confirmChange({ question: `${label}?`, consequence, verb, make });
+  return button(verb, ask, { label });
+}

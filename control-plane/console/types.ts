@@ -1,0 +1,124 @@
+// The parts of the API's bodies that the console reads. `docs/openapi.json` has the rest.
+
+export interface Token {
+  name: string;
+  scope: "admin" | { site: string };
+}
+
+export interface Site {
+  name: string;
+  url: string;
+  domains: string[];
+  published: string | null;
+  previous: string | null;
+  created_at: number;
+}
+
+export interface Deploy {
+  id: string;
+  site: string;
+  state: "uploading" | "ready" | "published";
+  preview_url: string;
+  context: string;
+  message: string;
+  files: number;
+  functions: number;
+  created_at: number;
+}
+
+export interface Served {
+  lagging: string[];
+}
+
+export interface LogEntry {
+  at: number;
+  level: "debug" | "info" | "warn" | "error";
+  source: "function" | "platform";
+  function: string | null;
+  request: string | null;
+  deploy: string | null;
+  message: string;
+  dropped: number;
+}
+
+export interface LogPage {
+  entries: LogEntry[];
+  cursor: string;
+  more: boolean;
+  missed: number;
+}
+
+export interface Traffic {
+  at: number;
+  requests: number;
+  statuses: Record<"1xx" | "2xx" | "3xx" | "4xx" | "5xx", number>;
+  site_errors: number;
+  platform_errors: number;
+  cache_hits: number;
+  cache_misses: number;
+  starts: Record<"warm" | "thawed" | "restored" | "pooled" | "booted", number>;
+  latency: Record<"p50_ms" | "p95_ms" | "p99_ms", number> | null;
+}
+
+export interface Stats {
+  step_ms: number;
+  points: Traffic[];
+  total: Traffic;
+}
+
+export interface ClusterNode {
+  id: string;
+  region: string;
+  fleet: string;
+  endpoint: string;
+  state: "ready" | "silent" | "draining" | "decommissioned";
+  load: { requests: number; instances: number };
+}
+
+export interface Cluster {
+  version: number;
+  nodes: ClusterNode[];
+  edges: { id: string; region: string; endpoint: string; applied: number }[];
+  protecting: boolean;
+}
+
+export interface Breaker {
+  node: string;
+  symptom: string | null;
+  ejected: boolean;
+  throttled: number;
+}
+
+export interface Placement {
+  breakers: { edge: string; nodes: Breaker[] }[];
+  services: { site: string; deploy: string; rate: number; nodes: string[] }[];
+}
+
+export type Phase =
+  | "starting"
+  | "joining"
+  | "checking"
+  | "warming"
+  | "shifting"
+  | "watching"
+  | "draining"
+  | "stopping"
+  | "done"
+  | "rolled_back";
+
+export interface Rollout {
+  id: number;
+  from: string;
+  to: string;
+  release: string | null;
+  phase: Phase;
+  share: number;
+  failure: string | null;
+  events: { at: number; text: string }[];
+}
+
+export interface Fleets {
+  shares: Record<string, number>;
+  nodes: ClusterNode[];
+  rollout: Rollout | null;
+}
