@@ -122,6 +122,7 @@ impl Server {
             async move {
                 let answer = server.answer(request.map(body::boxed), peer).await;
                 let mut response = answer.unwrap_or_else(|error| refuse(&error));
+                server.control.answers.count(response.status());
                 let headers = response.headers_mut();
                 headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
                 headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
