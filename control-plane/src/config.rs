@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{Acme, Error, Result, Rollouts};
+use crate::{Acme, Error, LogFormat, Result, Rollouts};
 
 const MIB: u64 = 1024 * 1024;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -25,6 +25,10 @@ pub struct Config {
     pub api_listen: SocketAddr,
     /// For the caller to bind: where edges and agents call.
     pub listen: SocketAddr,
+    /// For the caller to bind: metrics, health and readiness.
+    pub metrics_listen: Option<SocketAddr>,
+    /// For the caller too.
+    pub log_format: Option<LogFormat>,
     /// Without it the API is plain HTTP.
     pub api_tls: Option<ApiTls>,
     /// The key that seals secrets in the database, in place of `master.key`. Replicas share it.
@@ -37,6 +41,7 @@ pub struct Config {
     pub sites: Sites,
     pub limits: DeployLimits,
     pub retention: Retention,
+    pub logs: Logs,
     pub rollout: Rollouts,
     pub acme: Option<Acme>,
     pub timing: Timing,
@@ -48,6 +53,8 @@ impl Default for Config {
             data_dir: "control".into(),
             api_listen: (Ipv4Addr::LOCALHOST, 0).into(),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            metrics_listen: None,
+            log_format: None,
             api_tls: None,
             key_file: None,
             database: None,
@@ -55,6 +62,7 @@ impl Default for Config {
             sites: Sites::default(),
             limits: DeployLimits::default(),
             retention: Retention::default(),
+            logs: Logs::default(),
             rollout: Rollouts::default(),
             acme: None,
             timing: Timing::default(),
@@ -194,6 +202,29 @@ impl Default for Retention {
     }
 }
 
+/// How much of each site's log is kept. The oldest lines go first.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Logs {
+    #[serde(deserialize_with = "duration")]
+    pub age: Duration,
+    /// A line counts for its text and 200 bytes more.
+    pub site_bytes: u64,
+}
+
+impl Default for Logs {
+    fn default() -> Self {
+        Self { age: 7 * 24 * HOUR, site_bytes: 32 * MIB }
+    }
+}
+
+impl Logs {
+    /// The time of the oldest line that is kept.
+    pub(crate) fn oldest(&self, now: u64) -> u64 {
+        now.saturating_sub(crate::clock::millis(self.age))
+    }
+}
+
 /// Declares the durations with their defaults.
 macro_rules! timing {
     ($($(#[$help:meta])* $name:ident = $default:expr,)+) => {
@@ -233,7 +264,7 @@ timing! {
     load = Duration::from_secs(300),
     /// For every edge to confirm a change.
     confirm = Duration::from_secs(60),
-    /// Between collections of unused deploys.
+    /// Between collections of unused deploys and old logs.
     collect = Duration::from_secs(600),
 }
 

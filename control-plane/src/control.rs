@@ -28,6 +28,8 @@ use crate::{
     secrets::{self, MasterKey},
     snapshot::Snapshot,
     store::{Store, Tx},
+    telemetry::{self, Telemetry},
+    vitals::Answers,
 };
 
 /// The audit log's name for what a replica does unasked.
@@ -43,12 +45,14 @@ pub struct State {
     /// This run of this replica.
     pub(crate) replica: String,
     pub(crate) store: Store,
+    pub(crate) telemetry: Telemetry,
     pub(crate) objects: Objects,
     pub(crate) key: MasterKey,
     pub(crate) authority: Authority,
     pub(crate) snapshot: watch::Sender<Arc<Snapshot>>,
     pub(crate) pulses: Pulses,
     pub(crate) uploads: Uploads,
+    pub(crate) answers: Answers,
     /// Where edges and agents call.
     pub(crate) internal_address: SetOnce<SocketAddr>,
     pub(crate) stopping: CancellationToken,
@@ -73,6 +77,7 @@ impl Control {
         created.map_err(|error| Error::file("create", folder, error))?;
         let api_tls = config.api_tls.as_ref().map(http::acceptor).transpose()?;
         let store = Store::open(&config).await?;
+        let telemetry = Telemetry::open(&config).await?;
         let objects = Objects::open(&config).await?;
 
         let mut tx = store.write().await?;
@@ -97,12 +102,14 @@ impl Control {
             config,
             replica,
             store,
+            telemetry,
             objects,
             key,
             authority,
             snapshot: watch::Sender::default(),
             pulses: Pulses::default(),
             uploads: Uploads::default(),
+            answers: Answers::default(),
             internal_address: SetOnce::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -124,6 +131,10 @@ impl Control {
             self.lead("certificates", acme::renew_for_ever);
         }
         self.lead("collector", deploys::collect_for_ever);
+        self.lead("logs", telemetry::sweep_for_ever);
+        if let Some(url) = self.config.database.clone() {
+            self.spawn(telemetry::listen_for_ever(self.clone(), url));
+        }
     }
 
     /// Lets machines join as `role` for `ttl`.
@@ -163,6 +174,7 @@ impl Control {
                 tracing::warn!("cannot release the leases: {}", error_chain(&error));
             }
             self.store.close().await;
+            self.telemetry.store.close().await;
         };
         _ = tokio::time::timeout(self.config.timing.lease, hand_over).await;
     }
@@ -204,6 +216,10 @@ impl Control {
     /// Takes in what other replicas have changed and heard. While nothing changes it is two reads.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         self.pulses.exchange(&self.store).await?;
+        self.catch_up_with_view().await
+    }
+
+    pub(crate) async fn catch_up_with_view(&self) -> Result<()> {
         if self.store.db().await?.version().await? > self.snapshot().version {
             self.adopt(Snapshot::read(self, &mut self.store.write().await?).await?);
         }

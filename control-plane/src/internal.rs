@@ -1,4 +1,4 @@
-//! The routes that edges and agents call. Once they have joined, nothing here reads the database
+//! The routes that edges and agents call. Once they have joined, nothing in this file reads the database
 //! unless a node has changed.
 
 use std::time::Duration;
@@ -38,7 +38,9 @@ pub(crate) fn routes() -> Routes {
     let line = format!("GET {MANIFESTS_PATH}{{id}}/{{deploy}}/{{digest}}");
     routes.add(&line, EDGE, "Fetch a manifest", manifest);
     routes.add(&format!("GET {VARIABLES_PATH}{{digest}}"), EDGE, "Fetch variables", variables);
+    api::add_purge_exchange(&mut routes);
     crate::acme::add_internal_routes(&mut routes);
+    crate::telemetry::add_internal_routes(&mut routes);
     routes
 }
 

@@ -9,6 +9,7 @@ mod api;
 mod authority;
 mod clock;
 mod config;
+mod console;
 mod control;
 mod deploys;
 mod edges;
@@ -23,14 +24,17 @@ mod rollout;
 mod secrets;
 mod snapshot;
 mod store;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod text;
+mod vitals;
 
 pub use acme::Acme;
-pub use config::{ApiTls, Config, DeployLimits, Retention, S3, Sites, Timing};
+pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
 pub use control::Control;
 pub use error::Error;
 pub use rollout::Rollouts;
+pub use vitals::{LogFormat, Vitals};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -18,6 +18,8 @@ use crate::{
 pub(crate) const MAX_MEMBERS: usize = 10_000;
 /// Older pulses are forgotten.
 const KEPT: Duration = Duration::from_secs(24 * 3600);
+/// How long an edge must be silent before an older process of its name is heard again.
+const HANDOVER_MILLIS: u64 = 5000;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pulse<T> {
@@ -41,6 +43,13 @@ pub(crate) struct Pulses {
 
 impl Pulses {
     pub(crate) fn hear_edge(&self, report: EdgeReport, now: u64) -> Result<()> {
+        // While an edge hands over, two processes report under one name. The newer one counts.
+        let replaced = |known: &Pulse<EdgeReport>| {
+            known.report.started_at > report.started_at && now < known.seen_at + HANDOVER_MILLIS
+        };
+        if self.edges.borrow().get(&report.id).is_some_and(replaced) {
+            return Ok(());
+        }
         self.note(Role::Edge, &report.id, json(&report), now);
         let (id, mut fits) = (report.id.clone(), false);
         self.edges.send_modify(|edges| fits = merge(edges, id, Pulse { seen_at: now, report }));
@@ -116,7 +125,8 @@ impl Pulses {
     }
 
     fn edges_since(&self, oldest: u64) -> Vec<Pulse<EdgeReport>> {
-        self.edges.borrow().values().filter(|edge| edge.seen_at >= oldest).cloned().collect()
+        let counts = |edge: &&Pulse<EdgeReport>| edge.seen_at >= oldest && !edge.report.leaving;
+        self.edges.borrow().values().filter(counts).cloned().collect()
     }
 }
 

@@ -27,6 +27,12 @@ pub(crate) struct Snapshot {
     pub(crate) nodes: BTreeMap<String, NodeRow>,
     /// Each site's, as JSON, by [`SiteView::variables`].
     pub(crate) variables: HashMap<Digest, Bytes>,
+    pub(crate) sites: HashMap<SiteName, KnownSite>,
+}
+
+pub(crate) struct KnownSite {
+    pub(crate) id: String,
+    pub(crate) created_at: u64,
 }
 
 impl Snapshot {
@@ -43,11 +49,13 @@ impl Snapshot {
         }
 
         let key = hmac::Key::new(hmac::HMAC_SHA256, &control.authority.cluster_key);
-        let (mut sites, mut variables) = (Vec::new(), HashMap::new());
+        let (mut sites, mut variables, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
         for site in tx.sites().await? {
             let values = json(&control.all_variables(&site)?);
             let digest = Digest::of(hmac::sign(&key, format!("{}{values}", site.id).as_bytes()));
             variables.insert(digest, values.into());
+            let (id, created_at) = (site.id.clone(), site.created_at);
+            known.insert(site.name.clone(), KnownSite { id, created_at });
             let domains = domains.remove(&site.id).unwrap_or_default();
             let deploys = deploys.remove(&site.id).unwrap_or_default();
             sites.push(site_view(&control.config.sites, site, domains, deploys, digest));
@@ -68,6 +76,7 @@ impl Snapshot {
             json: json(&view).into(),
             nodes: nodes.into_iter().map(|node| (node.announced.id.clone(), node)).collect(),
             variables,
+            sites: known,
         })
     }
 }

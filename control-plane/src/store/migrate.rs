@@ -1,35 +1,54 @@
-//! Brings the schema up to date, in one transaction.
+//! Brings a schema up to date, in one transaction.
 
 use super::{Tx, args};
 use crate::{Error, Result, clock};
 
-/// In order. Once released, a migration never changes.
-pub(super) const ALL: &[&str] = &[
-    include_str!("../../migrations/0001_start.sql"),
-    include_str!("../../migrations/0002_rollouts_and_certificates.sql"),
-];
+/// A list of migrations, and the statements for the table that records them.
+pub(crate) struct Schema {
+    /// In order. Once released, a migration never changes.
+    pub(crate) scripts: &'static [&'static str],
+    pub(crate) create: &'static str,
+    count: &'static str,
+    record: &'static str,
+}
+
+macro_rules! schema {
+    ($table:literal: $($file:literal),+) => {
+        Schema {
+            scripts: &[$(include_str!(concat!("../../migrations/", $file))),+],
+            create: concat!(
+                "CREATE TABLE IF NOT EXISTS ",
+                $table,
+                " (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)"
+            ),
+            count: concat!("SELECT COUNT(*) FROM ", $table),
+            record: concat!("INSERT INTO ", $table, " (version, applied_at) VALUES ($1, $2)"),
+        }
+    };
+}
+
+pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql");
+pub(super) const LOGS: Schema = schema!("log_migrations": "logs/0001_start.sql");
 
 /// Keeps replicas that start together from both creating the first table. The number is arbitrary.
 const POSTGRES_LOCK: &str = "DO 'BEGIN PERFORM pg_advisory_xact_lock(7416432); END'";
-const TABLE: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)";
 
-pub(super) async fn run(mut tx: Tx, postgres: bool, all: &[&'static str]) -> Result<()> {
+pub(super) async fn run(mut tx: Tx, postgres: bool, schema: &Schema) -> Result<()> {
     if postgres {
         tx.script(POSTGRES_LOCK).await?;
     }
-    tx.script(TABLE).await?;
-    let applied = tx.number("SELECT COUNT(*) FROM migrations", args![]).await?;
-    if applied > all.len() as u64 {
+    tx.script(schema.create).await?;
+    let applied = tx.number(schema.count, args![]).await?;
+    if applied > schema.scripts.len() as u64 {
         return Err(Error::Broken(format!(
             "the database has schema {applied}, and this release knows only {}: upgrade Tindra",
-            all.len()
+            schema.scripts.len()
         )));
     }
-    for (version, script) in (1_u64..).zip(all) {
+    for (version, script) in (1_u64..).zip(schema.scripts) {
         if version > applied {
             tx.script(script).await?;
-            let record = "INSERT INTO migrations (version, applied_at) VALUES ($1, $2)";
-            tx.execute(record, args![version, clock::now()]).await?;
+            tx.execute(schema.record, args![version, clock::now()]).await?;
         }
     }
     tx.commit().await

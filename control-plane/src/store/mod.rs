@@ -3,7 +3,7 @@
 
 mod audit;
 mod deploys;
-mod migrate;
+pub(crate) mod migrate;
 mod nodes;
 mod settings;
 mod sites;
@@ -33,6 +33,9 @@ const MAX_CONNECTIONS: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(20);
 const SQLITE_SESSION: &str =
     "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// A power cut may cost the last lines of a log, and none waits for the disk.
+const SQLITE_LOGS_SESSION: &str =
+    "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
 /// A replica that hangs or is cut off in a transaction must not hold the lock for ever.
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '20s'";
 
@@ -44,16 +47,30 @@ pub(crate) struct Store {
 impl Store {
     /// Connects, and brings the schema up to date.
     pub(crate) async fn open(config: &Config) -> Result<Self> {
+        Self::connect(config, "tindra.db", SQLITE_SESSION, &migrate::MAIN).await
+    }
+
+    /// The same for the sites' logs and counts. It has no lock for [`Self::write`] to take.
+    pub(crate) async fn open_logs(config: &Config) -> Result<Self> {
+        Self::connect(config, "logs.db", SQLITE_LOGS_SESSION, &migrate::LOGS).await
+    }
+
+    async fn connect(
+        config: &Config,
+        sqlite_file: &str,
+        sqlite_session: &'static str,
+        schema: &migrate::Schema,
+    ) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (url, session) = match &config.database {
             Some(url) => (url.clone(), POSTGRES_SESSION),
             None => {
-                let path = config.data_dir.join("tindra.db");
+                let path = config.data_dir.join(sqlite_file);
                 let url = std::path::absolute(&path)
                     .ok()
                     .and_then(|path| url::Url::from_file_path(path).ok());
                 let url = url.ok_or_else(|| Error::file("open", &path, "it has no URL"))?;
-                (format!("sqlite://{}?mode=rwc", url.path()), SQLITE_SESSION)
+                (format!("sqlite://{}?mode=rwc", url.path()), sqlite_session)
             }
         };
         let options = AnyPoolOptions::new()
@@ -68,7 +85,7 @@ impl Store {
         sqlx::Connection::close(<sqlx::AnyConnection as sqlx::Connection>::connect(&url).await?)
             .await?;
         let store = Self { pool: options.connect(&url).await?, reads: Arc::default() };
-        migrate::run(store.begin().await?, config.database.is_some(), migrate::ALL).await?;
+        migrate::run(store.begin().await?, config.database.is_some(), schema).await?;
         Ok(store)
     }
 
@@ -85,7 +102,8 @@ impl Store {
         Ok(tx)
     }
 
-    async fn begin(&self) -> Result<Tx> {
+    /// A transaction that excludes no other.
+    pub(crate) async fn begin(&self) -> Result<Tx> {
         let link = Link::Transaction(self.pool.begin().await?);
         Ok(Tx(Db { link, reads: self.reads.clone() }))
     }
