@@ -81,7 +81,7 @@ impl Control {
         let objects = Objects::open(&config).await?;
 
         let mut tx = store.write().await?;
-        let key_file = config.key_file.clone().unwrap_or_else(|| folder.join("master.key"));
+        let key_file = config.key_file();
         if !key_file.exists() {
             if Authority::exists(&mut tx).await? {
                 let cause = "the database is in use, so copy the master.key that it was made with";

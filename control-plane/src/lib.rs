@@ -7,6 +7,7 @@
 mod acme;
 mod api;
 mod authority;
+mod backup;
 mod clock;
 mod config;
 mod console;
@@ -31,6 +32,7 @@ mod text;
 mod vitals;
 
 pub use acme::Acme;
+pub use backup::{Backup, BackupSummary, back_up};
 pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
 pub use control::Control;
 pub use error::Error;
