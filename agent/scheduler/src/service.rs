@@ -142,7 +142,12 @@ impl<W> Service<W> {
 
     /// How long its serving instances would take to clear the admitted queue, if that is known.
     pub(crate) fn expected_wait(&self, concurrency: u32) -> Option<Nanos> {
-        let work = self.run_time.get()?.saturating_mul(self.queues.admitted.len() as u64);
+        self.time_to_clear(self.queues.admitted.len() as u64, concurrency)
+    }
+
+    /// How long its serving instances, all full, take to finish that many requests.
+    pub(crate) fn time_to_clear(&self, requests: u64, concurrency: u32) -> Option<Nanos> {
+        let work = self.run_time.get()?.saturating_mul(requests);
         work.checked_div(u64::from(self.serving) * u64::from(concurrency))
     }
 

@@ -19,13 +19,7 @@ impl<W> Scheduler<W> {
             return true;
         };
         let allowance = u64::from(overload.allowance);
-        // Instances are single-threaded, so a service can be swamped on a host with idle cores.
-        let swamped = service.queues.admitted.len() as u64 >= allowance
-            && service.starting == 0
-            && service
-                .expected_wait(self.config.concurrency)
-                .is_some_and(|wait| wait > LONGEST_BACKLOG);
-        !swamped
+        !self.is_swamped(key, allowance)
             && self.limiter.admits(
                 service.tenant,
                 &service.flow,
@@ -33,6 +27,22 @@ impl<W> Scheduler<W> {
                 allowance,
                 self.now,
             )
+    }
+
+    /// Instances are single-threaded, so a service can be swamped on a host with idle cores. It
+    /// never is until one admitted request waits, so holding the rest leaves no place unused.
+    fn is_swamped(&self, key: ServiceKey, allowance: u64) -> bool {
+        let service = &self.services[key];
+        let mut queued = service.queues.admitted.len() as u64;
+        if queued == 0 || service.starting > 0 {
+            return false;
+        }
+        // Requests also queue inside instances. A service that can grow needs its own queue to do so.
+        if service.serving >= self.config.max_instances {
+            queued = queued.max(service.flow.excess());
+        }
+        let backlog = service.time_to_clear(queued, self.config.concurrency);
+        queued >= allowance && backlog.is_some_and(|backlog| backlog > LONGEST_BACKLOG)
     }
 
     /// The refusal due to a service that has nothing to serve with, and may not start anything.

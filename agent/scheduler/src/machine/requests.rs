@@ -76,11 +76,9 @@ impl<W> Scheduler<W> {
         service.breaker.succeed();
         if std::mem::take(&mut grant.limited) {
             service.unanswered -= 1;
-            service.flow.record(
-                self.now - grant.granted_at,
-                self.limiter.is_saturated(self.now),
-                self.now,
-            );
+            let full = service.serving >= self.config.max_instances && service.open.is_empty();
+            let saturated = full || self.limiter.is_saturated(self.now);
+            service.flow.record(self.now - grant.granted_at, saturated, self.now);
             let held = !service.queues.held.is_empty();
             self.count_load(grant.service);
             if held {

@@ -83,6 +83,10 @@ impl Flow {
         self.ceiling = if inflated { self.responses_in(2 * baseline).max(1) } else { u64::MAX };
     }
 
+    pub(crate) fn excess(&self) -> u64 {
+        self.excess
+    }
+
     pub(crate) fn has_excess(&self) -> bool {
         self.excess > 0
     }

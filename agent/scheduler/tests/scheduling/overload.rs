@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tindra_scheduler::{Config, ServiceKey};
+use tindra_scheduler::{Config, Overload, ServiceKey};
 
 use crate::node::{Node, Request, Work, cpu, io, ms, secs};
 
@@ -134,6 +134,22 @@ fn a_service_swamped_at_its_instance_limit_is_shed_though_the_cpu_has_room() {
     node.plan(service, io(ms(40)), 600, secs(20));
     node.wind_down();
     assert!(goodput(&node, service, 0..20, secs(2)) >= 190);
+}
+
+#[test]
+fn requests_that_queue_inside_a_services_last_instance_count_as_its_backlog() {
+    // As on a host with a second core, which stays idle.
+    let overload = Some(Overload { cpu_per_mille: u32::MAX, ..Overload::default() });
+    let mut node = Node::new(Config { max_instances: 1, overload, ..Config::default() });
+    let (service, work) = (node.service(1), cpu(ms(10)));
+    for (rate, seconds) in [(50, 5), (300, 40), (70, 15)] {
+        node.plan(service, work, rate, secs(seconds));
+        node.run(secs(seconds));
+    }
+    node.wind_down();
+    let good = goodput(&node, service, 5..45, secs(2));
+    assert!(good >= 90, "{good} a second of 100");
+    assert!(arrived(&node, service, 50..60).all(Request::served));
 }
 
 #[test]
