@@ -17,9 +17,23 @@ export function catchUncaught(): void {
     escaped = undefined;
     logError(event.error ?? event.message, scope, "Uncaught ");
   });
-  for (const name of ["setTimeout", "setInterval", "setImmediate"] as const) {
-    Reflect.set(globalThis, name, new Proxy(globalThis[name], { apply: scheduleInScope }));
+  ["setTimeout", "setInterval", "setImmediate"].forEach(wrapOnFirstUse);
+}
+
+/** Reading a timer function makes Deno load Node's timers, which would be a quarter of a boot. */
+function wrapOnFirstUse(name: string): void {
+  const original = Object.getOwnPropertyDescriptor(globalThis, name)!;
+  const shape = { configurable: true, enumerable: original.enumerable };
+  function set(this: object, value: unknown) {
+    Object.defineProperty(this, name, { ...shape, writable: true, value });
   }
+  function get() {
+    const schedule = original.value ?? original.get!.call(globalThis);
+    const wrapped = new Proxy(schedule, { apply: scheduleInScope });
+    set.call(globalThis, wrapped);
+    return wrapped;
+  }
+  Object.defineProperty(globalThis, name, { ...shape, get, set });
 }
 
 function scheduleInScope(schedule: (...args: never[]) => unknown, self: unknown, args: unknown[]) {

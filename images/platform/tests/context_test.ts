@@ -98,7 +98,7 @@ Deno.test("logs", async (t) => {
     await instance.text(["outer", "levels"], { call: { id: "r" } });
     const line = { kind: "log", message: "two\nlines", function: "levels", request: "r" };
     for (const level of ["debug", "info", "warn", "error"]) {
-      assert.deepEqual(await instance.log(), { ...line, level });
+      assert.deepEqual(await instance.log(), { ...line, level, deploy: "d1" });
     }
     const { function: name, message } = await instance.log();
     assert.deepEqual([name, message], ["outer", "outer { a: 1 }"]);
