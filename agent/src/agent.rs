@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
-use tindra_net::{Egress, Listener, serve_http1};
+use tindra_net::{Egress, Listener, Workers};
 use tindra_protocol::{
     SiteName,
     fleet::NodeLoad,
@@ -54,6 +54,7 @@ pub struct Agent {
     pub(crate) node: Arc<Node>,
     pub(crate) starter: Arc<Starter>,
     pub(crate) lifecycle: Arc<Lifecycle>,
+    workers: Arc<Workers>,
 }
 
 impl Agent {
@@ -84,19 +85,16 @@ impl Agent {
             logs: Box::new(logs),
             config,
         });
+        let workers =
+            Workers::start("agent", node.config.workers).context("cannot start threads")?;
         let starter = Arc::new(Starter::new(node.clone()).await?);
         let lifecycle = Lifecycle::start(node.clone(), starter.clone());
-        Ok(Self { node, starter, lifecycle })
+        Ok(Self { node, starter, lifecycle, workers: workers.into() })
     }
 
     /// Answers edges until it is dropped.
     pub async fn serve(&self, listener: Listener) {
-        loop {
-            let (stream, agent) = (listener.accept().await, self.clone());
-            tokio::spawn(async move {
-                serve_http1(stream, |request| invoke::handle(&agent, request)).await
-            });
-        }
+        invoke::serve(self, &self.workers, listener).await;
     }
 
     /// Lets requests and `waitUntil` work finish, for the drain timeout at most, then stops every instance.

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use tindra_net::Credentials;
+use tindra_net::{Credentials, Workers};
 use tindra_protocol::EgressPolicy;
 
 #[derive(Clone, Debug)]
@@ -10,6 +10,8 @@ pub struct Config {
     /// Holds images, snapshots and running instances. Only this agent may use it.
     pub data_dir: PathBuf,
     pub isolation: Isolation,
+    /// Threads that carry requests.
+    pub workers: usize,
     /// Generic instances, or waiting Firecracker processes, kept ready. With 0 there is no generic pool.
     pub pool_size: usize,
     /// Scale to zero, recycling, ordering and admission.
@@ -44,6 +46,7 @@ impl Config {
         Self {
             data_dir,
             isolation,
+            workers: Workers::usual_count(),
             pool_size: 2,
             scheduler,
             timeouts: Timeouts::default(),

@@ -4,14 +4,14 @@ use std::{
     fs::{File, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
-use tindra_images::UnpackError;
+use tempfile::SpooledData;
+use tindra_images::{UnpackError, unpack_bytes};
 use tindra_net::Body;
 use tindra_protocol::{Digest, ErrorCode, Hasher, MachineSpec, link};
 use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MAX_IMAGE_BYTES: u64 = 4 << 30;
+/// An image up to this size is unpacked without first being written to disk.
+const MAX_BYTES_IN_MEMORY: usize = 4 << 20;
 const SMALLEST_CLASS_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -138,15 +140,22 @@ impl Fetch {
 
     fn admit(&self, body: Body) -> Result<Pinned> {
         let scratch = self.store.scratch()?;
-        let (image, tree) = (scratch.path().join("image"), scratch.path().join("tree"));
-        let file = self.download(body, &image)?;
         if self.form == Form::Tree {
-            match tindra_images::unpack(&image, &tree) {
+            let mut image = tempfile::spooled_tempfile_in(MAX_BYTES_IN_MEMORY, scratch.path());
+            self.download(body, &mut image)?;
+            let unpacked = match image.into_inner() {
+                SpooledData::InMemory(bytes) => unpack_bytes(bytes.get_ref(), &scratch),
+                SpooledData::OnDisk(file) => unpack_bytes(&tindra_sys::map_file(&file)?, &scratch),
+            };
+            match unpacked {
                 Err(error @ UnpackError::Corrupt { .. }) => return Err(self.corrupt(&error)),
                 result => result?,
             }
-            return Ok(self.store.publish(&self.name, &tree)?);
+            return Ok(self.store.publish(&self.name, scratch.path())?);
         }
+        let image = scratch.path().join("image");
+        let mut file = File::create(&image)?;
+        self.download(body, &mut file)?;
         if self.form == Form::PaddedDevice {
             file.set_len(size_class(file.metadata()?.len()))?;
         }
@@ -154,8 +163,8 @@ impl Fetch {
         Ok(self.store.publish(&self.name, &image)?)
     }
 
-    fn download(&self, mut body: Body, path: &Path) -> Result<File> {
-        let (mut file, mut hasher, mut length) = (File::create(path)?, Hasher::default(), 0);
+    fn download(&self, mut body: Body, file: &mut impl Write) -> Result<()> {
+        let (mut hasher, mut length) = (Hasher::default(), 0);
         let runtime = Handle::current();
         while let Some(frame) = runtime.block_on(timeout(self.patience, body.frame()))? {
             let Ok(bytes) = frame.map_err(anyhow::Error::from_boxed)?.into_data() else { continue };
@@ -168,7 +177,7 @@ impl Fetch {
         if found != self.digest {
             return Err(self.corrupt(&format!("the edge's copy has digest {}", found.short())));
         }
-        Ok(file)
+        Ok(())
     }
 
     fn corrupt(&self, why: &dyn std::fmt::Display) -> anyhow::Error {

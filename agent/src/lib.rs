@@ -25,4 +25,5 @@ mod store;
 pub use agent::{Agent, StartError};
 pub use config::{Config, FirecrackerConfig, Isolation, Timeouts};
 pub use host::hardware_virtualisation;
+pub use isolation::cgroup_shortfalls;
 pub use tindra_scheduler::{KeepAlive, Order, Overload};

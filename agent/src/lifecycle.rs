@@ -13,7 +13,10 @@ use tindra_protocol::{ErrorCode, guest::Level};
 use tindra_scheduler::{
     Action, Arrival, Grant, InstanceKey, Profile, Scheduler, ServiceKey, Ticket,
 };
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, oneshot},
+};
 
 use crate::{
     agent::Node,
@@ -46,6 +49,8 @@ struct State {
 pub(crate) struct Lifecycle {
     node: Arc<Node>,
     starter: Arc<Starter>,
+    /// Where instances are started and watched, so that none of it holds up a worker.
+    runtime: Handle,
     state: Mutex<State>,
     tenants: RandomState,
     alarm_moved: Arc<Notify>,
@@ -66,6 +71,7 @@ impl Lifecycle {
         let lifecycle = Arc::new(Self {
             node,
             starter,
+            runtime: Handle::current(),
             state: state.into(),
             tenants: RandomState::new(),
             alarm_moved: Arc::default(),
@@ -187,7 +193,8 @@ impl Lifecycle {
     fn perform(self: &Arc<Self>, state: &mut State, action: Action<Waiter>, now: Instant) {
         match action {
             Action::Start { instance, service } => {
-                tokio::spawn(self.clone().run_instance(instance, state.services[&service].clone()));
+                let service = state.services[&service].clone();
+                self.runtime.spawn(self.clone().run_instance(instance, service));
             }
             Action::Run { waiter, grant, waited_for_start } => {
                 if let Err(Ok((grant, ..))) = waiter.send(Ok(state.assign(grant, waited_for_start)))

@@ -12,10 +12,10 @@ mod release;
 mod tools;
 
 pub use cache::cache_dir;
-pub use erofs::{MAX_DEPTH, Tree, UnpackError, unpack};
+pub use erofs::{MAX_DEPTH, Tree, UnpackError, unpack, unpack_bytes};
 pub use error::Error;
 pub use release::release;
 pub use tools::{
     DENO_VERSION, Firecracker, KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, deno, firecracker,
-    kernel,
+    installed_firecracker, kernel, kernel_version,
 };

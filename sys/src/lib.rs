@@ -4,14 +4,16 @@
 
 #![allow(unsafe_code)]
 
+mod descriptors;
 mod memory;
 mod mount;
 mod process;
 mod random;
 mod seccomp;
 
+pub use descriptors::{activated_sockets, receive_descriptors, send_descriptors};
 pub use memmap2::Mmap;
-pub use memory::map_file;
+pub use memory::{cache_in_huge_pages, map_file};
 pub use mount::DetachedMount;
 pub use process::{Lifeline, confine_child, fork_into_namespaces};
 pub use random::reseed_kernel;

@@ -5,13 +5,15 @@ use std::{
     io::{
         self,
         ErrorKind::{UnexpectedEof, WouldBlock},
+        Read,
     },
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, net},
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tindra_net::{Connect, SocketDir, SocketListener};
 use tindra_protocol::guest::{CHANNEL_SOCKET, Port};
 use tokio::{
@@ -72,16 +74,43 @@ impl Channel {
     }
 }
 
-pub(super) struct InvokePort(pub(super) Channel);
+pub(super) struct InvokePort {
+    channel: Channel,
+    /// Opened ahead of the first request. It belongs to no runtime until a thread takes it.
+    spare: Mutex<Option<net::UnixStream>>,
+}
+
+impl InvokePort {
+    pub(super) fn new(channel: Channel) -> Self {
+        Self { channel, spare: Mutex::default() }
+    }
+
+    /// A failure is left for the first request to meet.
+    pub(super) async fn open_spare(&self) {
+        if self.spare.lock().is_none() {
+            let stream = self.channel.connect(Port::Invoke).await;
+            *self.spare.lock() = stream.and_then(UnixStream::into_std).ok();
+        }
+    }
+
+    /// The spare, if it is still open and silent.
+    pub(super) fn take_spare(&self) -> Option<net::UnixStream> {
+        let mut spare = self.spare.lock().take()?;
+        spare.read(&mut [0]).is_err_and(|error| error.kind() == WouldBlock).then_some(spare)
+    }
+}
 
 impl Connect for InvokePort {
     type Stream = UnixStream;
 
     /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
     async fn connect(&self) -> io::Result<UnixStream> {
+        if let Some(spare) = self.take_spare() {
+            return UnixStream::from_std(spare);
+        }
         let mut pause = Duration::from_millis(1);
         loop {
-            match self.0.connect(Port::Invoke).await {
+            match self.channel.connect(Port::Invoke).await {
                 Err(error) if matches!(error.kind(), UnexpectedEof | WouldBlock) => {}
                 result => return result,
             }

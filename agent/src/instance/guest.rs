@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{Request, header::HOST};
+use http::{
+    Request,
+    header::{CONNECTION, HOST},
+};
 use tindra_net::{Lines, Pool, body};
 use tindra_protocol::{
     Digest, ErrorCode,
@@ -97,7 +100,7 @@ impl Guest {
     fn new(node: &Arc<Node>, machine: Machine, listeners: Listeners, control: UnixStream) -> Self {
         let (reports, orders) = control.into_split();
         Self {
-            http: Arc::new(Pool::new(InvokePort(machine.channel.clone()))),
+            http: Arc::new(Pool::new(InvokePort::new(machine.channel.clone()))),
             machine,
             node: node.clone(),
             reports: Lines::new(reports, MAX_LINE_BYTES),
@@ -113,13 +116,16 @@ impl Guest {
     pub(crate) async fn warm_up(&self) -> Result<()> {
         let requests = async {
             for _ in 0..WARM_UP_REQUESTS {
-                let request =
-                    Request::get(WARM_UP_PATH).header(HOST, "instance").body(body::empty())?;
+                let request = Request::get(WARM_UP_PATH)
+                    .header(HOST, "instance")
+                    .header(CONNECTION, "close")
+                    .body(body::empty())?;
                 let response = self.http.send(request).await?;
                 ensure!(response.status().is_success(), "it answered {}", response.status());
                 let body = body::collect(response.into_body(), MAX_WARM_UP_BYTES).await;
                 body.map_err(anyhow::Error::from_boxed)?;
             }
+            self.http.peer().open_spare().await;
             Ok(())
         };
         let warmed = timeout(self.node.config.timeouts.start, requests).await;
@@ -152,7 +158,10 @@ impl Guest {
 
         let timeouts = self.node.config.timeouts;
         let limit = if loads { timeouts.load } else { timeouts.start };
-        let failure = match timeout(limit, self.next_report()).await {
+        let http = self.http.clone();
+        // The first request's connection is made meanwhile. Nothing is sent on it before the answer.
+        let answer = async { tokio::join!(self.next_report(), http.peer().open_spare()).0 };
+        let failure = match timeout(limit, answer).await {
             Ok(Ok(Report::Ready)) => return Ok(()),
             Ok(Ok(Report::LoadFailed { message })) => Failure::new(ErrorCode::LoadFailed, message),
             Ok(Ok(_)) => out_of_turn(),
@@ -168,7 +177,7 @@ impl Guest {
 
     /// Brings the guest to rest with no connection open, or gives the reason why it may not be cloned.
     pub(crate) async fn park(&mut self) -> Result<Result<(), String>> {
-        self.http.close_idle();
+        drop(self.http.peer().take_spare());
         self.order(&Order::Park).await;
         let patience = self.node.config.timeouts.start;
         let park = async {

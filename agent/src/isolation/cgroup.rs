@@ -38,23 +38,33 @@ pub(super) struct Cgroups {
 impl Cgroups {
     /// Makes the agent's groups wherever it may, and says which limits are weaker for the lack of one.
     pub(super) fn claim() -> Self {
+        let groups = Self::make();
+        let weaker = groups.weaker();
+        if !weaker.is_empty() {
+            tracing::warn!("this user cannot make every cgroup here, so {}", weaker.join("; "));
+        }
+        groups
+    }
+
+    fn make() -> Self {
         let name = format!("{PREFIX}{:08x}", fastrand::u32(..));
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let own = own_groups(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup"));
         let (groups, locks): (Vec<Group>, _) =
             own.into_iter().filter_map(|own| claim_near(own, &name)).unzip();
+        Self { groups, _locks: locks }
+    }
 
+    fn weaker(&self) -> Vec<&'static str> {
+        let groups = &self.groups;
         let missing = CONTROLLERS
             .iter()
             .filter(|(name, _)| !groups.iter().any(|group| group.controllers.contains(name)));
         let mut weaker: Vec<_> = missing.map(|(_, effect)| *effect).collect();
-        if !groups.iter().any(|group| group.v2) {
+        if !self.has_v2() {
             weaker.push("idle instances are not frozen");
         }
-        if !weaker.is_empty() {
-            tracing::warn!("this user cannot make every cgroup here, so {}", weaker.join("; "));
-        }
-        Self { groups, _locks: locks }
+        weaker
     }
 
     pub(super) fn has_v2(&self) -> bool {
@@ -72,6 +82,13 @@ impl Cgroups {
     pub(super) fn release(&self) {
         self.groups.iter().for_each(|group| remove_with_children(&group.dir));
     }
+}
+
+/// What would be weaker for an agent that this user ran here. It makes the groups, and removes them.
+pub fn cgroup_shortfalls() -> Vec<&'static str> {
+    let groups = Cgroups::make();
+    groups.release();
+    groups.weaker()
 }
 
 /// The group that this process is in, in each mounted hierarchy of use.

@@ -13,8 +13,11 @@ use std::{
 };
 
 use anyhow::Result;
-use tindra_protocol::guest::Load;
+use tindra_protocol::{MachineSpec, guest::Load};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
+pub use self::cgroup::cgroup_shortfalls;
 pub(crate) use self::{
     cgroup::Freezer,
     machine::{Exit, Machine},
@@ -23,6 +26,7 @@ use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes};
 use crate::{
     Isolation,
     agent::Node,
+    edges::Edge,
     failure::Failure,
     images::{ImageSet, Images},
     instance::Guest,
@@ -72,6 +76,8 @@ pub(crate) struct Starter {
     machines: Arc<Machines>,
     images: Images,
     backend: Backend,
+    /// What is started here must outlast the thread that asked for it.
+    runtime: Handle,
 }
 
 impl Starter {
@@ -93,15 +99,21 @@ impl Starter {
         }
         let unpack = matches!(config.isolation, Isolation::Process { .. });
         let images = Images::new(node.store.clone(), unpack, config.timeouts.start);
-        Ok(Self { node, machines, images, backend: backend? })
+        Ok(Self { node, machines, images, backend: backend?, runtime: Handle::current() })
     }
 
     /// Fetches `service`'s images and fills the pool for it, running none of its code.
-    pub(crate) async fn prepare(&self, service: &Service) -> Result<(), Failure> {
-        let images = self.images.of(&service.spec, &service.edge()).await?;
+    pub(crate) async fn prepare(self: &Arc<Self>, service: &Service) -> Result<(), Failure> {
+        let (starter, spec, edge) = (self.clone(), service.spec.clone(), service.edge());
+        let work = self.runtime.spawn(async move { starter.stock(&spec, &edge).await });
+        AbortOnDropHandle::new(work).await.map_err(|error| Failure::of_start(error.into()))?
+    }
+
+    async fn stock(&self, spec: &MachineSpec, edge: &Arc<Edge>) -> Result<(), Failure> {
+        let images = self.images.of(spec, edge).await?;
         let prepared = match &self.backend {
-            Backend::Process(sandboxes) => sandboxes.fill_pool(&service.spec, &images).await,
-            Backend::Firecracker(vms) => vms.fill_pool(&service.spec, &images).await,
+            Backend::Process(sandboxes) => sandboxes.fill_pool(spec, &images).await,
+            Backend::Firecracker(vms) => vms.fill_pool(spec, &images).await,
         };
         prepared.map_err(Failure::of_start)
     }
@@ -168,7 +180,7 @@ impl Starter {
     fn in_background(self: &Arc<Self>, service: &Arc<Service>, snapshot: bool) {
         let (starter, service) = (self.clone(), service.clone());
         self.machines.spawn(async move {
-            if let Err(failure) = starter.prepare(&service).await {
+            if let Err(failure) = starter.stock(&service.spec, &service.edge()).await {
                 tracing::warn!("cannot refill the generic pool: {failure}");
             }
             if let (true, Backend::Firecracker(vms)) = (snapshot, &starter.backend)

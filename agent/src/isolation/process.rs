@@ -1,6 +1,12 @@
 //! Process isolation: init in namespaces of its own, on unpacked images. It has no snapshots.
 
-use std::{os::unix::fs::chown, path::PathBuf, sync::Arc, time::Instant};
+use std::{
+    os::unix::fs::chown,
+    path::PathBuf,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
@@ -8,7 +14,7 @@ use tindra_protocol::{
     Limits, MachineSpec, Release,
     guest::{SANDBOX_MODE, SANDBOX_VARIABLE, Sandbox},
 };
-use tokio::process::Command;
+use tokio::{process::Command, sync::watch, time::timeout};
 
 use super::{StartKind, machine::Machines, spares::Spares};
 use crate::{
@@ -17,16 +23,29 @@ use crate::{
     instance::{Channel, Guest},
 };
 
+/// For each spare. A deploy waits for the pool too, and must not starve.
+const MAX_REFILL_DELAY: Duration = Duration::from_secs(2);
+
 pub(super) struct Sandboxes {
     node: Arc<Node>,
     machines: Arc<Machines>,
     init: PathBuf,
     pool: Spares<(Release, Limits), Guest>,
+    /// Has a receiver for each boot that a request waits for.
+    awaited: watch::Sender<()>,
+    cores: usize,
 }
 
 impl Sandboxes {
     pub(super) fn new(node: Arc<Node>, machines: Arc<Machines>, init: PathBuf) -> Arc<Self> {
-        Arc::new(Self { pool: Spares::new(node.config.pool_size), node, machines, init })
+        Arc::new(Self {
+            pool: Spares::new(node.config.pool_size),
+            awaited: watch::Sender::new(()),
+            cores: thread::available_parallelism().map_or(1, usize::from),
+            node,
+            machines,
+            init,
+        })
     }
 
     /// A guest with no tenant code yet.
@@ -37,12 +56,19 @@ impl Sandboxes {
     ) -> Result<(Guest, StartKind)> {
         match self.pool.take((spec.release, spec.limits), |guest| guest.machine.is_running()) {
             Some(guest) => Ok((guest, StartKind::Pooled)),
-            None => Ok((self.boot(spec, images).await?, StartKind::Booted)),
+            None => {
+                let _awaited = self.awaited.subscribe();
+                Ok((self.boot(spec, images).await?, StartKind::Booted))
+            }
         }
     }
 
     pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
         let make = || async {
+            // A spare costs several boots, with its warm-up, so it waits while visitors need every core.
+            if self.awaited.receiver_count() >= self.cores {
+                _ = timeout(MAX_REFILL_DELAY, self.awaited.closed()).await;
+            }
             let guest = self.boot(spec, images).await?;
             guest.warm_up().await?;
             Ok(guest)

@@ -6,7 +6,7 @@ mod read;
 mod tree;
 mod write;
 
-pub use read::{UnpackError, unpack};
+pub use read::{UnpackError, unpack, unpack_bytes};
 pub use tree::Tree;
 
 /// The most names that a path in an image may have.

@@ -52,11 +52,14 @@ const NEW_FILE: OFlag =
 /// Nothing is written outside `dir`. Links keep their targets, which may point anywhere: follow them only
 /// from inside a sandbox.
 pub fn unpack(image: impl AsRef<Path>, dir: impl AsRef<Path>) -> Result<(), UnpackError> {
-    let file = File::open(image)?;
-    if file.metadata()?.len() < BLOCK as u64 {
+    unpack_bytes(&tindra_sys::map_file(&File::open(image)?)?, dir)
+}
+
+/// As [`unpack`], for an image in memory.
+pub fn unpack_bytes(map: &[u8], dir: impl AsRef<Path>) -> Result<(), UnpackError> {
+    if map.len() < BLOCK {
         return Err(Corrupt("it is cut short"));
     }
-    let map = tindra_sys::map_file(&file)?;
     let superblock = map[SUPERBLOCK_AT..].first_chunk().and_then(Superblock::decode);
     let superblock = superblock.ok_or(Corrupt("it is not an EROFS image that Tindra wrote"))?;
     let bytes = map.get(..superblock.blocks as usize * BLOCK).ok_or(Corrupt("it is cut short"))?;

@@ -22,11 +22,32 @@ const SHA256: &str = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9
 pub struct Firecracker {
     pub firecracker: PathBuf,
     pub jailer: PathBuf,
+    pub version: String,
+}
+
+/// [`firecracker`], but with no download.
+pub fn installed_firecracker(configured: Option<&Path>) -> Result<Firecracker> {
+    find(configured, |cache| {
+        let entry = cache.join(VERSION);
+        let absent = || Error::Tool(format!("no Firecracker {VERSION} or newer is installed"));
+        entry.exists().then(|| downloaded(&entry)).ok_or_else(absent)
+    })
 }
 
 /// The `configured` Firecracker, or else one from `PATH`, the cache or a download. The jailer is looked for
 /// beside it, then on `PATH`.
 pub fn firecracker(configured: Option<&Path>) -> Result<Firecracker> {
+    let url = format!(
+        "https://github.com/firecracker-microvm/firecracker/releases/download/v{VERSION}/\
+         firecracker-v{VERSION}-x86_64.tgz"
+    );
+    find(configured, |cache| cached_in(cache, &url, SHA256))
+}
+
+fn find(
+    configured: Option<&Path>,
+    from_cache: impl FnOnce(&Path) -> Result<Firecracker>,
+) -> Result<Firecracker> {
     if let Some(path) = configured {
         return with_jailer(path.canonicalize().cannot("find Firecracker at", path)?);
     }
@@ -37,11 +58,7 @@ pub fn firecracker(configured: Option<&Path>) -> Result<Firecracker> {
             Err(error) => passed_over += &format!("\n  {error}"),
         }
     }
-    let url = format!(
-        "https://github.com/firecracker-microvm/firecracker/releases/download/v{VERSION}/\
-         firecracker-v{VERSION}-x86_64.tgz"
-    );
-    cached_in(&cache_dir().join("firecracker"), &url, SHA256).map_err(|error| match error {
+    from_cache(&cache_dir().join("firecracker")).map_err(|error| match error {
         Error::Tool(message) => Error::Tool(message + &passed_over),
         other => other,
     })
@@ -61,7 +78,7 @@ fn with_jailer(firecracker: PathBuf) -> Result<Firecracker> {
         .ok_or_else(|| {
             Error::Tool(format!("no jailer of version {version} is beside {shown} or on PATH"))
         })?;
-    Ok(Firecracker { firecracker, jailer })
+    Ok(Firecracker { firecracker, jailer, version })
 }
 
 fn numbers(version: &str) -> Vec<u32> {
@@ -83,7 +100,12 @@ fn cached_in(cache: &Path, url: &str, sha256: &str) -> Result<Firecracker> {
             })?;
         }
     }
-    Ok(Firecracker { firecracker: entry.join("firecracker"), jailer: entry.join("jailer") })
+    Ok(downloaded(&entry))
+}
+
+fn downloaded(entry: &Path) -> Firecracker {
+    let (firecracker, jailer) = (entry.join("firecracker"), entry.join("jailer"));
+    Firecracker { firecracker, jailer, version: VERSION.into() }
 }
 
 fn get(url: &str, sha256: &str, dir: &Path) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The guest kernel, built from source once for each version of its configuration.
 
 use std::{
+    env,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -18,6 +19,9 @@ use crate::{
 const CONFIG: &str = include_str!("../../kernel/guest.config");
 const SCRIPT: &str = include_str!("../../kernel/build.sh");
 
+/// Where a package puts the kernel, from the parent of the folder that holds the program.
+const PACKAGED: &str = "lib/tindra/vmlinux";
+
 /// Where Debian's `linux-source-6.12` puts its archive.
 pub const KERNEL_SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
 
@@ -34,10 +38,16 @@ pub const KERNEL_PACKAGES: [(&str, &str); 9] = [
     ("xz", "xz-utils"),
 ];
 
-/// The `configured` kernel, or else the one that [`build_kernel`] cached.
+/// The `configured` kernel, or else the one installed with this program, or else the one that
+/// [`build_kernel`] cached.
 pub fn kernel(configured: Option<&Path>) -> Result<PathBuf> {
     if let Some(path) = configured {
         return path.canonicalize().cannot("find the guest kernel at", path);
+    }
+    let packaged =
+        env::current_exe().ok().and_then(|own| Some(own.ancestors().nth(2)?.join(PACKAGED)));
+    if let Some(path) = packaged.filter(|path| path.is_file()) {
+        return Ok(path);
     }
     let path = entry_in(&cache_dir().join("kernel")).join("vmlinux");
     if !path.exists() {
@@ -48,7 +58,23 @@ pub fn kernel(configured: Option<&Path>) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Builds the kernel from an archive of Linux's `source`, by default [`KERNEL_SOURCE`], unless it is cached.
+/// The release that a kernel's banner names, such as `6.12.57`.
+pub fn kernel_version(kernel: &Path) -> Result<String> {
+    const BANNER: &[u8] = b"Linux version ";
+    let bytes = fs::read(kernel).cannot("read", kernel)?;
+    let release = |rest: &[u8]| {
+        let word = rest.strip_prefix(BANNER)?.split(|byte| !byte.is_ascii_graphic()).next()?;
+        word.first()?.is_ascii_digit().then(|| String::from_utf8_lossy(word).into_owned())
+    };
+    let starts = (0..bytes.len()).filter(|&at| bytes[at] == BANNER[0]);
+    let found = starts.filter_map(|at| release(&bytes[at..])).next();
+    found.filter(|_| bytes.starts_with(b"\x7fELF")).ok_or_else(|| {
+        Error::Tool(format!("{} is not an uncompressed Linux kernel", kernel.display()))
+    })
+}
+
+/// Builds the kernel from an archive of Linux's `source`, by default [`KERNEL_SOURCE`], unless [`kernel`]
+/// finds one.
 pub fn build_kernel(source: Option<&Path>) -> Result<PathBuf> {
     if let Ok(cached) = kernel(None) {
         return Ok(cached);
@@ -106,6 +132,16 @@ fn build_in(cache: &Path, source: &Path, script: &str) -> Result<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_version_comes_from_the_banner_and_not_from_its_format_string() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, b"\x7fELF\0Linux version %s\0Linux version 6.12.57 (tindra@tindra)")
+            .unwrap();
+        assert_eq!(kernel_version(file.path()).unwrap(), "6.12.57");
+        fs::write(&file, "A note on Linux version 6.12").unwrap();
+        assert!(kernel_version(file.path()).is_err());
+    }
 
     #[test]
     fn only_a_finished_build_is_cached_and_it_is_not_repeated() {

@@ -14,8 +14,8 @@ use std::{
 use nix::unistd::{AccessFlags, access};
 
 pub use deno::{DENO_VERSION, deno};
-pub use firecracker::{Firecracker, firecracker};
-pub use kernel::{KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, kernel};
+pub use firecracker::{Firecracker, firecracker, installed_firecracker};
+pub use kernel::{KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, kernel, kernel_version};
 
 use crate::error::{Context, Error, Result};
 
