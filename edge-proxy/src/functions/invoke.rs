@@ -2,8 +2,9 @@
 
 use std::{fmt::Write, sync::Arc};
 
+use bytes::Bytes;
 use http::{HeaderValue, Uri};
-use tindra_net::{Body, body};
+use tindra_net::body;
 use tindra_protocol::{
     ErrorCode,
     call::{self, BodyMode, Call, OnwardBody, Outcome, Step, Target as Next},
@@ -84,17 +85,17 @@ fn invocation(
     chain: &[Link],
     service: &Service,
     timed: bool,
-) -> http::Request<Body> {
+) -> http::Request<Bytes> {
     let Flight { visit, request, trail, .. } = &*ticket.flight;
     let (deploy, routes) = (&visit.deploy, &visit.deploy.plan.routes);
     let mut headers = request.headers.clone();
     headers.reserve(6);
     let (mode, body) = match &request.body {
-        RequestBody::None => (BodyMode::None, body::empty()),
-        RequestBody::Whole(bytes) => (BodyMode::Inline, body::full(bytes.clone())),
+        RequestBody::None => (BodyMode::None, Bytes::new()),
+        RequestBody::Whole(bytes) => (BodyMode::Inline, bytes.clone()),
         RequestBody::Stream(_) => {
             headers.extend(request.body.length().map(|length| (call::LENGTH, length.into())));
-            (BodyMode::Pull, body::empty())
+            (BodyMode::Pull, Bytes::new())
         }
     };
     let claims = Claims {

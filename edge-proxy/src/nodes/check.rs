@@ -1,7 +1,7 @@
 //! Proving that a node can serve, before any visitor is sent to it.
 
+use bytes::Bytes;
 use http::{HeaderValue, header::HOST};
-use tindra_net::body;
 use tindra_protocol::{
     ErrorCode,
     call::{self, Outcome},
@@ -28,7 +28,7 @@ impl Nodes {
             self.routes(workload, Destination::Node(node), &[]).pop().ok_or_else(no_node)?;
         let request =
             http::Request::get(INVOKE_PATH).header(HOST, "agent").header(call::CALL, call);
-        let request = request.body(body::empty()).expect("the path is ours");
+        let request = request.body(Bytes::new()).expect("the path is ours");
         let service = self.services.of(workload, route.release);
         let answer = route.link.call(self.addressed(request, &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, answer).await;

@@ -13,9 +13,10 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::{Request, Response, header::RETRY_AFTER};
 use http_body::Body as _;
-use tindra_net::{Body, Connect, Endpoint, Pool, SendError, body};
+use tindra_net::{Body, Connect, Endpoint, Mux, SendError, body};
 use tindra_protocol::{ErrorCode, link};
 use tokio::{sync::Notify, time::timeout};
 
@@ -27,7 +28,7 @@ const MAX_CAUSE_BYTES: usize = 64 * 1024;
 
 pub(super) struct Link {
     pub(super) id: String,
-    pub(super) pool: Pool<Dial>,
+    pub(super) pool: Mux<Dial>,
     /// Whether it has a prober.
     pub(super) watched: AtomicBool,
     /// The longest that the prober takes to find the node silent.
@@ -63,7 +64,7 @@ impl Link {
     pub(super) fn new(id: &str, endpoint: Endpoint, settings: &Placement) -> Arc<Self> {
         Arc::new(Self {
             id: id.into(),
-            pool: Pool::new(Dial { endpoint, evacuated: Notify::new() }),
+            pool: Mux::new(Dial { endpoint, evacuated: Notify::new() }),
             watched: false.into(),
             verdict_within: 2 * settings.probe_interval + settings.probe_timeout,
             suspected: Arc::default(),
@@ -82,7 +83,7 @@ impl Link {
     /// One exchange. While the node is silent, it ends as soon as the request is `repeatable`.
     pub(super) async fn call(
         self: &Arc<Self>,
-        request: Request<Body>,
+        request: Request<Bytes>,
         repeatable: impl Fn() -> bool,
     ) -> Result<Response<Reply>, Failed> {
         let answer = async {
@@ -129,7 +130,7 @@ impl Link {
             && timeout(self.verdict_within, self.evacuated().notified()).await.is_ok()
     }
 
-    async fn exchange(&self, request: Request<Body>) -> Result<Response<Body>, Failed> {
+    async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Body>, Failed> {
         let response = self.pool.send(request).await.map_err(|error| {
             self.suspected.notify_one();
             let outcome = match error {

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{StatusCode, header::HOST};
-use tindra_net::body;
 use tindra_protocol::{ErrorCode, link::LOAD_PATH};
 
 use super::{
@@ -84,7 +84,7 @@ impl Nodes {
 
     async fn post(&self, workload: &Workload, path: &str, route: &Route) -> Result<(), Failed> {
         let Route { link, release, .. } = route;
-        let request = http::Request::post(path).header(HOST, "agent").body(body::empty());
+        let request = http::Request::post(path).header(HOST, "agent").body(Bytes::new());
         let service = self.services.of(workload, *release);
         let call = link.call(self.addressed(request.expect("the path is ours"), &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, call).await;

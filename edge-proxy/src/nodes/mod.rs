@@ -4,6 +4,7 @@ mod check;
 mod link;
 mod load;
 mod probe;
+mod ranking;
 mod reply;
 mod send;
 mod tally;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use tindra_net::Body;
+use bytes::Bytes;
 use tindra_protocol::{ErrorCode, call, link};
 
 use super::{
@@ -54,7 +54,7 @@ impl Nodes {
         &self,
         workload: &Arc<Workload>,
         request: &Request,
-        invocation: impl Fn(&Service) -> http::Request<Body>,
+        invocation: impl Fn(&Service) -> http::Request<Bytes>,
     ) -> Result<Response, Failure> {
         let repeatable = || request.method.is_idempotent() && request.body.can_replay();
         let (mut errand, mut route) = self.begin(workload).ok_or_else(no_node)?;
@@ -100,9 +100,9 @@ impl Nodes {
 
     pub(super) fn addressed(
         &self,
-        mut request: http::Request<Body>,
+        mut request: http::Request<Bytes>,
         service: &Service,
-    ) -> http::Request<Body> {
+    ) -> http::Request<Bytes> {
         request.headers_mut().insert(link::SPEC, service.spec.clone());
         request.headers_mut().insert(link::EDGE, self.endpoint.clone());
         request

@@ -10,6 +10,7 @@ mod choose;
 mod groups;
 mod health;
 mod outcome;
+mod ranking;
 mod rendezvous;
 mod service;
 mod settings;

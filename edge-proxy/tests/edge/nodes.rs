@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tindra_edge::{Deploy, Hosts, Member, Node, Placement, Topology};
-use tindra_net::{Body, Endpoint, body, serve_http1};
+use tindra_net::{Body, Endpoint, body, serve_link};
 use tindra_protocol::{Digest, ErrorCode, MachineSpec, Release, fleet::FleetStats, link};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -46,7 +46,7 @@ impl Agent {
             loop {
                 let (stream, script) = (listener.accept().await, shared.clone());
                 connections
-                    .spawn(serve_http1(stream, move |asked| answer(id, script.clone(), asked)));
+                    .spawn(serve_link(stream, move |asked| answer(id, script.clone(), asked)));
             }
         });
         let release = Release { runtime: Digest::of(fleet), platform: Digest::of(fleet) };

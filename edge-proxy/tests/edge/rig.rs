@@ -19,7 +19,7 @@ use tindra_edge::{Config, DeploySpec, Edge, Hosts, Node};
 use tindra_net::{
     Body, Connect, Endpoint, Pool,
     body::{self, BoxError},
-    serve_http1,
+    serve_http1, serve_link,
 };
 use tindra_protocol::{
     Digest, MachineSpec, Release,
@@ -114,7 +114,7 @@ impl Rig {
         tokio::spawn(async move {
             loop {
                 let (stream, handle) = (listener.accept().await, handle.clone());
-                tokio::spawn(serve_http1(stream, move |request| handle(request)));
+                tokio::spawn(serve_link(stream, move |request| handle(request)));
             }
         });
         let release = Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") };

@@ -148,7 +148,8 @@ impl Reply {
         if !frame::fits(&head.headers) {
             return;
         }
-        let length = body.size_hint().exact();
+        let stated = || head.headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let length = body.size_hint().exact().or_else(stated);
         let fill = |output: &mut _| frame::put_head(output, &head, length);
         self.state.lock().outbox.put(Kind::Head, self.number, fill);
         drop(head);
