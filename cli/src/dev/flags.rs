@@ -7,7 +7,10 @@ use tindra_protocol::Limits;
 use crate::{
     flag::{self, Count, Kind, Plain, Time, settings},
     project::SiteFlags,
-    server::flags::{AgentFlags, EdgeFlags, EgressFlags, IsolationFlags, TlsFlags},
+    server::{
+        flags::{AgentFlags, EdgeFlags, EgressFlags, IsolationFlags, TlsFlags},
+        service::MonitorFlags,
+    },
 };
 
 #[derive(clap::Args)]
@@ -23,9 +26,6 @@ pub(crate) struct Flags {
     /// Where to keep images, snapshots and keys [default: an unused folder in the cache]
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
-    /// Where to serve the agent's Prometheus metrics
-    #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
-    pub(super) metrics_listen: Option<SocketAddr>,
     /// How long requests in progress may hold up a shutdown
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = Time::parse)]
     pub(super) shutdown_grace: Duration,
@@ -40,6 +40,8 @@ pub(crate) struct Flags {
     /// Keep functions and proxy rules from dialling this machine's loopback
     #[arg(long, help_heading = "Network")]
     deny_loopback: bool,
+    #[command(flatten)]
+    pub(super) monitor: MonitorFlags,
     #[command(flatten)]
     pub(super) limits: LimitFlags,
     #[command(flatten)]

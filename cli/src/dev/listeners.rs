@@ -6,23 +6,22 @@ use anyhow::Result;
 use tokio::net::TcpListener;
 
 use super::Flags;
-use crate::server::listeners::listen;
+use crate::server::sockets::{Sockets, listen};
 
 const DEFAULT_PORT: u16 = 8888;
 
 pub(super) struct Listeners {
     pub(super) http: TcpListener,
     pub(super) https: Option<TcpListener>,
-    pub(super) metrics: Option<TcpListener>,
 }
 
 impl Listeners {
-    pub(super) fn bind(flags: &Flags) -> Result<Self> {
+    pub(super) fn bind(flags: &Flags, sockets: &Sockets) -> Result<Self> {
         let loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
-        let https = flags.tls.tls_listen.map(listen).transpose()?;
-        let metrics = flags.metrics_listen.map(listen).transpose()?;
-        let http =
-            flags.listen.map_or_else(|| loopback(DEFAULT_PORT).or_else(|_| loopback(0)), listen)?;
-        Ok(Self { http, https, metrics })
+        let https = flags.tls.tls_listen.map(|at| sockets.at("https", at)).transpose()?;
+        let http = sockets.at_or("http", flags.listen, || {
+            flags.listen.map_or_else(|| loopback(DEFAULT_PORT).or_else(|_| loopback(0)), listen)
+        })?;
+        Ok(Self { http, https })
     }
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use tindra_agent::{Agent, Isolation};
 use tindra_edge::{Edge, Hosts, Node};
 use tindra_protocol::{Limits, Release};
-use tokio::{net::TcpListener, task::AbortHandle};
+use tokio::task::AbortHandle;
 
 pub(crate) use self::flags::Flags;
 use self::{
@@ -23,12 +23,17 @@ use self::{
 use crate::{
     console,
     project::Project,
-    server::{self, blocking, data_dir::DataDir, isolation, listeners::serve_metrics},
+    server::{
+        self, blocking, data_dir::DataDir, handover::Inheritance, isolation, service::Service,
+    },
 };
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
+    flags.monitor.set_log_format();
+    let inheritance = Inheritance::from_manager()?;
     server::run(async |mut stop| {
-        let mut dev = Dev::listen(flags)?;
+        let service = Service::start(inheritance, &flags.monitor)?;
+        let mut dev = Dev::listen(flags, service)?;
         let result = stop.or(dev.build_and_follow()).await.unwrap_or(Ok(()));
         // A second signal skips the wait.
         stop.or(dev.shut_down(result.as_ref().err())).await;
@@ -43,7 +48,7 @@ struct Dev {
     url: String,
     edge: Edge,
     reloader: Arc<Reloader>,
-    metrics: Option<TcpListener>,
+    service: Service,
     /// With the task that serves it.
     agent: Option<(Agent, AbortHandle)>,
     ready: bool,
@@ -51,10 +56,10 @@ struct Dev {
 
 impl Dev {
     /// Takes requests, which wait at the gate until there is a version to serve.
-    fn listen(flags: Flags) -> Result<Self> {
+    fn listen(flags: Flags, service: Service) -> Result<Self> {
         let mut project = Project::open(&flags.dir, flags.site.clone())?;
         project.region = flags.edge.region.clone();
-        let Listeners { http, https, metrics } = Listeners::bind(&flags)?;
+        let Listeners { http, https } = Listeners::bind(&flags, &service.sockets)?;
         let data = DataDir::open(flags.data_dir.as_deref())?;
         let https =
             https.map(|listener| anyhow::Ok((listener, flags.tls.load(&data)?))).transpose()?;
@@ -62,6 +67,7 @@ impl Dev {
         let mut config = flags.edge.config(&data, data.endpoint("edge"), &flags.egress())?;
         config.key = data.key(config.key)?;
         let edge = Edge::new(config)?;
+        _ = service.monitor.edge.set(edge.clone());
         let reloader = Arc::<Reloader>::default();
         edge.set_gate(reloader.clone().gate());
         let internal = data.endpoint("edge").listen().context("cannot make the edge's socket")?;
@@ -74,10 +80,10 @@ impl Dev {
             console::print(format_args!("Listening on https://{}", listener.local_addr()?));
             tokio::spawn(edge.clone().serve(listener, Some(tls)));
         }
-        if let Some(listener) = &metrics {
-            console::print(format_args!("Metrics on http://{}/metrics", listener.local_addr()?));
+        if let Some(url) = &service.metrics {
+            console::print(format_args!("Metrics on {url}"));
         }
-        Ok(Self { flags, project, data, url, edge, reloader, metrics, agent: None, ready: false })
+        Ok(Self { flags, project, data, url, edge, reloader, service, agent: None, ready: false })
     }
 
     async fn build_and_follow(&mut self) -> Result<()> {
@@ -117,13 +123,12 @@ impl Dev {
                 }
                 (started, _) => started?,
             };
-        if let Some(listener) = self.metrics.take() {
-            tokio::spawn(serve_metrics(listener, agent));
-        }
+        _ = self.service.monitor.agent.set(agent);
 
         let summary = first.summary();
         versions.publish(first, release);
         self.ready = true;
+        self.service.serving();
         tracing::info!("Ready in {} ms: {summary}", began.elapsed().as_millis());
         self.reloader.run(versions, release).await
     }
@@ -142,7 +147,7 @@ impl Dev {
         config.name_servers = egress.name_server;
         let endpoint = self.data.endpoint("agent");
         let listener = endpoint.listen().context("cannot make the agent's socket")?;
-        let agent = Agent::start(config, |_: &_, line| console::function_log(&line)).await?;
+        let agent = Agent::start(config, |_: &_, line| console::function_log(None, &line)).await?;
         let serving = tokio::spawn({
             let agent = agent.clone();
             async move { agent.serve(listener).await }
@@ -164,6 +169,7 @@ impl Dev {
     }
 
     async fn shut_down(&mut self, failure: Option<&anyhow::Error>) {
+        self.service.stopping();
         if !self.ready {
             let why = failure.map_or("tindra dev was stopped".into(), |error| format!("{error:#}"));
             self.edge.publish_build_failure(&Hosts::Any, &why);

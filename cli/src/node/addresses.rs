@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::server::{data_dir::DataDir, listeners::listen};
+use crate::server::{data_dir::DataDir, sockets::listen};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -68,6 +68,29 @@ impl Port<'_> {
         let listener = self.listen(given, ip, 0)?;
         let own = SocketAddr::new(ip, listener.local_addr()?.port());
         Ok((listener, advertise.cloned().unwrap_or_else(|| own.into())))
+    }
+
+    /// As [`Self::listen_to_cluster`], while the process before this one may still have the `given` port.
+    /// Then it takes the next, so successive processes alternate between the two.
+    pub(super) async fn listen_beside_predecessor(
+        &self,
+        given: Option<SocketAddr>,
+        advertise: Option<&Endpoint>,
+        control: &[Endpoint],
+    ) -> Result<(TcpListener, Endpoint)> {
+        let first = self.listen_to_cluster(given, advertise, control).await;
+        let next = given.and_then(|at| Some(SocketAddr::new(at.ip(), at.port().checked_add(1)?)));
+        if first.is_ok() || next.is_none() {
+            return first;
+        }
+        let shifted = |endpoint: &Endpoint| {
+            let text = endpoint.to_string();
+            let (host, port) = text.rsplit_once(':')?;
+            format!("{host}:{}", port.parse::<u16>().ok()?.checked_add(1)?).parse::<Endpoint>().ok()
+        };
+        let advertise = advertise.map(|at| shifted(at).context("--advertise has no next port"));
+        let second = self.listen_to_cluster(next, advertise.transpose()?.as_ref(), control).await;
+        second.context("a handover needs the port of --internal-listen or the next one to be free")
     }
 
     fn last(&self) -> Option<SocketAddr> {

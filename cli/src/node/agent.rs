@@ -10,7 +10,7 @@ use clap::{
 use serde_json::json;
 use tindra_agent::{Agent, Config, Isolation, Overload};
 use tindra_net::{Endpoint, Listener};
-use tindra_node::{Heartbeats, Member, unix_millis};
+use tindra_node::{Heartbeats, Member, Shipper, unix_millis};
 use tindra_protocol::{
     Release, SiteName,
     fleet::{DEFAULT_FLEET, DEFAULT_REGION, Heartbeat, NodeLoad, Role},
@@ -30,7 +30,10 @@ use crate::{
         self, blocking,
         data_dir::{self, DataDir},
         flags::{AgentFlags, Choice, EgressFlags, IsolationFlags},
-        isolation, listeners,
+        handover::Inheritance,
+        isolation,
+        monitor::{Membership, Monitor},
+        service::{MonitorFlags, Service},
     },
 };
 
@@ -69,6 +72,8 @@ pub(crate) struct Flags {
     #[command(flatten)]
     egress: EgressFlags,
     #[command(flatten)]
+    monitor: MonitorFlags,
+    #[command(flatten)]
     settings: Settings,
 }
 
@@ -77,9 +82,6 @@ pub(crate) struct Flags {
 #[group(skip)]
 #[command(next_help_heading = "Agent")]
 pub(super) struct Settings {
-    /// Where to serve the agent's Prometheus metrics
-    #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
-    metrics_listen: Option<SocketAddr>,
     /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
     #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
     deno: Option<PathBuf>,
@@ -122,30 +124,41 @@ settings! {
 }
 
 pub(crate) fn run(typed: &Flags) -> Result<()> {
+    typed.monitor.set_log_format();
     let flags: Flags = File::read(typed.file.as_deref())?.flags(&[])?;
-    let data = flags.cluster.data_dir(Role::Agent)?;
+    flags.monitor.set_log_format();
+    console::limit_repeats();
+    let inheritance = Inheritance::from_manager()?;
+    let data = flags.cluster.data_dir(None, Role::Agent)?;
     server::run(async |mut stop| {
-        let Some(node) = stop.or(start(&flags, &data)).await.transpose()? else { return Ok(()) };
+        let mut service = Service::start(inheritance, &flags.monitor)?;
+        let Some(node) = stop.or(start(&flags, &data, &mut service)).await.transpose()? else {
+            return Ok(());
+        };
         stop.next().await;
+        service.stopping();
         stop.or(node.shut_down(flags.leave_delay)).await;
         Ok(())
     })
 }
 
-async fn start(flags: &Flags, data: &DataDir) -> Result<AgentNode> {
+async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<AgentNode> {
     let member = flags.cluster.member(Role::Agent, data).await?;
     let port = Port { data, name: "agent" };
     let (listener, endpoint) =
         port.listen_to_cluster(flags.listen, flags.advertise.as_ref(), member.control()).await?;
     let (region, fleet, weight) = (flags.region.clone(), flags.fleet.clone(), flags.weight);
     let place = Place { listener, endpoint, region, fleet, weight };
-    let node = AgentNode::start(member, data, place, &flags.settings, &flags.egress).await?;
+    let node =
+        AgentNode::start(member, data, place, &flags.settings, &flags.egress, &service.monitor)
+            .await?;
     let Release { runtime, platform } = node.beat.release;
     if let Err(error) = data_dir::sweep(&data.blobs(), &[runtime, platform].into()) {
         tracing::warn!("cannot remove an earlier release's images: {error}");
     }
-    console::print(
-        json!({ "name": node.beat.id, "internal": node.beat.endpoint, "metrics": node.metrics }),
+    service.serving();
+    console::print_serving(
+        json!({ "name": node.beat.id, "internal": node.beat.endpoint, "metrics": service.metrics }),
     );
     Ok(node)
 }
@@ -162,8 +175,7 @@ pub(super) struct Place {
 pub(super) struct AgentNode {
     /// The first heartbeat.
     pub(super) beat: Heartbeat,
-    /// The URL of its metrics.
-    pub(super) metrics: Option<String>,
+    shipper: Shipper,
     agent: Agent,
     pub(super) heartbeats: Heartbeats,
     _tasks: JoinSet<()>,
@@ -177,10 +189,10 @@ impl AgentNode {
         place: Place,
         settings: &Settings,
         egress: &EgressFlags,
+        monitor: &Monitor,
     ) -> Result<Self> {
         let mut tasks = JoinSet::new();
         tasks.spawn(member.clone().keep_renewing());
-        let metrics_listener = settings.metrics_listen.map(listeners::listen).transpose()?;
         let (choice, deno, images) =
             (settings.isolation.clone(), settings.deno.clone(), data.blobs());
         let (chosen, release) = blocking(move || {
@@ -191,12 +203,17 @@ impl AgentNode {
         })
         .await?;
 
+        let shipper = Shipper::start(member.link().clone());
         let start = |isolation| {
+            let outbox = shipper.outbox();
             let region = Some(place.region.clone());
             let credentials = Some(member.credentials().clone());
             Agent::start(
                 Config { credentials, region, ..settings.config(data, isolation, egress) },
-                log,
+                move |site: &SiteName, line: LogLine| {
+                    console::function_log(Some(site), &line);
+                    outbox.log(site, line);
+                },
             )
         };
         let agent = match (start(chosen.isolation).await, chosen.fallback) {
@@ -214,11 +231,9 @@ impl AgentNode {
         let [listener] = Listener::mutual_tls(place.listener, member.credentials(), [callers]);
         let (serving, measured) = (agent.clone(), agent.clone());
         tasks.spawn(async move { serving.serve(listener).await });
-        let mut metrics = None;
-        if let Some(listener) = metrics_listener {
-            metrics = Some(format!("http://{}/metrics", listener.local_addr()?));
-            tasks.spawn(listeners::serve_metrics(listener, agent.clone()));
-        }
+        _ = monitor.agent.set(agent.clone());
+        let (link, outbox) = (member.link().clone(), shipper.outbox());
+        monitor.members.lock().push(Membership { role: Role::Agent, link, outbox, views: None });
 
         let beat = Heartbeat {
             id: member.name().into(),
@@ -234,7 +249,7 @@ impl AgentNode {
         };
         let load = move || measured.load();
         let heartbeats = Heartbeats::start(member.link().clone(), beat.clone(), data.blobs(), load);
-        Ok(Self { beat, metrics, agent, heartbeats, _tasks: tasks })
+        Ok(Self { beat, shipper, agent, heartbeats, _tasks: tasks })
     }
 
     /// Leaves the view, gives edges `delay` to hear of it, and only then refuses work.
@@ -244,7 +259,7 @@ impl AgentNode {
             tokio::time::sleep(delay).await;
         }
         self.agent.shutdown().await;
-        self.heartbeats.leave().await;
+        tokio::join!(self.shipper.flush(), self.heartbeats.leave());
     }
 }
 
@@ -259,10 +274,4 @@ impl Settings {
         config.name_servers = egress.name_server.clone();
         config
     }
-}
-
-/// A node runs many sites, so each line says whose it is.
-fn log(site: &SiteName, mut line: LogLine) {
-    line.function = Some(format!("{site}/{}", line.function.as_deref().unwrap_or("functions")));
-    console::function_log(&line);
 }

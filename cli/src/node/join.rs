@@ -1,6 +1,6 @@
 //! `tindra join`, and the flags by which `edge` and `agent` join on their first start.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use tindra_net::Endpoint;
@@ -35,8 +35,8 @@ pub(super) struct ClusterFlags {
 }
 
 impl ClusterFlags {
-    pub(super) fn data_dir(&self, role: Role) -> Result<DataDir> {
-        super::data_dir(self.data_dir.as_deref(), role.as_str())
+    pub(super) fn data_dir(&self, inherited: Option<File>, role: Role) -> Result<DataDir> {
+        super::data_dir(inherited, self.data_dir.as_deref(), role.as_str())
     }
 
     pub(super) async fn member(&self, role: Role, data: &DataDir) -> Result<Member> {
@@ -62,7 +62,7 @@ pub(crate) struct JoinFlags {
 
 pub(crate) fn run(JoinFlags { cluster }: &JoinFlags) -> Result<()> {
     let role = cluster.join_token.as_ref().context("there is no join token")?.role;
-    let data = cluster.data_dir(role)?;
+    let data = cluster.data_dir(None, role)?;
     server::run(async |mut stop| {
         let member =
             stop.or(cluster.member(role, &data)).await.context("stopped before joining")??;

@@ -10,6 +10,7 @@ pub(crate) mod up;
 
 use std::{
     env,
+    fs::File,
     path::{Path, PathBuf},
 };
 
@@ -17,17 +18,24 @@ use anyhow::{Context, Result};
 
 use crate::server::data_dir::DataDir;
 
-/// The folder given, or else the first of `command`'s own that no running copy has.
-fn data_dir(given: Option<&Path>, command: &str) -> Result<DataDir> {
-    if given.is_some() {
+/// The folder `inherited` or `given`, or else the first of `command`'s own that no running copy has.
+fn data_dir(inherited: Option<File>, given: Option<&Path>, command: &str) -> Result<DataDir> {
+    if let Some(lock) = inherited {
+        return DataDir::inherit(lock, given);
+    } else if given.is_some() {
         return DataDir::open(given);
     }
+    let data = DataDir::first_unused(&default_folders(command)?)?;
+    tracing::info!("Data is in {}", data.path().display());
+    Ok(data)
+}
+
+/// Holds `command`'s data folders, numbered from 0.
+pub(crate) fn default_folders(command: &str) -> Result<PathBuf> {
     let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     let state = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")));
     let state = state.context("there is no home folder, so give --data-dir")?;
-    let data = DataDir::first_unused(&state.join("tindra").join(command))?;
-    tracing::info!("Data is in {}", data.path().display());
-    Ok(data)
+    Ok(state.join("tindra").join(command))
 }
 
 /// The name of a node, a region or a fleet.

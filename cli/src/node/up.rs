@@ -4,12 +4,12 @@
 use std::{
     fs, io,
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use tindra_control::{Acme, Control, Sites};
+use tindra_control::{Acme, Control, Logs, Sites};
 use tindra_node::{Following, Joining, Member};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
@@ -18,16 +18,24 @@ use super::{
     addresses::{LOOPBACK, Port},
     agent::{self, AgentNode, Place},
     edge::{self, EdgeNode, Ports},
+    file::File,
 };
 use crate::{
-    console, flag,
-    server::{self, Stop, data_dir::DataDir, flags::EgressFlags},
+    client, console,
+    flag::{self, Size, Time, settings},
+    server::{
+        self, Stop,
+        data_dir::{DataDir, control_in},
+        flags::EgressFlags,
+        handover::{Inheritance, Replacement},
+        service::{MonitorFlags, Service},
+    },
 };
 
 const USUAL_API_PORT: u16 = 8081;
 /// Of the edge, and of the agent.
 const NAME: &str = "local";
-const ADMIN_TOKEN: &str = "admin.token";
+pub(crate) const ADMIN_TOKEN: &str = "admin.token";
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a registered agent may take to appear in the view.
 const VIEW_PATIENCE: Duration = Duration::from_secs(10);
@@ -38,6 +46,8 @@ const VIEW_PATIENCE: Duration = Duration::from_secs(10);
     mut_arg("shutdown_grace", |arg| arg.default_value("5s")),
 )]
 pub(crate) struct Flags {
+    /// A TOML file whose keys are these flags, with underscores
+    file: Option<PathBuf>,
     /// Where to keep sites, keys and admin.token [default: under ~/.local/state/tindra]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -65,6 +75,18 @@ pub(crate) struct Flags {
     egress: EgressFlags,
     #[command(flatten)]
     agent: agent::Settings,
+    #[command(flatten)]
+    logs: LogFlags,
+    #[command(flatten)]
+    monitor: MonitorFlags,
+}
+
+settings! {
+    LogFlags, "Logs", Logs = Logs::default();
+    /// How long a site's log is kept
+    log_age: Time => age,
+    /// How much of each site's log is kept
+    log_size: Size<u64> => site_bytes,
 }
 
 fn domain(text: &str) -> Result<String, String> {
@@ -80,48 +102,93 @@ fn one_address(text: &str) -> Result<SocketAddr, String> {
     address.ok_or_else(|| "expected one of this machine's own addresses".into())
 }
 
-pub(crate) fn run(flags: &Flags) -> Result<()> {
-    let data = super::data_dir(flags.data_dir.as_deref(), "up")?;
-    server::run(async |stop| serve(flags, &data, stop).await)
+pub(crate) fn run(typed: &Flags) -> Result<()> {
+    typed.monitor.set_log_format();
+    let flags = read_flags(typed)?;
+    flags.monitor.set_log_format();
+    console::limit_repeats();
+    let mut inheritance = Inheritance::receive()?;
+    let data = super::data_dir(inheritance.folder.take(), flags.data_dir.as_deref(), "up")?;
+    let replacement = server::run(async |stop| {
+        serve(&flags, &data, Service::start(inheritance, &flags.monitor)?, stop).await
+    })?;
+    replacement.map_or(Ok(()), |replacement| Err(replacement.exec()))
 }
 
-async fn serve(flags: &Flags, data: &DataDir, mut stop: Stop) -> Result<()> {
-    let Some(started) = stop.or(start(flags, data)).await else { return Ok(()) };
-    let (control, edge, agent) = started?;
-    stop.next().await;
-    stop.or(async {
-        edge.edge.shutdown(flags.edge.shutdown_grace).await;
+fn read_flags(typed: &Flags) -> Result<Flags> {
+    File::read(typed.file.as_deref())?.flags(&[])
+}
+
+struct Platform {
+    control: Control,
+    edge: EdgeNode,
+    agent: AgentNode,
+    /// While it is open, client commands on this machine find the API by themselves.
+    _announcement: fs::File,
+}
+
+/// Two control planes and two agents cannot share the data folder, so in a restart one process follows the
+/// other.
+async fn serve(
+    flags: &Flags,
+    data: &DataDir,
+    mut service: Service,
+    mut stop: Stop,
+) -> Result<Option<Replacement>> {
+    let mut restarts = server::restarts()?;
+    let started = stop.or(start(flags, data, &mut service)).await;
+    let Some(Platform { control, edge, agent, _announcement }) = started.transpose()? else {
+        return Ok(None);
+    };
+    let replacement = stop.or(async {
+        loop {
+            restarts.recv().await;
+            let prepare = async {
+                read_flags(flags)?;
+                service.prepare_replacement(data).await
+            };
+            match prepare.await {
+                Ok(replacement) => return replacement,
+                Err(error) => tracing::error!("cannot restart, and will go on: {error:#}"),
+            }
+        }
+    });
+    let replacement = replacement.await;
+    match replacement {
+        Some(_) => tracing::info!("Restarting"),
+        None => service.stopping(),
+    }
+    let ended = stop.or(async {
+        edge.shut_down(flags.edge.shutdown_grace).await;
         agent.shut_down(Duration::ZERO).await;
-        drop(edge);
         control.shutdown().await;
-    })
-    .await;
-    Ok(())
+    });
+    Ok(ended.await.and(replacement))
 }
 
 /// Visitors and API clients wait to be accepted until all three are ready.
-async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, AgentNode)> {
+async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<Platform> {
     let began = Instant::now();
-    let port = |name| Port { data, name };
-    let api_given = flags.api_listen.map(crate::server::listeners::listen).transpose()?;
-    let ports = Ports::bind(&flags.edge, data)?;
-    let api = api_given.map_or_else(|| port("api").listen(None, LOOPBACK, USUAL_API_PORT), Ok)?;
+    let (port, sockets) = (|name| Port { data, name }, &service.sockets);
+    let api_given = flags.api_listen.map(|address| sockets.at("api", address)).transpose()?;
+    let ports = Ports::bind(&flags.edge, data, sockets)?;
+    let usual_api = || port("api").listen(None, LOOPBACK, USUAL_API_PORT);
+    let api = api_given.map_or_else(|| sockets.at_or("api", None, usual_api), Ok)?;
     let internal = port("control").listen(flags.cluster_listen, LOOPBACK, 0)?;
     let cluster = internal.local_addr()?;
 
     let mut config = tindra_control::Config::new(data.control());
     config.sites = sites(flags, &ports)?;
+    config.logs = flags.logs.apply(config.logs);
     let (contact, root) = (flags.acme_contact.clone(), flags.acme_root.clone());
     config.acme = flags.acme_directory.clone().map(|acme| Acme { contact, root, ..acme });
     let site_url = format!("{}://NAME.{}", config.sites.scheme, config.sites.domain)
         + &config.sites.port.map(|port| format!(":{port}")).unwrap_or_default();
     let control = Control::open(config).await?;
+    let monitor = service.monitor.clone();
+    _ = monitor.control.set(control.clone());
     tokio::spawn(control.clone().serve_internal(internal));
-    let token_file = data.path().join(ADMIN_TOKEN);
-    match fs::rename(data.control().join(ADMIN_TOKEN), &token_file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        moved => moved.with_context(|| format!("cannot write {}", token_file.display()))?,
-    }
+    let token_file = place_admin_token(data.path())?;
 
     let join = async |role: Role| -> Result<(Member, TcpListener)> {
         let joining = Joining {
@@ -143,14 +210,15 @@ async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, Agen
         fleet: DEFAULT_FLEET.into(),
         weight: agent::DEFAULT_WEIGHT,
     };
-    let agent = AgentNode::start(member, data, place, &flags.agent, &flags.egress).await?;
+    let agent =
+        AgentNode::start(member, data, place, &flags.agent, &flags.egress, &monitor).await?;
 
     // The two share a folder of blobs, so the edge has this release's images and must not remove them.
     let keep = vec![agent.beat.release.runtime, agent.beat.release.platform];
     let following = flags.edge.view.apply(Following { keep, ..Following::default() });
     let (member, listener) = join(Role::Edge).await?;
     let config = flags.edge.edge.config(data, listener.local_addr()?.into(), &flags.egress)?;
-    let edge = EdgeNode::start(member, data, listener, config, following).await?;
+    let mut edge = EdgeNode::start(member, data, listener, config, following, &monitor).await?;
 
     agent.heartbeats.registered().await;
     let this_run =
@@ -161,25 +229,39 @@ async fn start(flags: &Flags, data: &DataDir) -> Result<(Control, EdgeNode, Agen
     let version = views.borrow().version;
     edge.follower.applied(version).await;
 
+    let api_url = format!("http://{}", api.local_addr()?);
+    let _announcement = client::announce(data.path(), &api_url)?;
     let (http, https) = ports.urls()?;
     for url in [http].into_iter().chain(https) {
         console::print(format_args!("Listening on {url}"));
     }
-    console::print(format_args!("API on http://{}", api.local_addr()?));
+    console::print(format_args!("API on {api_url}"));
+    let token_file = token_file.display();
+    console::print(format_args!("Console on {api_url} (sign in with the token in {token_file})"));
     console::print(format_args!("Nodes join at {cluster}"));
-    if let Some(url) = &agent.metrics {
+    if let Some(url) = &service.metrics {
         console::print(format_args!("Metrics on {url}"));
     }
     tracing::info!("Sites are at {site_url}. To deploy one:");
-    tracing::info!(
-        "  export TINDRA_API=http://{} TINDRA_TOKEN=$(cat {token_file:?})",
-        api.local_addr()?
-    );
-    tracing::info!("  tindra deploy --site NAME --prod");
+    if flags.data_dir.is_some() {
+        tracing::info!("  tindra login {api_url} < '{token_file}'");
+    }
+    tracing::info!("  tindra init hello && cd hello && tindra deploy --prod");
     edge.open(ports).await;
     tokio::spawn(control.clone().serve_api(api));
+    service.serving();
     tracing::info!("Ready in {} ms", began.elapsed().as_millis());
-    Ok((control, edge, agent))
+    Ok(Platform { control, edge, agent, _announcement })
+}
+
+/// Moves a token that the control plane has just made to the top of the data folder, and says where that is.
+pub(crate) fn place_admin_token(data_dir: &Path) -> Result<PathBuf> {
+    let file = data_dir.join(ADMIN_TOKEN);
+    match fs::rename(control_in(data_dir).join(ADMIN_TOKEN), &file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        moved => moved.with_context(|| format!("cannot write {}", file.display()))?,
+    }
+    Ok(file)
 }
 
 /// Sites' URLs are HTTPS if that is served.

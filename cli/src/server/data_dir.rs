@@ -4,11 +4,14 @@ use std::{
     collections::HashSet,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::{DirBuilderExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tindra_net::Endpoint;
 use tindra_protocol::Digest;
 
@@ -17,7 +20,7 @@ const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
 
 pub(crate) struct DataDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl DataDir {
@@ -28,6 +31,21 @@ impl DataDir {
         };
         Self::try_open(path)?
             .with_context(|| format!("another tindra is using the data folder {}", path.display()))
+    }
+
+    /// The folder that the process before this one has locked, which `given` must still be.
+    pub(crate) fn inherit(lock: File, given: Option<&Path>) -> Result<Self> {
+        let path = fs::read_link(format!("/proc/self/fd/{}", lock.as_raw_fd()))?;
+        ensure!(
+            given.is_none_or(|given| given.canonicalize().is_ok_and(|given| given == path)),
+            "the data folder in use is {}: to change it, stop and start",
+            path.display()
+        );
+        Ok(Self { path, lock })
+    }
+
+    pub(super) fn lock_file(&self) -> BorrowedFd<'_> {
+        self.lock.as_fd()
     }
 
     /// Of the numbered folders in `parent`.
@@ -60,7 +78,7 @@ impl DataDir {
         for name in FOLDERS {
             DirBuilder::new().recursive(true).mode(PRIVATE).create(path.join(name))?;
         }
-        Ok(Some(Self { path, _lock: lock }))
+        Ok(Some(Self { path, lock }))
     }
 
     /// All that Tindra keeps here, none of which may be published.
@@ -74,7 +92,7 @@ impl DataDir {
 
     /// The control plane makes it.
     pub(crate) fn control(&self) -> PathBuf {
-        self.path.join("control")
+        control_in(&self.path)
     }
 
     pub(crate) fn keys(&self) -> PathBuf {
@@ -115,6 +133,11 @@ impl DataDir {
         let key = key.with_context(|| format!("cannot use {}", path.display()))?;
         key.try_into().ok().with_context(|| format!("{} is not a key of 32 bytes", path.display()))
     }
+}
+
+/// The control plane's part of a data folder, which need not be locked.
+pub(crate) fn control_in(data_dir: &Path) -> PathBuf {
+    data_dir.join("control")
 }
 
 /// Removes the blobs that are not `wanted`.

@@ -210,6 +210,8 @@ settings! {
     replay_size: Size<usize> => replay_bytes,
     /// Visitors' connections open at once
     max_visitors: Count<usize> => connections,
+    /// Threads that carry visitors' requests
+    workers: Count<usize> => workers,
 }
 
 settings! {

@@ -2,8 +2,11 @@
 
 pub(crate) mod data_dir;
 pub(crate) mod flags;
+pub(crate) mod handover;
 pub(crate) mod isolation;
-pub(crate) mod listeners;
+pub(crate) mod monitor;
+pub(crate) mod service;
+pub(crate) mod sockets;
 
 use std::time::Duration;
 
@@ -17,7 +20,16 @@ use crate::children;
 const UNWIND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs `serve`, then ends every process that it has left.
-pub(crate) fn run(serve: impl AsyncFnOnce(Stop) -> Result<()>) -> Result<()> {
+pub(crate) fn run<T>(serve: impl AsyncFnOnce(Stop) -> Result<T>) -> Result<T> {
+    run_then(serve, children::end_all)
+}
+
+/// For a role whose only child is its successor, which must outlive it.
+pub(crate) fn run_childless(serve: impl AsyncFnOnce(Stop) -> Result<()>) -> Result<()> {
+    run_then(serve, || {})
+}
+
+fn run_then<T>(serve: impl AsyncFnOnce(Stop) -> Result<T>, end_children: fn()) -> Result<T> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
         tracing::warn!("cannot raise the limit on open files: {error}");
@@ -28,11 +40,16 @@ pub(crate) fn run(serve: impl AsyncFnOnce(Stop) -> Result<()>) -> Result<()> {
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         serve(Stop { interrupt, terminate }).await
     });
-    children::end_all();
+    end_children();
     runtime.shutdown_timeout(UNWIND_TIMEOUT);
     // An interrupted build may have gone on to its next program.
-    children::end_all();
+    end_children();
     result
+}
+
+/// SIGUSR2, which asks for a restart that refuses no connection.
+pub(crate) fn restarts() -> Result<Signal> {
+    Ok(signal(SignalKind::user_defined2())?)
 }
 
 /// SIGINT and SIGTERM.

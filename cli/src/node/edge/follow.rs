@@ -15,6 +15,8 @@ use tindra_protocol::{
     manifest::Manifest,
 };
 
+use super::owners::Owners;
+
 const MAX_CALL_BYTES: usize = 64 << 10;
 
 pub(crate) struct Followed {
@@ -89,12 +91,20 @@ pub(super) async fn serve_control(
     listener: Listener,
     edge: Edge,
     follower: Arc<Follower<Followed>>,
+    owners: Owners,
 ) {
     loop {
         let (stream, edge, follower) = (listener.accept().await, edge.clone(), follower.clone());
+        let owners = owners.clone();
         tokio::spawn(async move {
-            serve_http1(stream, async |request| respond(load(&edge, &follower, request).await))
-                .await;
+            let answer = async |request| {
+                if Owners::takes(&request) {
+                    owners.answer(request).await
+                } else {
+                    respond(load(&edge, &follower, request).await)
+                }
+            };
+            serve_http1(stream, answer).await;
         });
     }
 }

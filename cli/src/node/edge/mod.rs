@@ -1,19 +1,21 @@
 //! `tindra edge`: an edge proxy that follows a cluster's view.
 
 mod follow;
+mod owners;
+mod running;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
-use tindra_edge::{Edge, Placement, Tls};
-use tindra_net::{Endpoint, Listener};
-use tindra_node::{Certificates, Follower, Following, Link, Member, Vault, unix_millis};
-use tindra_protocol::fleet::{EdgeReport, Role};
-use tokio::{net::TcpListener, task::JoinSet};
+use tindra_edge::{Placement, Tls};
+use tindra_net::Endpoint;
+use tindra_node::Following;
+use tindra_protocol::fleet::Role;
+use tokio::{net::TcpListener, time::sleep};
 
-use self::follow::{Followed, Shown};
+pub(super) use self::running::EdgeNode;
 use super::{
     addresses::{LOOPBACK, Port, host_and_port},
     file::File,
@@ -26,7 +28,9 @@ use crate::{
         self,
         data_dir::DataDir,
         flags::{EdgeFlags, EgressFlags, TlsFlags},
-        listeners::listen,
+        handover::Inheritance,
+        service::{MonitorFlags, Service},
+        sockets::Sockets,
     },
 };
 
@@ -43,12 +47,17 @@ pub(crate) struct Flags {
     /// Where they reach that port, if not at the address listened on
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, requires = "internal_listen")]
     advertise: Option<Endpoint>,
+    /// How long to keep accepting after /readyz has begun to fail, for a load balancer to notice
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = Time::parse)]
+    leave_delay: Duration,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
     cluster: join::ClusterFlags,
     #[command(flatten)]
     egress: EgressFlags,
+    #[command(flatten)]
+    monitor: MonitorFlags,
 }
 
 /// What `edge` and `up` share.
@@ -88,36 +97,78 @@ struct Tables {
 }
 
 pub(crate) fn run(typed: &Flags) -> Result<()> {
+    typed.monitor.set_log_format();
     let file = File::read(typed.file.as_deref())?;
     let (flags, tables): (Flags, Tables) = (file.flags(&["placement"])?, file.parse()?);
-    let data = flags.cluster.data_dir(Role::Edge)?;
-    server::run(async |mut stop| {
-        let Some(node) = stop.or(start(&flags, tables, &data)).await.transpose()? else {
-            return Ok(());
-        };
-        stop.next().await;
-        stop.or(node.edge.shutdown(flags.settings.shutdown_grace)).await;
+    flags.monitor.set_log_format();
+    console::limit_repeats();
+    let mut inheritance = Inheritance::receive()?;
+    let data = flags.cluster.data_dir(inheritance.folder.take(), Role::Edge)?;
+    server::run_childless(async |mut stop| {
+        let mut restarts = server::restarts()?;
+        let mut service = Service::start(inheritance, &flags.monitor)?;
+        let started = stop.or(start(&flags, tables, &data, &mut service)).await;
+        let Some(node) = started.transpose()? else { return Ok(()) };
+        let replaced = stop.or(async {
+            loop {
+                restarts.recv().await;
+                tracing::info!("Starting a successor");
+                match service.hand_over(&data).await {
+                    Ok(()) => return,
+                    Err(error) => tracing::error!("cannot restart, and will go on: {error:#}"),
+                }
+            }
+        });
+        let grace = flags.settings.shutdown_grace;
+        if replaced.await.is_some() {
+            stop.or(node.make_way(grace)).await;
+        } else {
+            tracing::info!("Draining");
+            service.stopping();
+            stop.or(async {
+                sleep(flags.leave_delay).await;
+                node.shut_down(grace).await;
+            })
+            .await;
+        }
         Ok(())
     })
 }
 
-async fn start(flags: &Flags, tables: Tables, data: &DataDir) -> Result<EdgeNode> {
-    let ports = Ports::bind(&flags.settings, data)?;
+async fn start(
+    flags: &Flags,
+    tables: Tables,
+    data: &DataDir,
+    service: &mut Service,
+) -> Result<EdgeNode> {
+    let ports = Ports::bind(&flags.settings, data, &service.sockets)?;
     let member = flags.cluster.member(Role::Edge, data).await?;
+    // Each process has a port of its own for this, so that its requests' callbacks reach it as it drains.
     let port = Port { data, name: "edge" };
-    let (listener, endpoint) = port
-        .listen_to_cluster(flags.internal_listen, flags.advertise.as_ref(), member.control())
-        .await?;
+    let (given, advertise) = (flags.internal_listen, flags.advertise.as_ref());
+    let (listener, endpoint) = if service.is_taking_over() {
+        port.listen_beside_predecessor(given, advertise, member.control()).await?
+    } else {
+        port.listen_to_cluster(given, advertise, member.control()).await?
+    };
     let (http, https) = ports.urls()?;
-    let line = json!({ "name": member.name(), "edge": http, "https": https, "internal": endpoint.to_string() });
+    let line = json!({
+        "name": member.name(),
+        "edge": http,
+        "https": https,
+        "internal": endpoint.to_string(),
+        "metrics": service.metrics,
+    });
 
     let config = flags.settings.edge.config(data, endpoint, &flags.egress)?;
     let config = tindra_edge::Config { placement: tables.placement, ..config };
     let following = flags.settings.view.apply(Following::default());
-    let node = EdgeNode::start(member, data, listener, config, following).await?;
+    let mut node =
+        EdgeNode::start(member, data, listener, config, following, &service.monitor).await?;
     node.follower.ready().await;
     node.open(ports).await;
-    console::print(line);
+    service.serving();
+    console::print_serving(line);
     Ok(node)
 }
 
@@ -128,70 +179,17 @@ pub(super) struct Ports {
 }
 
 impl Ports {
-    pub(super) fn bind(settings: &Settings, data: &DataDir) -> Result<Self> {
-        let https = |address| anyhow::Ok((listen(address)?, settings.tls.load(data)?));
+    pub(super) fn bind(settings: &Settings, data: &DataDir, sockets: &Sockets) -> Result<Self> {
+        let https = |address| anyhow::Ok((sockets.at("https", address)?, settings.tls.load(data)?));
         let https = settings.tls.tls_listen.map(https).transpose()?;
-        let http = Port { data, name: "http" }.listen(settings.listen, LOOPBACK, USUAL_PORT)?;
+        let http = sockets.at_or("http", settings.listen, || {
+            Port { data, name: "http" }.listen(settings.listen, LOOPBACK, USUAL_PORT)
+        })?;
         Ok(Self { http, https })
     }
 
     pub(super) fn urls(&self) -> Result<(String, Option<String>)> {
         let https = self.https.as_ref().map(|(listener, _)| listener.local_addr()).transpose()?;
         Ok((format!("http://{}", self.http.local_addr()?), https.map(|at| format!("https://{at}"))))
-    }
-}
-
-pub(super) struct EdgeNode {
-    pub(super) edge: Edge,
-    pub(super) follower: Arc<Follower<Followed>>,
-    /// Where visitors' certificates come from, and are kept.
-    certificates: (Link, Vault),
-    _tasks: JoinSet<()>,
-}
-
-impl EdgeNode {
-    /// Follows the view, and takes calls from the cluster at `listener`.
-    pub(super) async fn start(
-        member: Member,
-        data: &DataDir,
-        listener: TcpListener,
-        config: tindra_edge::Config,
-        following: Following,
-    ) -> Result<Self> {
-        let mut tasks = JoinSet::new();
-        tasks.spawn(member.clone().keep_renewing());
-        let about = EdgeReport {
-            id: member.name().into(),
-            region: config.region.clone(),
-            endpoint: config.endpoint.to_string(),
-            started_at: unix_millis(),
-            ..EdgeReport::default()
-        };
-        let edge = Edge::new(tindra_edge::Config { key: member.cluster_key()?, ..config })?;
-        let followed =
-            Followed { edge: edge.clone(), credentials: member.credentials().clone(), about };
-        let (link, vault) = (member.link().clone(), member.vault(&data.state(), "view")?);
-        let follower =
-            Arc::new(Follower::start(followed, link, data.blobs(), vault, following).await?);
-
-        let [agents, control] = Listener::mutual_tls(
-            listener,
-            member.credentials(),
-            [&[Role::Agent], &[Role::Control]],
-        );
-        tasks.spawn(edge.clone().serve_internal(agents));
-        tasks.spawn(follow::serve_control(control, edge.clone(), follower.clone()));
-        let certificates = (member.link().clone(), member.vault(&data.state(), "certificates")?);
-        Ok(Self { edge, follower, certificates, _tasks: tasks })
-    }
-
-    pub(super) async fn open(&self, ports: Ports) {
-        tokio::spawn(self.edge.clone().serve(ports.http, None));
-        if let Some((listener, tls)) = ports.https {
-            let ((link, vault), views) = (self.certificates.clone(), self.follower.views());
-            let certificates = Certificates::restore(Shown(tls.clone()), link, vault, views).await;
-            tokio::spawn(certificates.follow());
-            tokio::spawn(self.edge.clone().serve(listener, Some(tls)));
-        }
     }
 }

@@ -1,0 +1,136 @@
+//! A message as text or as JSON. In neither can what it holds pass for another line, or steer a terminal.
+
+use std::{fmt::Write, time::SystemTime};
+
+use serde_json::{Map, Value};
+use tindra_protocol::{
+    SiteName,
+    guest::{Level, LogLine},
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub(super) struct Message {
+    pub(super) level: Level,
+    pub(super) text: String,
+    pub(super) fields: Map<String, Value>,
+}
+
+impl Message {
+    pub(super) fn new(level: Level, text: impl Into<String>) -> Self {
+        Self { level, text: text.into(), fields: Map::new() }
+    }
+
+    pub(super) fn render(&self, format: Format) -> String {
+        if format == Format::Json {
+            return self.json();
+        }
+        let level = if self.level == Level::Debug { "debug: " } else { severity(self.level) };
+        let mut text = format!("{level}{}", self.text);
+        for (name, value) in &self.fields {
+            _ = write!(text, " {name}={value}");
+        }
+        as_text("", &text)
+    }
+
+    fn json(&self) -> String {
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        let (level, text) = (self.level.as_str(), Value::from(self.text.as_str()));
+        let mut object = format!(r#"{{"time":"{time}","level":"{level}","message":{text}"#);
+        for (name, value) in &self.fields {
+            _ = write!(object, ",{}:{value}", Value::from(name.as_str()));
+        }
+        let mut line = String::with_capacity(object.len() + 2);
+        for character in object.chars() {
+            if is_unsafe(character) {
+                _ = write!(line, "\\u{:04x}", u32::from(character));
+            } else {
+                line.push(character);
+            }
+        }
+        line + "}\n"
+    }
+}
+
+/// Every line carries the label, so that a function cannot pass its output off as Tindra's.
+pub(super) fn function_line(site: Option<&SiteName>, line: &LogLine, format: Format) -> String {
+    let function = line.function.as_deref().unwrap_or("functions");
+    if format == Format::Json {
+        let fields = [
+            ("function", Some(function)),
+            ("site", site.map(SiteName::as_str)),
+            ("request", line.request.as_deref()),
+        ];
+        let fields =
+            fields.into_iter().filter_map(|(name, text)| Some((name.into(), text?.into())));
+        return Message { fields: fields.collect(), ..Message::new(line.level, &line.message) }
+            .json();
+    }
+    let site = site.map(|site| format!("{site}/")).unwrap_or_default();
+    let request = line.request.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+    as_text(&format!("[{site}{function}{request}] {}", severity(line.level)), &line.message)
+}
+
+fn severity(level: Level) -> &'static str {
+    match level {
+        Level::Debug | Level::Info => "",
+        Level::Warn => "warning: ",
+        Level::Error => "error: ",
+    }
+}
+
+/// Each line of `message` after `prefix`.
+pub(super) fn as_text(prefix: &str, message: &str) -> String {
+    let mut text = String::new();
+    for line in message.lines().chain(message.is_empty().then_some("")) {
+        for character in prefix.chars().chain(line.chars()) {
+            if is_unsafe(character) && character != '\t' {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// Controls, and what breaks a line or turns its direction.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line() -> LogLine {
+        LogLine {
+            level: Level::Warn,
+            message: "å\t\u{9b}1m\r\nnext\u{202e}\n".into(),
+            function: Some("a\nb".into()),
+            ..LogLine::default()
+        }
+    }
+
+    #[test]
+    fn neither_label_nor_message_can_break_out_of_its_line() {
+        assert_eq!(
+            function_line(None, &line(), Format::Text),
+            "[a\\nb] warning: å\t\\u{9b}1m\n[a\\nb] warning: next\\u{202e}\n"
+        );
+    }
+
+    #[test]
+    fn json_is_one_harmless_line_that_reads_back_whole() {
+        let text = function_line(None, &line(), Format::Json);
+        assert!(!text.trim_end().contains(is_unsafe), "{text:?}");
+        let read: Value = serde_json::from_str(&text).unwrap();
+        assert_eq!([&read["message"], &read["function"]], [line().message.as_str(), "a\nb"]);
+    }
+}

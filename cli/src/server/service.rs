@@ -1,0 +1,128 @@
+//! What a serving process shows to those who run it: its probes, its log, and word to systemd.
+
+use std::{
+    env, io,
+    net::SocketAddr,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{self, UnixDatagram},
+    },
+    sync::Arc,
+};
+
+use anyhow::Result;
+use tokio::{net::TcpListener, task::JoinSet};
+
+use super::{
+    data_dir::DataDir,
+    handover::{self, Inheritance, Predecessor, Replacement},
+    monitor::{Monitor, Stage},
+    sockets::Sockets,
+};
+use crate::{
+    console::{self, Format},
+    flag,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Monitoring")]
+pub(crate) struct MonitorFlags {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
+    pub(crate) metrics_listen: Option<SocketAddr>,
+    /// How to write the log; json is one object a line [default: text]
+    #[arg(long, value_name = "FORMAT", env = "TINDRA_LOG_FORMAT")]
+    pub(crate) log_format: Option<Format>,
+}
+
+impl MonitorFlags {
+    pub(crate) fn set_log_format(&self) {
+        console::set_format(self.log_format.unwrap_or_default());
+    }
+}
+
+pub(crate) struct Service {
+    pub(crate) sockets: Sockets,
+    pub(crate) monitor: Arc<Monitor>,
+    /// The URL of its metrics.
+    pub(crate) metrics: Option<String>,
+    predecessor: Option<Predecessor>,
+    /// The monitor's, while the predecessor still answers there.
+    waiting: Option<TcpListener>,
+    monitoring: JoinSet<()>,
+}
+
+impl Service {
+    pub(crate) fn start(inheritance: Inheritance, flags: &MonitorFlags) -> Result<Self> {
+        let Inheritance { sockets, predecessor, .. } = inheritance;
+        let waiting = flags.metrics_listen.map(|at| sockets.at("metrics", at)).transpose()?;
+        let address = waiting.as_ref().map(TcpListener::local_addr).transpose()?;
+        let metrics = address.map(|address| format!("http://{address}/metrics"));
+        let (monitor, monitoring) = (Monitor::new(), JoinSet::new());
+        let mut service = Self { sockets, monitor, metrics, predecessor, waiting, monitoring };
+        if !service.is_taking_over() {
+            service.open_monitor();
+        }
+        Ok(service)
+    }
+
+    /// Whether the process that this one replaces still serves.
+    pub(crate) fn is_taking_over(&self) -> bool {
+        self.predecessor.is_some()
+    }
+
+    pub(crate) fn serving(&mut self) {
+        self.sockets.close_unused();
+        *self.monitor.stage.lock() = Stage::Serving;
+        self.open_monitor();
+        // systemd listens only to the process that it knows.
+        if !self.predecessor.take().is_some_and(Predecessor::relieve) {
+            notify("READY=1");
+        }
+    }
+
+    /// For good, with no process to follow.
+    pub(crate) fn stopping(&self) {
+        *self.monitor.stage.lock() = Stage::Draining;
+        self.sockets.release();
+        notify("STOPPING=1");
+    }
+
+    /// Returns once a new process serves on the same sockets. If it fails, nothing has changed.
+    pub(crate) async fn hand_over(&mut self, data: &DataDir) -> Result<()> {
+        let successor = handover::start_successor(data, &self.sockets).await?;
+        notify(&format!("MAINPID={successor}"));
+        self.monitoring.abort_all();
+        self.sockets.release();
+        tracing::info!(successor, "Handed over");
+        Ok(())
+    }
+
+    /// Probes wait from now on, as all other connections will.
+    pub(crate) async fn prepare_replacement(&mut self, data: &DataDir) -> Result<Replacement> {
+        let replacement = Replacement::prepare(data, &self.sockets).await?;
+        self.monitoring.abort_all();
+        Ok(replacement)
+    }
+
+    fn open_monitor(&mut self) {
+        if let Some(listener) = self.waiting.take() {
+            self.monitoring.spawn(self.monitor.clone().serve(listener));
+        }
+    }
+}
+
+/// Tells systemd, if it has asked to be told.
+fn notify(state: &str) {
+    let Ok(name) = env::var("NOTIFY_SOCKET") else { return };
+    let send = || -> io::Result<usize> {
+        let address = match name.strip_prefix('@') {
+            Some(name) => net::SocketAddr::from_abstract_name(name)?,
+            None => net::SocketAddr::from_pathname(&name)?,
+        };
+        UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &address)
+    };
+    if let Err(error) = send() {
+        tracing::warn!("cannot tell systemd {state}: {error}");
+    }
+}
