@@ -2,7 +2,7 @@
 //!
 //! Each site's objects lie under its own ID, so knowing a digest gives no claim to another site's file.
 
-use std::{sync::Arc, time::Duration};
+use std::{io::Read, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -10,7 +10,7 @@ use http::{Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use object_store::{
-    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig,
+    ClientConfigKey, GetResult, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
     buffered::BufWriter,
     local::LocalFileSystem,
@@ -54,7 +54,15 @@ pub(crate) struct Objects(Arc<dyn ObjectStore>);
 
 impl Objects {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        let objects = Self(match &config.s3 {
+        let objects = Self::connect(config)?;
+        // A wrong bucket or key should stop the start, not the first deploy.
+        objects.put(&Path::from("format"), Bytes::from_static(b"1\n")).await?;
+        Ok(objects)
+    }
+
+    /// It writes no object.
+    pub(crate) fn connect(config: &Config) -> Result<Self> {
+        Ok(Self(match &config.s3 {
             Some(s3) => Arc::new(PrefixStore::new(bucket(s3).build()?, s3.prefix.as_str())),
             None => {
                 let folder = config.data_dir.join("objects");
@@ -62,10 +70,7 @@ impl Objects {
                     .map_err(|error| Error::file("create", &folder, error))?;
                 Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))
             }
-        });
-        // A wrong bucket or key should stop the start, not the first deploy.
-        objects.put(&Path::from("format"), Bytes::from_static(b"1\n")).await?;
-        Ok(objects)
+        }))
     }
 
     pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<()> {
@@ -85,6 +90,33 @@ impl Objects {
         }
     }
 
+    pub(crate) async fn has_any_under(&self, prefix: &str) -> Result<bool> {
+        Ok(self.0.list(Some(&Path::from(prefix))).try_next().await?.is_some())
+    }
+
+    /// Its reads block.
+    pub(crate) async fn copy_in(&self, key: Path, mut from: impl Read) -> Result<()> {
+        let mut writer = self.writer(key);
+        loop {
+            let mut part = Vec::new();
+            match from.by_ref().take(PART_BYTES as u64).read_to_end(&mut part) {
+                Ok(0) => return writer.shutdown().await.map_err(failed),
+                Ok(_) => writer.put(part.into()).await?,
+                Err(error) => {
+                    _ = writer.abort().await;
+                    return Err(Error::Broken(format!(
+                        "cannot read what is to be stored: {error}"
+                    )));
+                }
+            }
+        }
+    }
+
+    fn writer(&self, key: Path) -> BufWriter {
+        BufWriter::with_capacity(self.0.clone(), key, PART_BYTES)
+            .with_max_concurrency(PARTS_AT_ONCE)
+    }
+
     /// Stores `body` if it is no longer than `limit` and has this digest, and returns its size.
     pub(crate) async fn receive(
         &self,
@@ -93,8 +125,7 @@ impl Objects {
         limit: u64,
         mut body: Body,
     ) -> Result<u64> {
-        let mut writer = BufWriter::with_capacity(self.0.clone(), key, PART_BYTES)
-            .with_max_concurrency(PARTS_AT_ONCE);
+        let mut writer = self.writer(key);
         let copy = async {
             let (mut hasher, mut size) = (Hasher::default(), 0);
             while let Some(chunk) = next_chunk(&mut body).await? {
@@ -112,8 +143,6 @@ impl Objects {
         };
         match copy.await {
             Ok(size) => {
-                let failed =
-                    |error| Error::Storage { what: "object store", source: Box::new(error) };
                 writer.shutdown().await.map_err(failed)?;
                 Ok(size)
             }
@@ -124,11 +153,16 @@ impl Objects {
         }
     }
 
-    pub(crate) async fn serve(&self, key: &Path) -> Result<Response<Body>> {
-        let found = self.0.get(key).await.map_err(|error| match error {
+    /// Its size, and a stream of it.
+    pub(crate) async fn find(&self, key: &Path) -> Result<GetResult> {
+        self.0.get(key).await.map_err(|error| match error {
             object_store::Error::NotFound { .. } => Error::NotFound(format!("there is no {key}")),
             error => error.into(),
-        })?;
+        })
+    }
+
+    pub(crate) async fn serve(&self, key: &Path) -> Result<Response<Body>> {
+        let found = self.find(key).await?;
         let size = found.meta.size;
         let stream = StreamBody::new(found.into_stream().map_ok(Frame::data));
         let mut response = Response::new(body::boxed(BodyExt::boxed_unsync(stream)));
@@ -150,6 +184,10 @@ impl Objects {
         }
         Ok(())
     }
+}
+
+fn failed(error: std::io::Error) -> Error {
+    Error::Storage { what: "object store", source: Box::new(error) }
 }
 
 fn bucket(s3: &S3) -> AmazonS3Builder {

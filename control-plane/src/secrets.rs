@@ -1,12 +1,16 @@
 //! The master key, which seals what the database must not show, and random secrets.
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use serde::{Serialize, de::DeserializeOwned};
 use tindra_protocol::Digest;
 
-use crate::{Error, Result, store::json};
+use crate::{Config, Error, Result, store::json};
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
@@ -28,8 +32,16 @@ pub(crate) fn write_private(path: &Path, text: &str, replace: bool) -> Result<()
     write().map_err(|error| Error::file("write", path, error))
 }
 
+impl Config {
+    /// Where the master key is.
+    pub fn key_file(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or_else(|| self.data_dir.join("master.key"))
+    }
+}
+
 pub(crate) struct MasterKey {
     id: String,
+    bytes: [u8; 32],
     key: RandomizedNonceKey,
 }
 
@@ -41,15 +53,28 @@ impl MasterKey {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let unreadable = |error: &dyn std::fmt::Display| Error::file("read the key", path, error);
         let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
+        Self::parse(&text).ok_or_else(|| unreadable(&"it is not 64 hex digits"))
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text.trim_start_matches('\u{feff}').trim(), &mut bytes)
-            .map_err(|_| unreadable(&"it is not 64 hex digits"))?;
-        Ok(Self::new(&bytes))
+        hex::decode_to_slice(text.trim_start_matches('\u{feff}').trim(), &mut bytes).ok()?;
+        Some(Self::new(&bytes))
+    }
+
+    /// As it stands in its file.
+    pub(crate) fn text(&self) -> String {
+        hex::encode(self.bytes)
+    }
+
+    /// Tells keys apart, and gives none away.
+    pub(crate) fn fingerprint(&self) -> &str {
+        &self.id
     }
 
     fn new(bytes: &[u8; 32]) -> Self {
         let key = RandomizedNonceKey::new(&AES_256_GCM_SIV, bytes).expect("it is 256 bits");
-        Self { id: Digest::of(bytes).short(), key }
+        Self { id: Digest::of(bytes).short(), bytes: *bytes, key }
     }
 
     /// `KEY_ID:HEX`, which opens only for the same `purpose`, so it cannot be moved to another row.

@@ -1,0 +1,225 @@
+//! Fills an empty store from a backup.
+//!
+//! All that can be refused is refused before anything is written. Objects go first and the database last, in
+//! one transaction, so a store either has the whole backup or still counts as empty.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, Read},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path as Key;
+use tindra_protocol::api::Scope;
+
+use super::{
+    AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY,
+    archive::{Entry, Reader},
+    database::{Database, tables},
+    table_entry,
+};
+use crate::{
+    Config, Error, Result, api,
+    objects::Objects,
+    secrets::{self, MasterKey},
+    store::{Store, migrate::MAIN},
+};
+
+/// Of the summary, and of the key.
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+/// Larger objects are not held whole, and go one at a time.
+const SMALL_OBJECT_BYTES: u64 = 1 << 20;
+/// Every object of a backup lies under it.
+const SITES: &str = "sites";
+/// An object that says that the others are left from a restore which was cut off.
+const UNFINISHED: &str = "restoring";
+const ACTOR: &str = "restore";
+
+/// An archive that is whole, and that this release can restore.
+pub struct Backup {
+    pub summary: BackupSummary,
+    path: PathBuf,
+    archive: Reader,
+}
+
+impl Backup {
+    /// Reads all of the file, and blocks.
+    pub fn open(path: &Path) -> Result<Self> {
+        let refuse = |cause: &str| Error::file("use", path, cause);
+        let damaged = |how: &str| refuse(&format!("it is damaged, so take another copy: {how}"));
+        let file = File::open(path).map_err(|error| Error::file("read", path, error))?;
+        let summary = Reader::peek(&file, SUMMARY, MAX_NOTE_BYTES).ok_or_else(|| {
+            refuse("it is not a file from `tindra backup`; if it is compressed, unpack it first")
+        })?;
+        let unreadable = |_| damaged("its summary cannot be read");
+        let fields: serde_json::Value = serde_json::from_slice(&summary).map_err(unreadable)?;
+        let above = |field: &str, known| fields[field].as_u64().is_some_and(|found| found > known);
+        if above("format", FORMAT) || above("schema", MAIN.scripts.len() as u64) {
+            let release = fields["release"].as_str().unwrap_or("unknown");
+            return Err(refuse(&format!("a later release ({release}) made it, so upgrade Tindra")));
+        }
+        let archive = Reader::check(file).map_err(|how| damaged(&how))?;
+        let summary = serde_json::from_value(fields).map_err(unreadable)?;
+        Ok(Self { summary, path: path.into(), archive })
+    }
+
+    /// The key is the one in `key_file`, or else the backup's own, or else the one that `config` names.
+    /// A new admin token is written to `admin.token` in the data folder.
+    pub async fn restore(&self, config: &Config, key_file: Option<&Path>) -> Result<()> {
+        let key_place = config.key_file();
+        refuse_used_database(config).await?;
+        let in_place = key_place.exists().then(|| self.read_key(&key_place)).transpose()?;
+        let places_key = in_place.is_none();
+        let key = self.key(key_file)?.or(in_place).ok_or_else(|| {
+            Error::Invalid(format!(
+                "the backup does not include its master key: give --key-file, with the master.key \
+                 whose fingerprint is {}",
+                self.summary.key_fingerprint
+            ))
+        })?;
+
+        let folder = &config.data_dir;
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        created.map_err(|error| Error::file("create", folder, error))?;
+        let (objects, unfinished) = (Objects::connect(config)?, Key::from(UNFINISHED));
+        if objects.has_any_under(SITES).await? && !objects.has(&unfinished).await? {
+            return Err(Error::Conflict(
+                "the object store holds sites, which may be another control plane's: restore into \
+                 an empty folder, bucket or prefix"
+                    .into(),
+            ));
+        }
+
+        objects.put(&unfinished, Bytes::new()).await?;
+        let fill = async {
+            if places_key {
+                secrets::write_private(&key_place, &key.text(), false)?;
+            }
+            objects.delete_under(SITES).await?;
+            self.copy_objects(&objects).await?;
+            self.load_tables(config).await
+        };
+        match fill.await {
+            // A commit that fails may still have happened, so from here on nothing is undone.
+            Ok(database) => database.commit().await?,
+            Err(error) => {
+                if places_key {
+                    _ = fs::remove_file(&key_place);
+                }
+                if objects.delete_under(SITES).await.is_ok() {
+                    _ = objects.delete(&unfinished).await;
+                }
+                return Err(error);
+            }
+        }
+        let finish = async {
+            objects.delete(&unfinished).await?;
+            self.add_admin(config).await
+        };
+        finish.await.inspect_err(|_| tracing::warn!("the backup is restored, with no new token"))
+    }
+
+    /// Fails unless `file` holds this backup's key.
+    pub fn check_key(&self, file: &Path) -> Result<()> {
+        self.read_key(file).map(drop)
+    }
+
+    fn key(&self, given: Option<&Path>) -> Result<Option<MasterKey>> {
+        if let Some(file) = given {
+            return self.read_key(file).map(Some);
+        }
+        let Some(entry) = self.entry(KEY) else { return Ok(None) };
+        let text =
+            self.archive.read(entry).and_then(|key| io::read_to_string(key.take(MAX_NOTE_BYTES)));
+        let key = MasterKey::parse(&text.map_err(self.unreadable())?);
+        Ok(key.filter(|key| key.fingerprint() == self.summary.key_fingerprint))
+    }
+
+    fn read_key(&self, file: &Path) -> Result<MasterKey> {
+        let (key, wanted) = (MasterKey::read(file)?, &self.summary.key_fingerprint);
+        if key.fingerprint() != wanted {
+            return Err(Error::Invalid(format!(
+                "{} is the wrong key: its fingerprint is {}, and the backup needs the master.key \
+                 whose fingerprint is {wanted}",
+                file.display(),
+                key.fingerprint(),
+            )));
+        }
+        Ok(key)
+    }
+
+    async fn copy_objects(&self, objects: &Objects) -> Result<()> {
+        let mut all = Vec::new();
+        for entry in &self.archive.entries {
+            let Some(name) = entry.name.strip_prefix(OBJECTS) else { continue };
+            let key = Key::parse(name).ok().filter(|key| key.prefix_matches(&SITES.into()));
+            let stray = || Error::file("use", &self.path, format!("{name:?} is no site's object"));
+            all.push((key.ok_or_else(stray)?, entry));
+        }
+        let (small, large): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|(_, entry)| entry.size <= SMALL_OBJECT_BYTES);
+        let put = async |(key, entry): (Key, &Entry)| {
+            let mut bytes = Vec::new();
+            let read = self.archive.read(entry).and_then(|mut from| from.read_to_end(&mut bytes));
+            read.map_err(self.unreadable())?;
+            objects.put(&key, bytes.into()).await
+        };
+        stream::iter(small).map(put).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        for (key, entry) in large {
+            objects.copy_in(key, self.archive.read(entry).map_err(self.unreadable())?).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves the transaction open.
+    async fn load_tables(&self, config: &Config) -> Result<Database> {
+        let mut database = Database::open(config).await?;
+        database.create(self.summary.schema).await?;
+        for table in tables(self.summary.schema) {
+            let missing = || Error::file("use", &self.path, format!("it has no table {table}"));
+            let rows = self.archive.read(self.entry(&table_entry(table)).ok_or_else(missing)?);
+            database.load(table, BufReader::new(rows.map_err(self.unreadable())?)).await?;
+        }
+        Ok(database)
+    }
+
+    /// The backup has only digests of tokens, and the first may have been lost with its machine. Opening the
+    /// store also brings an older backup's schema up to date.
+    async fn add_admin(&self, config: &Config) -> Result<()> {
+        let store = Store::open(config).await?;
+        let mut tx = store.write().await?;
+        let made = humantime::format_rfc3339_seconds(self.summary.time());
+        tx.audit(ACTOR, "backup.restore", None, &format!("made at {made}")).await?;
+        let admin = tx.add_token("admin after restore", Scope::Admin, None).await?;
+        tx.audit(ACTOR, "token.create", None, &api::describe_token(&admin.token)).await?;
+        secrets::write_private(&config.data_dir.join("admin.token"), &admin.secret, true)?;
+        tx.commit().await?;
+        store.close().await;
+        Ok(())
+    }
+
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        self.archive.entries.iter().find(|entry| entry.name == name)
+    }
+
+    fn unreadable(&self) -> impl Fn(io::Error) -> Error {
+        |error| Error::file("read", &self.path, error)
+    }
+}
+
+async fn refuse_used_database(config: &Config) -> Result<()> {
+    let Some(mut database) = Database::find(config).await? else { return Ok(()) };
+    let schema = database.schema().await;
+    database.close().await;
+    let (place, kind) = match config.database {
+        _ if schema? == 0 => return Ok(()),
+        Some(_) => ("that database".into(), "database"),
+        None => (config.data_dir.display().to_string(), "data folder"),
+    };
+    Err(Error::Conflict(format!(
+        "a control plane has already used {place}: restore into a new {kind}, before starting Tindra"
+    )))
+}
