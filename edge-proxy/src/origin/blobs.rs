@@ -5,7 +5,7 @@ use std::{
     io,
     ops::Range,
     os::unix::fs::FileExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -20,6 +20,7 @@ use tindra_net::{
 use tindra_protocol::{Digest, ErrorCode};
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::verified::{Stamp, Verified, discard};
 use crate::{
     Config,
     bounded::{Bounded, bounded},
@@ -36,6 +37,7 @@ pub(crate) struct Blobs {
     folder: PathBuf,
     hot: Bounded<(Digest, Option<Coding>), Bytes>,
     largest_hot: usize,
+    verified: Arc<Verified>,
 }
 
 impl Blobs {
@@ -43,7 +45,7 @@ impl Blobs {
         let bytes = config.sizes.hot_file_bytes;
         let largest_hot = MAX_HOT_BYTES.min(bytes / 4);
         let hot = bounded(bytes, largest_hot, |_, content: &Bytes| content.len());
-        Self { folder: config.blobs.clone(), hot, largest_hot }
+        Self { folder: config.blobs.clone(), hot, largest_hot, verified: Arc::new(Verified::new()) }
     }
 
     /// Whether something of this size is kept in memory.
@@ -53,10 +55,14 @@ impl Blobs {
 
     pub(super) async fn read(&self, file: &StaticFile, range: Range<u64>) -> Result<Body, Failure> {
         if self.fits(file.size) {
-            Ok(body::full(slice(&self.load(file).await?, range)))
-        } else {
-            self.stream(&file.digest, Some(range)).await
+            return Ok(body::full(slice(&self.load(file).await?, range)));
         }
+        let (verified, digest) = (self.verified.clone(), file.digest);
+        let open = move |path: &Path, file| {
+            let stamp = verified.check(digest, path, &file)?;
+            Ok(FileBody::body(file, stamp, range))
+        };
+        self.with_file(&digest, open).await
     }
 
     /// All of a file that [`Blobs::fits`].
@@ -66,14 +72,12 @@ impl Blobs {
             return Ok(content);
         }
         let size = file.size;
-        let read = self.with_file(&digest, move |file| {
-            let content = read_at(&file, 0..size, usize::MAX)?;
-            if Digest::of(&content) == digest {
-                Ok(content)
-            } else {
-                Err(io::Error::other("it is corrupt"))
-            }
-        });
+        let read =
+            self.with_file(&digest, move |path, file| match read_at(&file, 0..size, usize::MAX) {
+                Ok(content) if Digest::of(&content) == digest => Ok(content),
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+                _ => Err(discard(path)),
+            });
         Box::pin(self.hot.get_or_insert_async(&key, read)).await
     }
 
@@ -97,27 +101,35 @@ impl Blobs {
         Box::pin(self.hot.get_or_insert_async(&key, compress)).await
     }
 
-    /// A blob, or part of one, read from disk as it is sent.
+    /// An image, read from disk as it is sent. The agent checks what it gets, so the edge's own check, which
+    /// only serves to have a bad copy replaced, does not hold it up.
     pub(crate) async fn stream(
         &self,
         digest: &Digest,
         range: Option<Range<u64>>,
     ) -> Result<Body, Failure> {
-        let open = |file: File| {
-            let left = range.map_or_else(|| file.metadata().map(|found| 0..found.len()), Ok)?;
-            Ok(Body::new(FileBody { file: Arc::new(file), left, reading: None }))
+        let (verified, digest) = (self.verified.clone(), *digest);
+        let open = move |path: &Path, file: File| {
+            let (stamp, path, again) = (Stamp::of(&file)?, path.to_owned(), file.try_clone()?);
+            spawn_blocking(move || {
+                if let Err(error) = verified.check(digest, &path, &again) {
+                    tracing::warn!("{}: {error}", path.display());
+                }
+            });
+            Ok(FileBody::body(file, stamp, range.unwrap_or(0..stamp.length)))
         };
-        self.with_file(digest, open).await
+        self.with_file(&digest, open).await
     }
 
     async fn with_file<T: Send + 'static>(
         &self,
         digest: &Digest,
-        work: impl FnOnce(File) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Path, File) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         let path = self.folder.join(digest.to_string());
         let shown = path.display().to_string();
-        let done = spawn_blocking(|| work(File::open(path)?)).await.map_err(io::Error::from);
+        let done =
+            spawn_blocking(move || work(&path, File::open(&path)?)).await.map_err(io::Error::from);
         done.flatten()
             .map_err(|error| Failure::new(ErrorCode::FileUnavailable, format!("{shown}: {error}")))
     }
@@ -135,10 +147,18 @@ fn read_at(file: &File, range: Range<u64>, most: usize) -> io::Result<Bytes> {
     Ok(content.into())
 }
 
+/// Breaks off if the file is written to meanwhile.
 struct FileBody {
     file: Arc<File>,
+    stamp: Stamp,
     left: Range<u64>,
     reading: Option<JoinHandle<io::Result<Bytes>>>,
+}
+
+impl FileBody {
+    fn body(file: File, stamp: Stamp, left: Range<u64>) -> Body {
+        Body::new(Self { file: Arc::new(file), stamp, left, reading: None })
+    }
 }
 
 impl http_body::Body for FileBody {
@@ -154,8 +174,12 @@ impl http_body::Body for FileBody {
             return Poll::Ready(None);
         }
         let reading = this.reading.get_or_insert_with(|| {
-            let (file, left) = (this.file.clone(), this.left.clone());
-            spawn_blocking(move || read_at(&file, left, CHUNK_BYTES))
+            let (file, stamp, left) = (this.file.clone(), this.stamp, this.left.clone());
+            spawn_blocking(move || {
+                let chunk = read_at(&file, left, CHUNK_BYTES)?;
+                let unchanged = Stamp::of(&file)? == stamp;
+                unchanged.then_some(chunk).ok_or_else(|| io::Error::other("the file was changed"))
+            })
         });
         let chunk = ready!(Pin::new(reading).poll(cx));
         this.reading = None;

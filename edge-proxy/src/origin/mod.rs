@@ -4,6 +4,7 @@ pub(crate) mod blobs;
 pub(crate) mod conditional;
 pub(crate) mod dial;
 mod proxy;
+mod verified;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use tindra_net::body;

@@ -5,6 +5,7 @@ use std::{
     fs,
     io::{self, Write},
     path::PathBuf,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -47,6 +48,19 @@ impl Blobs {
 
     pub(super) fn has(&self, digest: Digest) -> bool {
         self.path(digest).is_file()
+    }
+
+    pub(super) fn list(&self) -> io::Result<HashSet<Digest>> {
+        let mut found = HashSet::new();
+        for entry in fs::read_dir(&self.folder)? {
+            found.extend(entry?.file_name().to_str().and_then(|name| name.parse::<Digest>().ok()));
+        }
+        Ok(found)
+    }
+
+    /// When a blob last came or went.
+    pub(super) fn changed_at(&self) -> Option<SystemTime> {
+        fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok()
     }
 
     /// Downloads `from` unless the blob is here. It gets its name only when it is whole and on the disk.
@@ -106,12 +120,11 @@ impl Blobs {
         unused: &HashSet<Digest>,
     ) -> io::Result<HashSet<Digest>> {
         let mut spared = HashSet::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let entry = entry?;
-            match entry.file_name().to_str().and_then(|name| name.parse().ok()) {
-                Some(digest) if used.contains(&digest) => {}
-                Some(digest) if unused.contains(&digest) => fs::remove_file(entry.path())?,
-                other => spared.extend(other),
+        for &digest in self.list()?.difference(used) {
+            if unused.contains(&digest) {
+                fs::remove_file(self.path(digest))?;
+            } else {
+                spared.insert(digest);
             }
         }
         Ok(spared)

@@ -81,14 +81,21 @@ pub(super) struct Mirror<P: Proxy> {
     outcomes: mpsc::Receiver<(Need, Outcome<P::Deploy>)>,
     tell: mpsc::Sender<(Need, Outcome<P::Deploy>)>,
     unused: HashSet<Digest>,
+    /// The view's images that are here, or once were. Losing one takes no node out of use, since most nodes
+    /// have their own copy.
+    had: HashSet<Digest>,
 }
 
 impl<P: Proxy> Mirror<P> {
     /// Serves the last good state, if there is one.
-    pub(super) async fn restore(builder: Builder<P>, vault: Vault, settings: Following) -> Self {
+    pub(super) async fn restore(
+        builder: Arc<Builder<P>>,
+        vault: Vault,
+        settings: Following,
+    ) -> Self {
         let (tell, outcomes) = mpsc::channel(MAX_OUTCOMES);
         let mut mirror = Self {
-            builder: Arc::new(builder),
+            builder,
             vault: vault.clone(),
             settings,
             view: Arc::default(),
@@ -99,6 +106,7 @@ impl<P: Proxy> Mirror<P> {
             outcomes,
             tell,
             unused: HashSet::new(),
+            had: HashSet::new(),
         };
         let saved = blocking(move || vault.load::<Saved>()).await;
         let saved = saved.inspect_err(|error| tracing::warn!("starting afresh: {error:#}"));
@@ -114,6 +122,7 @@ impl<P: Proxy> Mirror<P> {
             }
         }
         (mirror.view, mirror.wanted) = (saved.view, saved.routes);
+        mirror.had = mirror.images().collect();
         mirror.set_nodes();
         mirror.set_routes();
         tracing::info!("Serving view {} from the disk", mirror.view.version);
@@ -122,6 +131,11 @@ impl<P: Proxy> Mirror<P> {
 
     pub(super) fn view(&self) -> Arc<View> {
         self.view.clone()
+    }
+
+    /// Whether every host leads to its deploy.
+    pub(super) fn is_whole(&self) -> bool {
+        self.routes == self.wanted
     }
 
     pub(super) async fn run(
@@ -134,8 +148,10 @@ impl<P: Proxy> Mirror<P> {
         if self.view.version > 0 {
             views.mark_changed();
         }
+        let (mut saving, mut save_again) = (Backoff::new("save the view", LONGEST_PAUSE), None);
         loop {
             tokio::select! {
+                () = sleep(save_again.unwrap_or_default()), if save_again.is_some() => {}
                 changed = views.changed() => match changed {
                     Ok(()) => self.aim_at(views.borrow_and_update().clone()),
                     Err(_) => return,
@@ -154,12 +170,8 @@ impl<P: Proxy> Mirror<P> {
             self.set_routes();
             if self.is_settled() {
                 // Saved before it is reported, so that what a deploy was told outlasts a restart.
-                if let Err(error) = self.save().await {
-                    tracing::warn!(
-                        "view {} will not outlast a restart: {error:#}",
-                        self.view.version
-                    );
-                }
+                let saved = self.save().await.inspect(|()| saving.succeeded());
+                save_again = saved.err().map(|error| saving.failed(error));
                 progress.send_replace(self.progress());
             }
         }
@@ -255,15 +267,16 @@ impl<P: Proxy> Mirror<P> {
     }
 
     fn missing_images(&self) -> impl Iterator<Item = Digest> {
-        let images: HashSet<_> = self.images().collect();
-        images.into_iter().filter(|&image| !self.builder.blobs.has(image))
+        self.images().filter(|image| !self.had.contains(image))
     }
 
     /// A node gets its images from the edge, so it is of no use until they are here.
-    fn set_nodes(&self) {
-        let missing: Vec<_> = self.missing_images().collect();
+    fn set_nodes(&mut self) {
+        let mut images: HashSet<_> = self.images().collect();
+        images.retain(|&image| self.had.contains(&image) || self.builder.blobs.has(image));
+        self.had = images;
         let usable = |node: &&NodeView| {
-            !missing.contains(&node.release.runtime) && !missing.contains(&node.release.platform)
+            self.had.contains(&node.release.runtime) && self.had.contains(&node.release.platform)
         };
         self.builder.proxy.set_nodes(&self.view, self.view.nodes.iter().filter(usable).collect());
     }

@@ -1,12 +1,13 @@
 //! An edge's copy of the cluster's view.
 //!
-//! This file polls, `guard` decides which views to believe, and `mirror` makes the edge serve them. No
-//! request waits for any of it.
+//! This file polls, `guard` decides which views to believe, `mirror` makes the edge serve them, and `repair`
+//! replaces files that are lost. No request waits for any of it.
 
 mod blobs;
 mod guard;
 mod mirror;
 mod recipe;
+mod repair;
 #[cfg(test)]
 mod tests;
 
@@ -44,6 +45,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const POLL_SLACK: Duration = Duration::from_secs(10);
 /// Most views are applied within this. Waiting for that saves breaking off a poll to report it.
 const QUICK_APPLY: Duration = Duration::from_millis(100);
+/// How long an edge that has lost part of its last good state keeps visitors waiting while it gets it back.
+const RESTORE_PATIENCE: Duration = Duration::from_secs(5);
 /// For a call from the control plane that names a view still on its way.
 const VIEW_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -103,7 +106,8 @@ struct Progress<D> {
 pub struct Follower<P: Proxy> {
     views: watch::Receiver<Arc<View>>,
     progress: watch::Receiver<Progress<P::Deploy>>,
-    restored: bool,
+    /// The longest that [`Self::ready`] waits for a view.
+    patience: Duration,
     _tasks: JoinSet<()>,
 }
 
@@ -118,24 +122,27 @@ impl<P: Proxy> Follower<P> {
     ) -> Result<Self> {
         let blobs = Blobs::open(blobs.clone())
             .with_context(|| format!("cannot use {}", blobs.display()))?;
-        let builder = Builder::new(proxy, link.clone(), blobs);
+        let builder = Arc::new(Builder::new(proxy, link.clone(), blobs));
         let proxy = builder.proxy.clone();
-        let mirror = Mirror::restore(builder, vault, settings.clone()).await;
+        let mirror = Mirror::restore(builder.clone(), vault, settings.clone()).await;
 
-        let restored = mirror.view().version > 0;
+        let patience = match mirror.view().version {
+            0 => Duration::MAX,
+            _ if mirror.is_whole() => Duration::ZERO,
+            _ => RESTORE_PATIENCE,
+        };
         let (believed, views) = watch::channel(mirror.view());
         let (tell, progress) = watch::channel(Progress { applied: 0, deploys: HashMap::new() });
         let mut tasks = JoinSet::new();
         tasks.spawn(mirror.run(views.clone(), tell));
+        tasks.spawn(repair::run(builder, views.clone(), progress.clone()));
         tasks.spawn(poll(proxy, link, settings, believed, progress.clone()));
-        Ok(Self { views, progress, restored, _tasks: tasks })
+        Ok(Self { views, progress, patience, _tasks: tasks })
     }
 
     /// Returns once the edge has something to serve: its last good state, or a first view.
     pub async fn ready(&self) {
-        if !self.restored {
-            self.applied(1).await;
-        }
+        _ = timeout(self.patience, self.applied(1)).await;
     }
 
     /// Returns once the edge serves this version of the view, or a later one.

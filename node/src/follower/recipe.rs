@@ -67,7 +67,7 @@ pub(super) struct Builder<P> {
     pub(super) blobs: Arc<Blobs>,
     pub(super) variables: Mutex<HashMap<Digest, Variables>>,
     /// The blobs that each manifest names, from when it is first read.
-    pub(super) parts: Mutex<HashMap<Digest, Vec<Digest>>>,
+    pub(super) parts: Mutex<HashMap<Digest, Arc<[Digest]>>>,
     link: Link,
     compiling: Semaphore,
 }
@@ -86,8 +86,12 @@ impl<P: Proxy> Builder<P> {
     }
 
     pub(super) async fn fetch_image(&self, image: Digest) -> Result<()> {
-        let from = format!("{}{image}", fleet::IMAGES_PATH);
-        self.blobs.fetch(&self.link, &from, image, MAX_BLOB_BYTES).await
+        self.fetch(&format!("{}{image}", fleet::IMAGES_PATH), image).await
+    }
+
+    /// A blob whose size is not known.
+    pub(super) async fn fetch(&self, from: &str, digest: Digest) -> Result<()> {
+        self.blobs.fetch(&self.link, from, digest, MAX_BLOB_BYTES).await
     }
 
     /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk.
@@ -117,8 +121,7 @@ impl<P: Proxy> Builder<P> {
         source: Option<(&SiteView, &DeployView)>,
     ) -> Result<(Manifest, Variables)> {
         if let Some((site, deploy)) = source {
-            let from = site.manifest_path(deploy);
-            self.blobs.fetch(&self.link, &from, recipe.manifest, MAX_BLOB_BYTES).await?;
+            self.fetch(&site.manifest_path(deploy), recipe.manifest).await?;
         }
         let (manifest, missing) = {
             let _turn = self.compiling.acquire().await;
@@ -128,7 +131,7 @@ impl<P: Proxy> Builder<P> {
         self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
         let known = self.variables.lock().get(&recipe.variables).cloned();
         let Some((site, _)) = source else {
-            ensure!(missing.is_empty(), "{} of its files are gone", missing.len());
+            // A file that is gone fails alone, until it is fetched again.
             return Ok((manifest, known.context("its variables are gone")?));
         };
 

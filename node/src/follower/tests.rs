@@ -231,6 +231,35 @@ async fn a_damaged_state_is_fetched_again() {
 }
 
 #[tokio::test]
+async fn blobs_that_go_missing_are_fetched_again_and_no_node_or_site_is_dropped_meanwhile() {
+    let stage = Stage::new();
+    let follower = stage.follow(Following::default()).await;
+    stage.applied(stage.publish(0, "one")).await;
+    let all: Vec<_> = stage.world.lock().blobs.keys().map(|&digest| stage.blob(digest)).collect();
+    all.iter().for_each(|blob| fs::remove_file(blob).unwrap());
+    stage.until(|_| all.iter().all(|blob| blob.exists())).await;
+    drop(follower);
+
+    fs::remove_file(stage.blob(Digest::of("runtime"))).unwrap();
+    stage.world.lock().down = true;
+    stage.world.lock().nodes.clear();
+    let _follower = stage.follow(Following::default()).await;
+    assert_eq!(stage.world.lock().nodes, ["n0"]);
+    stage.world.lock().down = false;
+    stage.until(|_| all.iter().all(|blob| blob.exists())).await;
+}
+
+#[tokio::test]
+async fn a_view_that_could_not_be_saved_is_saved_later() {
+    let stage = Stage::new();
+    fs::create_dir(stage.path("state")).unwrap();
+    let _follower = stage.follow(Following::default()).await;
+    stage.applied(stage.publish(0, "one")).await;
+    fs::remove_dir(stage.path("state")).unwrap();
+    stage.until(|_| stage.path("state").is_file()).await;
+}
+
+#[tokio::test]
 async fn a_wrong_blob_holds_back_its_own_site_and_nothing_else() {
     let stage = Stage::new();
     let _follower = stage.follow(Following::default()).await;

@@ -1,0 +1,81 @@
+//! Fetches again the blobs that go missing while they are served: by hand, or because the edge found one
+//! corrupt and removed it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use tindra_protocol::{
+    Digest,
+    fleet::{self, View},
+};
+use tokio::{sync::watch, time::sleep};
+
+use super::{Progress, Proxy, blobs::MAX_DOWNLOADS, recipe::Builder};
+use crate::{Backoff, blocking};
+
+/// A look costs one `stat`, unless the folder has changed.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub(super) async fn run<P: Proxy>(
+    builder: Arc<Builder<P>>,
+    views: watch::Receiver<Arc<View>>,
+    progress: watch::Receiver<Progress<P::Deploy>>,
+) {
+    let mut backoff = Backoff::new("replace a lost file", LONGEST_PAUSE);
+    let mut whole_at = None;
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let (view, changed_at) = (views.borrow().clone(), builder.blobs.changed_at());
+        // Until a view is applied, what is missing may be on its way.
+        if progress.borrow().applied != view.version
+            || whole_at.is_some_and(|at| Some(at) == changed_at)
+        {
+            continue;
+        }
+        match repair(&builder, view).await {
+            Ok(()) => {
+                backoff.succeeded();
+                // The file system's clock is coarse, so a change just after the last could have the same time.
+                whole_at =
+                    changed_at.filter(|at| !at.elapsed().is_ok_and(|age| age < LOOK_INTERVAL));
+            }
+            Err(error) => sleep(backoff.failed(error)).await,
+        }
+    }
+}
+
+/// One blob that cannot be had does not hold up the others.
+async fn repair<P: Proxy>(builder: &Arc<Builder<P>>, view: Arc<View>) -> Result<()> {
+    let searcher = builder.clone();
+    let lost = blocking(move || lost(&searcher, &view)).await?;
+    let fetch = async |(digest, from): (Digest, String)| {
+        builder.fetch(&from, digest).await?;
+        tracing::info!("Fetched {} again, which was lost or corrupt", digest.short());
+        Ok(())
+    };
+    let fetched = stream::iter(lost).map(fetch).buffer_unordered(MAX_DOWNLOADS);
+    fetched.fold(Ok(()), async |all: Result<()>, one| all.and(one)).await
+}
+
+/// Each, with where the control plane has it.
+fn lost<P: Proxy>(builder: &Builder<P>, view: &View) -> Result<HashMap<Digest, String>> {
+    let (here, mut lost) = (builder.blobs.list()?, HashMap::new());
+    let mut need = |digest: Digest, from: &dyn Fn() -> String| {
+        if !here.contains(&digest) {
+            lost.insert(digest, from());
+        }
+    };
+    for image in view.nodes.iter().flat_map(|node| [node.release.runtime, node.release.platform]) {
+        need(image, &|| format!("{}{image}", fleet::IMAGES_PATH));
+    }
+    for site in &view.sites {
+        for deploy in &site.deploys {
+            let Some(parts) = builder.parts.lock().get(&deploy.manifest).cloned() else { continue };
+            need(deploy.manifest, &|| site.manifest_path(deploy));
+            parts.iter().for_each(|part| need(*part, &|| site.blob_path(part)));
+        }
+    }
+    Ok(lost)
+}
