@@ -17,6 +17,10 @@ use super::{Process, Reply, Request, Site, isolation, patient_flag, wait_for, wa
 pub(crate) fn tindra() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tindra"));
     command.stdin(Stdio::null());
+    // Client commands fall back on these, which could lead to a developer's own server.
+    command.env_remove("TINDRA_API").env_remove("TINDRA_TOKEN").env_remove("TINDRA_SITE");
+    command.env("XDG_CONFIG_HOME", "/nonexistent");
+    command.env("XDG_STATE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/state"));
     command
 }
 
