@@ -1,0 +1,156 @@
+//! `tindra doctor`: whether this host can run functions, found out by running one.
+
+mod bench;
+mod check;
+mod hardware;
+mod host;
+mod instances;
+mod trial;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use serde::Serialize;
+
+use self::{
+    bench::Figures,
+    check::{Check, Status},
+    hardware::Hardware,
+    trial::{Isolation, Trials},
+};
+use crate::{
+    console,
+    flag::{Count, Kind, Time},
+    server::{
+        self,
+        flags::{Choice, IsolationFlags},
+    },
+};
+
+#[derive(clap::Args)]
+#[command(mut_arg("isolation", |arg| arg.help("The isolation that must work; auto accepts either")))]
+pub(crate) struct Flags {
+    /// Also time each kind of start, and print the figures with the hardware
+    #[arg(long)]
+    bench: bool,
+    /// How many times --bench wakes the site from zero
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = Count::<usize>::parse, requires = "bench")]
+    wakes: usize,
+    /// Try the disk that this folder is on, in a temporary folder [default: the cache]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// How long each boot, restore and request may take
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Time::parse)]
+    start_timeout: Duration,
+    /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
+    deno: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    isolation: IsolationFlags,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// Whether no check failed.
+    ok: bool,
+    version: &'static str,
+    /// The stronger of those in which a function ran.
+    isolation: Option<Isolation>,
+    hardware: Hardware,
+    checks: Vec<Check>,
+    bench: Option<Figures>,
+}
+
+pub(crate) fn run(flags: Flags) -> Result<()> {
+    server::run(async |mut stop| {
+        let done = stop.or(server::blocking(move || examine_and_print(&flags))).await;
+        done.unwrap_or_else(|| Err(anyhow!("interrupted")))
+    })
+}
+
+fn examine_and_print(flags: &Flags) -> Result<()> {
+    let report = examine(flags);
+    if flags.json {
+        console::print(serde_json::to_string(&report)?);
+    } else {
+        console::print(report.text());
+    }
+    let failed = report.checks.iter().filter(|check| check.status == Status::Failed);
+    let failed: Vec<_> = failed.map(|check| check.name).collect();
+    if !failed.is_empty() {
+        bail!("this host is not ready: fix {}, and run this again", failed.join(", "));
+    }
+    Ok(())
+}
+
+fn examine(flags: &Flags) -> Report {
+    let (data, data_check) = host::data_folder(flags.data_dir.as_deref());
+    let mut checks = vec![data_check];
+    checks.extend(data.as_ref().map(|data| host::socket_path(data.path())));
+    checks.extend([host::open_files(), host::cgroups()]);
+    let (trials, tool_checks) = instances::tools(flags, data);
+    checks.extend(tool_checks);
+
+    let (asked, trials) = (flags.isolation.isolation, trials.as_ref());
+    let mut groups = Vec::new();
+    if asked != Choice::Firecracker {
+        groups.push((Isolation::Process, instances::sandbox(trials)));
+    }
+    if asked != Choice::Process {
+        groups.push((Isolation::Firecracker, instances::microvm(&flags.isolation, trials)));
+    }
+    let isolation = settle(&mut groups);
+    checks.extend(groups.into_iter().flat_map(|(_, group)| group));
+    if isolation == Some(Isolation::Firecracker) {
+        checks.push(host::shared_hardware());
+    }
+
+    let runnable = trials.zip(isolation).filter(|_| flags.bench);
+    let bench =
+        runnable.and_then(|(trials, isolation)| measure(trials, isolation, flags, &mut checks));
+    let ok = checks.iter().all(|check| check.status != Status::Failed);
+    let (version, hardware) = (env!("CARGO_PKG_VERSION"), Hardware::read());
+    Report { ok, version, isolation, hardware, checks, bench }
+}
+
+/// The last isolation whose checks all passed. With one that works, another's failures are only warnings.
+fn settle(groups: &mut [(Isolation, Vec<Check>)]) -> Option<Isolation> {
+    let works = |checks: &[Check]| checks.iter().all(|check| check.status == Status::Ok);
+    let (isolation, _) = *groups.iter().rfind(|(_, checks)| works(checks))?;
+    for check in groups.iter_mut().flat_map(|(_, checks)| checks) {
+        if check.status == Status::Failed {
+            check.status = Status::Warning;
+        }
+    }
+    Some(isolation)
+}
+
+fn measure(
+    trials: &Trials,
+    isolation: Isolation,
+    flags: &Flags,
+    checks: &mut Vec<Check>,
+) -> Option<Figures> {
+    let fix = "stop other work on this host, or raise --start-timeout";
+    let failed = |error| checks.push(Check::failed("bench", format!("{error:#}"), fix));
+    bench::run(trials, isolation, flags.wakes).map_err(failed).ok()
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let build = if cfg!(debug_assertions) { ", a debug build" } else { "" };
+        let mut text = format!("Tindra {}{build}\n{}\n\n", self.version, self.hardware);
+        text += &check::list(&self.checks);
+        text += match self.isolation {
+            Some(Isolation::Firecracker) => "\nFunctions run here in Firecracker microVMs.\n",
+            Some(Isolation::Process) => {
+                "\nFunctions run here under process isolation, which is for code that you trust.\n"
+            }
+            None => "",
+        };
+        text + &self.bench.as_ref().map(|figures| format!("\n{figures}")).unwrap_or_default()
+    }
+}
