@@ -3,11 +3,16 @@
 //! They drive Tindra from outside, as a user does, and must not link its services.
 
 mod bench;
+mod chaos;
 mod cluster;
+mod dist;
+mod http;
 mod lab;
 mod packages;
 mod shell;
+mod soak;
 mod test;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -24,6 +29,12 @@ enum Task {
     Cluster(cluster::Flags),
     /// Measure Tindra beside its peers
     Bench(bench::Flags),
+    /// Strike a cluster under load with seeded faults, and check what it promises
+    Chaos(chaos::Flags),
+    /// Check that memory stays flat over a million requests and 10,000 instance starts
+    Soak(soak::Flags),
+    /// Make a tarball and a Debian package
+    Dist(dist::Flags),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +43,9 @@ fn main() -> ExitCode {
         Task::Lab(flags) => lab::run(&flags),
         Task::Cluster(flags) => cluster::run(&flags),
         Task::Bench(flags) => bench::run(&flags),
+        Task::Chaos(flags) => chaos::run(&flags),
+        Task::Soak(flags) => soak::run(&flags),
+        Task::Dist(flags) => dist::run(&flags),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

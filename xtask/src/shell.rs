@@ -4,9 +4,42 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// Which `tindra` a task runs.
+#[derive(clap::Args)]
+pub(crate) struct Program {
+    /// Use the debug build
+    #[arg(long)]
+    pub(crate) debug: bool,
+    /// Use this program, and build nothing
+    #[arg(long, value_name = "FILE", conflicts_with = "debug")]
+    tindra: Option<PathBuf>,
+}
+
+impl Program {
+    pub(crate) fn build(&self) -> Result<PathBuf> {
+        if let Some(file) = &self.tindra {
+            return file.canonicalize().with_context(|| format!("cannot find {}", file.display()));
+        }
+        let release = (!self.debug).then_some("--release");
+        run(cargo().args(["build", "--package", "tindra"]).args(release))?;
+        Ok(target_dir(if self.debug { "debug" } else { "release" })?.join("tindra"))
+    }
+}
+
+/// From now on SIGINT, SIGTERM and SIGHUP set this, so that the task can clean up before it ends.
+pub(crate) fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
+}
 
 /// The checkout.
 pub(crate) fn root() -> &'static Path {

@@ -1,132 +1,206 @@
 //! `cargo xtask bench`: Tindra beside its peers, in one run.
 //!
-//! Peers take turns within each round, and the order rotates, so that a machine whose speed drifts treats
-//! them alike. To measure more, add a row to [`workloads::ALL`] or [`peers::ALL`].
+//! Each part adds samples to the [`Figures`]. Every table, ratio and chart is then worked out from those
+//! alone, by [`report`]. To measure more, add a row to [`workloads::ALL`].
 
 mod client;
+mod copies;
+mod nginx;
 mod node;
+mod paced;
 mod peers;
 mod report;
 pub(crate) mod restore;
+mod scale;
+mod server;
+mod stream;
+mod tools;
+mod usage;
 mod wake;
+mod warm;
 mod workloads;
 mod wrk;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
+use clap::{builder::PossibleValuesParser, value_parser};
 
 use self::{
-    peers::{Peer, Server},
-    report::{Bound, Samples},
-    workloads::Workload,
+    peers::Peer,
+    report::{Figures, Results},
+    tools::Programs,
 };
-use crate::{packages, shell};
+use crate::{
+    cluster::{Cluster, Plan},
+    shell,
+};
 
-const PACKAGES: [(&str, &str); 2] = [("nginx", "nginx-light"), ("wrk", "wrk")];
-const CONNECTIONS: usize = 32;
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    /// Throughput, latency and CPU time of each workload
+    Warm,
+    /// A wake, a first request and a burst, beside fresh Denos
+    Starts,
+    /// Memory while streaming to a slow reader
+    SlowReader,
+    /// Many sites, nodes and sleeping services
+    Scale,
+    /// Nothing, to write the report again with --keep
+    None,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Measurements of each peer
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "warm,starts,slow-reader,scale")]
+    parts: Vec<Part>,
+    /// The workloads of the warm part [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::ALL.map(|one| one.id)))]
+    workloads: Vec<String>,
+    /// The peers of the warm part
+    #[arg(long, value_delimiter = ',', default_value = "tindra,chain,workerd,deno,nginx")]
+    peers: Vec<Peer>,
+    /// Measurements of each peer; half as many for bursts, and for workloads with no target
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of one measurement
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    seconds: u16,
+    #[arg(long, default_value = "0.8", value_parser = seconds)]
+    seconds: Duration,
     /// Measurements of a start from nothing
-    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(1..=100))]
     wakes: u16,
+    /// Sites in the large cluster
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u16).range(100..))]
+    sites: u16,
+    /// Nodes in the large cluster
+    #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(1..))]
+    nodes: u16,
+    /// Run every site's function once before weighing its sleeping service, which takes minutes
+    #[arg(long)]
+    run_services: bool,
+    /// Where to write results.json, results.md and the charts [default: target/bench]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Keep that folder's earlier results for whatever is not measured now
+    #[arg(long)]
+    keep: bool,
+    /// Put the tables and charts into docs/performance.md too
+    #[arg(long)]
+    docs: bool,
     /// Measure one node under recycling, overload and a shortage of memory instead
     #[arg(long)]
     node: bool,
-    /// Use the debug build, to check the benchmark itself
-    #[arg(long)]
-    debug: bool,
+    #[command(flatten)]
+    program: shell::Program,
 }
 
-struct Programs {
-    tindra: PathBuf,
-    deno: PathBuf,
-    nginx: PathBuf,
+fn seconds(text: &str) -> Result<Duration, String> {
+    let number = text.parse().ok().filter(|number| (0.1..=3600.0).contains(number));
+    number.map(Duration::from_secs_f64).ok_or_else(|| "give a number from 0.1 to 3600".into())
+}
+
+/// What every part needs.
+struct Bench<'a> {
+    flags: &'a Flags,
+    programs: Programs,
+    stop: Arc<AtomicBool>,
+}
+
+impl Bench<'_> {
+    /// A control plane, an edge and an agent as they are shipped, with metrics on.
+    fn cluster(&self, agent_flags: &str) -> Result<Cluster> {
+        let words = |text: &str| text.split_whitespace().map(String::from).collect();
+        let help = shell::output(
+            std::process::Command::new(&self.programs.tindra).args(["edge", "--help"]),
+        )?;
+        Cluster::start(Plan {
+            agent_flags: words(&format!("--metrics-listen 0 --leave-delay 0s {agent_flags}")),
+            edge_flags: words(if help.contains("--metrics-listen") {
+                "--metrics-listen 0"
+            } else {
+                ""
+            }),
+            stop: self.stop.clone(),
+            ..Plan::new(&self.programs.tindra)
+        })
+    }
+
+    fn check_stop(&self) -> Result<()> {
+        ensure!(!self.stop.load(SeqCst), "stopped by a signal");
+        Ok(())
+    }
+}
+
+/// Its name, with which the keys of its figures begin, and the measuring.
+type Job<'a> = (&'a str, Box<dyn Fn(&Bench, &mut Figures) -> Result<()>>);
+
+fn jobs(flags: &Flags) -> Vec<Job<'static>> {
+    let mut jobs = Vec::<Job>::new();
+    for part in &flags.parts {
+        match part {
+            Part::Warm => {
+                for workload in workloads::ALL {
+                    if flags.workloads.is_empty() || flags.workloads.contains(&workload.id.into()) {
+                        let run = |bench: &Bench, to: &mut _| warm::run(bench, workload, to);
+                        jobs.push((workload.id, Box::new(run)));
+                    }
+                }
+            }
+            Part::Starts => jobs.push(("starts", Box::new(wake::run))),
+            Part::SlowReader => jobs.push(("slow-reader", Box::new(stream::run))),
+            Part::Scale if flags.run_services => jobs.push(("services", Box::new(scale::run))),
+            Part::Scale => jobs.push(("scale", Box::new(scale::run))),
+            Part::None => {}
+        }
+    }
+    jobs
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    packages::ensure(&PACKAGES)?;
-    let mut build = shell::cargo();
-    shell::run(
-        build.args(["build", "--package", "tindra"]).args((!flags.debug).then_some("--release")),
-    )?;
-    let programs = Programs {
-        tindra: shell::target_dir(if flags.debug { "debug" } else { "release" })?.join("tindra"),
-        deno: tindra_images::deno(None)?,
-        nginx: shell::find("nginx").context("nginx is not installed")?,
-    };
-
-    println!("{}", report::machine(&programs)?);
-    if flags.debug {
-        println!("This is a DEBUG build, so the figures say nothing about Tindra's speed.");
+    let programs = Programs::find(&flags.program)?;
+    let machine = report::machine(&programs)?;
+    if flags.program.debug {
+        eprintln!("This is a DEBUG build, so the figures say nothing about Tindra's speed.");
     }
     if flags.node {
+        println!("{machine}");
         return node::run(&programs);
     }
-    println!("Each figure is a median, with the least and the most in brackets.");
-    for workload in workloads::ALL {
-        warm(flags, &programs, workload)?;
-    }
-    wake::run(&programs, &workloads::HELLO, flags.wakes)
-}
+    let out = flags.out.clone().map_or_else(|| shell::target_dir("bench"), Ok)?;
+    let mut results = if flags.keep { Results::read(&out)? } else { Results::default() };
+    let bench = Bench { flags, programs, stop: shell::stop_flag()? };
 
-struct Measured<'a> {
-    peer: &'a Peer,
-    server: Server,
-    p50: Samples,
-    p99: Samples,
-    rate: Samples,
-}
-
-fn warm(flags: &Flags, programs: &Programs, workload: &Workload) -> Result<()> {
-    let time = Duration::from_secs(flags.seconds.into());
-    let scratch = tempfile::tempdir()?;
-    let mut all = Vec::new();
-    for (index, peer) in peers::ALL.iter().enumerate() {
-        let dir = scratch.path().join(index.to_string());
-        fs::create_dir(&dir)?;
-        let server = (peer.start)(programs, workload, &dir).context(peer.name)?;
-        // Lets the JIT compile and the pools fill.
-        wrk::run(server.address, workload, CONNECTIONS, time).context(peer.name)?;
-        let [p50, p99, rate] = Default::default();
-        all.push(Measured { peer, server, p50, p99, rate });
-    }
-    for round in 0..usize::from(flags.rounds) {
-        eprintln!("{}: round {} of {}", workload.name, round + 1, flags.rounds);
-        for turn in 0..all.len() {
-            let Measured { peer, server, p50, p99, rate } =
-                &mut all[(round + turn) % peers::ALL.len()];
-            let load = |connections| {
-                wrk::run(server.address, workload, connections, time).context(peer.name)
-            };
-            let alone = load(1)?;
-            p50.push(alone.p50_micros);
-            p99.push(alone.p99_micros);
-            rate.push(load(CONNECTIONS)?.per_second);
+    let mut failed = Vec::new();
+    for (name, job) in jobs(flags) {
+        let (began, mut figures) = (Instant::now(), Figures::default());
+        eprintln!("Measuring {name}");
+        let failure = job(&bench, &mut figures).err().map(|error| format!("{error:#}"));
+        match &failure {
+            Some(failure) => eprintln!("  FAILED: {failure}"),
+            None => eprintln!("  done in {:.0?}", began.elapsed()),
+        }
+        failed.extend(failure.is_some().then_some(name));
+        results.machine.clone_from(&machine);
+        results.replace(name, figures, failure);
+        // After each, so that nothing measured is lost to what happens later.
+        results.write(&out)?;
+        if bench.stop.load(SeqCst) {
+            break;
         }
     }
-
-    println!("\n{}, warm: {} rounds of {} s by wrk\n", workload.name, flags.rounds, flags.seconds);
-    println!(
-        "| | p50, 1 connection, µs | p99, 1 connection, µs | Requests/s, {CONNECTIONS} connections |"
-    );
-    println!("|---|---|---|---|");
-    for Measured { peer, p50, p99, rate, .. } in &all {
-        println!("| {} | {p50:.0} | {p99:.0} | {rate:.0} |", peer.name);
+    println!("{}", results.write(&out)?);
+    eprintln!("The results are in {}", out.display());
+    if flags.docs {
+        results.write_docs(&shell::root().join("docs"))?;
     }
-    let of =
-        |peer: &Peer| all.iter().find(|one| one.peer.name == peer.name).context("no such peer");
-    let (ours, chain) = (of(&peers::TINDRA)?, of(&peers::NGINX_CHAIN)?);
-    println!();
-    report::ratio("p50 against the nginx chain", &ours.p50, &chain.p50, Bound::AtMost(1.5));
-    report::ratio("p99 against the nginx chain", &ours.p99, &chain.p99, Bound::None);
-    report::ratio("Requests/s against the nginx chain", &ours.rate, &chain.rate, Bound::None);
+    ensure!(failed.is_empty(), "these failed, as said above: {}", failed.join(", "));
     Ok(())
 }

@@ -1,172 +1,177 @@
-//! The servers that are compared.
+//! The servers that Tindra is compared with.
 
-use std::{
-    fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
-    path::Path,
-    process::{Child, Command, Stdio},
-    thread,
-    time::{Duration, Instant},
+use std::{fs, net::SocketAddr, path::Path, process::Command};
+
+use anyhow::Result;
+
+pub(super) use super::server::Server;
+use super::{
+    Programs,
+    nginx::{self, Nginx},
+    tools,
+    usage::{Group, Groups},
+    workloads::{self, FUNCTION, Kind, Workload},
 };
 
-use anyhow::{Result, bail};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::{Pid, geteuid},
-};
-
-use super::{Programs, client, workloads::Workload};
-
-/// The first start of Tindra may download its bundler.
-const START_TIMEOUT: Duration = Duration::from_secs(180);
-
-pub(super) struct Peer {
-    pub(super) name: &'static str,
-    /// Serves the workload from an empty folder, and returns once it answers correctly.
-    pub(super) start: fn(&Programs, &Workload, &Path) -> Result<Server>,
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Peer {
+    Tindra,
+    /// nginx → nginx → Deno
+    Chain,
+    Workerd,
+    Deno,
+    /// For a static file and a cache hit
+    Nginx,
 }
 
-pub(super) const ALL: &[Peer] = &[TINDRA, NGINX_CHAIN, DENO];
+impl Peer {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Tindra, Self::Chain, Self::Workerd, Self::Deno, Self::Nginx];
 
-pub(super) const TINDRA: Peer = Peer {
-    name: "Tindra",
-    start: |programs, workload, dir| tindra(programs, workload, dir, Duration::from_hours(1)),
-};
-pub(super) const NGINX_CHAIN: Peer = Peer { name: "nginx → nginx → Deno", start: nginx_chain };
-const DENO: Peer = Peer {
-    name: "Deno alone",
-    start: |programs, workload, dir| {
-        let mut server = Server::new()?;
-        server.spawn(&mut deno_on_port(programs, workload, dir, server.address)?, dir)?;
-        server.ready(workload, dir)
-    },
-};
-
-/// Dropping it stops its processes.
-pub(super) struct Server {
-    pub(super) address: SocketAddr,
-    processes: Vec<Child>,
-}
-
-impl Server {
-    /// Picks a free port, since nginx cannot say which one it took.
-    pub(super) fn new() -> Result<Self> {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        Ok(Self { address, processes: Vec::new() })
+    pub(super) fn id(self) -> &'static str {
+        ["tindra", "chain", "workerd", "deno", "nginx"][self as usize]
     }
 
-    pub(super) fn spawn(&mut self, command: &mut Command, dir: &Path) -> Result<()> {
-        let log = File::options().create(true).append(true).open(dir.join("log"))?;
-        command.current_dir(dir).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        self.processes.push(command.spawn()?);
+    pub(super) fn name(self) -> &'static str {
+        ["Tindra", "nginx → nginx → Deno", "workerd", "Deno alone", "nginx"][self as usize]
+    }
+
+    pub(super) fn serves(self, workload: &Workload) -> bool {
+        self == Self::Tindra
+            || (self == Self::Nginx) == matches!(workload.kind, Kind::File | Kind::CacheHit)
+    }
+}
+
+/// The processes of one peer, serving one workload from a folder of their own.
+pub(super) struct Stack<'a> {
+    pub(super) server: Server,
+    pub(super) groups: Groups,
+    programs: &'a Programs,
+    workload: &'a Workload,
+    dir: tempfile::TempDir,
+}
+
+impl<'a> Stack<'a> {
+    /// Any peer but Tindra. Returns once it answers correctly.
+    pub(super) fn start(
+        peer: Peer,
+        programs: &'a Programs,
+        workload: &'a Workload,
+    ) -> Result<Self> {
+        let (server, dir) = (Server::new()?, tempfile::tempdir()?);
+        workload.write_site(&dir.path().join("site"))?;
+        let mut stack = Self { server, groups: Vec::new(), programs, workload, dir };
+        let address = stack.server.address;
+        match peer {
+            Peer::Tindra => unreachable!("Tindra is a cluster"),
+            Peer::Chain => {
+                stack.deno("path: 'deno.sock'", DECLINE)?;
+                stack.nginx("inner nginx", None, "deno", nginx::RELAY)?;
+                stack.nginx("outer nginx", Some(address), "inner-nginx", nginx::FRONT)?;
+            }
+            Peer::Workerd => stack.workerd()?,
+            Peer::Deno => {
+                stack
+                    .deno(&format!("hostname: '127.0.0.1', port: {}", address.port()), "next()")?;
+            }
+            Peer::Nginx if workload.kind == Kind::File => {
+                stack.nginx("nginx", Some(address), "none", nginx::FILES)?;
+            }
+            Peer::Nginx => {
+                stack.deno("path: 'deno.sock'", DECLINE)?;
+                stack.nginx(
+                    "nginx",
+                    Some(address),
+                    "deno",
+                    &[nginx::CACHE, nginx::PROXY].concat(),
+                )?;
+            }
+        }
+        stack.server.wait_for(workload, stack.dir.path())?;
+        Ok(stack)
+    }
+
+    fn spawn(&mut self, name: &'static str, mut command: Command) -> Result<()> {
+        let pid = self.server.spawn(&mut command, self.dir.path())?;
+        self.groups.insert(0, (name, Group::Family(pid)));
         Ok(())
     }
 
-    /// Waits until a server that was spawned in `dir` has printed `text`.
-    pub(super) fn wait_for_log(dir: &Path, text: &str) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            let log = fs::read_to_string(dir.join("log"))?;
-            if log.contains(text) {
-                return Ok(());
-            }
-            if log.contains("error: ") || began.elapsed() > START_TIMEOUT {
-                bail!("Tindra did not start:\n{log}");
-            }
-            thread::sleep(Duration::from_millis(200));
-        }
+    fn nginx(
+        &mut self,
+        name: &'static str,
+        address: Option<SocketAddr>,
+        next: &str,
+        rules: &str,
+    ) -> Result<()> {
+        let nginx = Nginx { name: &name.replace(' ', "-"), address, next, rules };
+        self.spawn(name, nginx.command(self.programs, self.workload, self.dir.path())?)
     }
 
-    fn ready(mut self, workload: &Workload, dir: &Path) -> Result<Self> {
-        let began = Instant::now();
-        while let Err(error) = client::get(self.address, workload) {
-            let ended =
-                self.processes.iter_mut().any(|child| !matches!(child.try_wait(), Ok(None)));
-            if ended || began.elapsed() > START_TIMEOUT {
-                bail!("it did not start: {error:#}\n{}", fs::read_to_string(dir.join("log"))?);
-            }
-            thread::sleep(Duration::from_millis(50));
+    /// Where `next()` leads: an nginx with the site's files, if it has any.
+    fn origin(&mut self) -> Result<SocketAddr> {
+        let address = Server::new()?.address;
+        if self.workload.file.is_some() {
+            self.nginx("origin nginx", Some(address), "none", nginx::FILES)?;
         }
-        Ok(self)
+        Ok(address)
     }
-}
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        for child in self.processes.iter_mut().rev() {
-            if let Ok(None) = child.try_wait() {
-                _ = kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM);
-                _ = child.wait();
-            }
-        }
-    }
-}
-
-pub(super) fn tindra(
-    programs: &Programs,
-    workload: &Workload,
-    dir: &Path,
-    idle: Duration,
-) -> Result<Server> {
-    workload.write_site(&dir.join("site"))?;
-    let mut server = Server::new()?;
-    let mut command = Command::new(&programs.tindra);
-    command.args(["dev", "site", "--data-dir", "data", "--isolation", "process"]);
-    command.arg(format!("--listen={}", server.address));
-    command.arg(format!("--idle-timeout={}ms", idle.as_millis()));
-    server.spawn(command.arg("--deno").arg(&programs.deno), dir)?;
-    server.ready(workload, dir)
-}
-
-pub(super) fn deno_on_port(
-    programs: &Programs,
-    workload: &Workload,
-    dir: &Path,
-    address: SocketAddr,
-) -> Result<Command> {
-    deno(
-        programs,
-        workload,
-        dir,
-        &format!("hostname: '{}', port: {}", address.ip(), address.port()),
-    )
-}
-
-fn deno(programs: &Programs, workload: &Workload, dir: &Path, listen: &str) -> Result<Command> {
-    let script = format!("Deno.serve({{ {listen}, onListen() {{}} }}, {});", workload.handler);
-    fs::write(dir.join("server.js"), script)?;
-    let mut command = Command::new(&programs.deno);
-    command.args(["run", "--allow-all", "--no-config", "--no-lock", "server.js"]);
-    command.env("DENO_DIR", dir.join("deno")).env("DENO_NO_UPDATE_CHECK", "1");
-    Ok(command)
-}
-
-/// Tindra's hops with no logic: TCP to the first proxy, then kept-alive Unix sockets, and no access log.
-fn nginx_chain(programs: &Programs, workload: &Workload, dir: &Path) -> Result<Server> {
-    let mut server = Server::new()?;
-    server.spawn(&mut deno(programs, workload, dir, "path: 'deno.sock'")?, dir)?;
-    let user = if geteuid().is_root() { "user root;" } else { "" };
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let temporary = temporary.map(|kind| format!("{kind}_temp_path {kind};")).concat();
-    let outer = server.address.to_string();
-    for (name, listen, next) in [("inner", "unix:inner.sock", "deno"), ("outer", &outer, "inner")] {
-        let config = format!(
-            "{user} daemon off; worker_processes auto; pid {name}.pid; error_log stderr;
-             events {{ worker_connections 1024; }}
-             http {{
-                 {temporary} access_log off; keepalive_requests 1000000000;
-                 upstream next {{ server unix:{next}.sock; keepalive 256; keepalive_requests 1000000000; }}
-                 server {{
-                     listen {listen};
-                     location / {{
-                         proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';
-                     }}
-                 }}
-             }}"
+    /// `onward` is the response to a request that the function lets pass.
+    fn deno(&mut self, listen: &str, onward: &str) -> Result<()> {
+        let (origin, path) = (self.origin()?, self.workload.path);
+        let script = format!(
+            "import handler from './site/{FUNCTION}';
+             const path = '{path}', next = () => fetch('http://{origin}' + path), context = {{ next }};
+             Deno.serve({{ {listen}, onListen() {{}} }}, (request) => handler(request, context) ?? {onward});"
         );
-        let file = dir.join(format!("{name}.conf"));
-        fs::write(&file, config)?;
-        server.spawn(Command::new(&programs.nginx).arg("-p").arg(dir).arg("-c").arg(file), dir)?;
+        fs::write(self.dir.path().join("server.js"), script)?;
+        self.spawn("Deno", deno(self.programs, self.dir.path(), "server.js"))
     }
-    server.ready(workload, dir)
+
+    fn workerd(&mut self) -> Result<()> {
+        let (origin, dir) = (self.origin()?, self.dir.path());
+        let script = format!(
+            "import handler from './site/{FUNCTION}';
+             export default {{
+               fetch(request, env) {{
+                 const next = () => env.origin.fetch(request);
+                 return handler(request, {{ next }}) ?? next();
+               }},
+             }};"
+        );
+        let mut scripts = tools::files_under(dir)?;
+        scripts.retain(|file| workloads::is_script(file));
+        // The first module is the main one.
+        scripts.insert(0, "server.js".into());
+        fs::write(dir.join("server.js"), script)?;
+        let module = |file| format!("(name = {file:?}, esModule = embed {file:?})");
+        let modules = scripts.iter().map(module).collect::<Vec<_>>().join(",\n");
+        let config = format!(
+            r#"using Workerd = import "/workerd/workerd.capnp";
+               const config :Workerd.Config = (
+                 services = [
+                   (name = "main", worker = (
+                     modules = [{modules}], compatibilityDate = "2026-01-01",
+                     bindings = [(name = "origin", service = "origin")])),
+                   (name = "origin", external = (address = "{origin}", http = ()))],
+                 sockets = [(name = "http", address = "{}", http = (), service = "main")]);"#,
+            self.server.address
+        );
+        fs::write(dir.join("workerd.capnp"), config)?;
+        let mut command = Command::new(tools::WORKERD.unpacked()?.join("bin/workerd"));
+        command.args(["serve", "workerd.capnp"]);
+        self.spawn("workerd", command)
+    }
+}
+
+/// As in Tindra, the file then goes straight from the front to the visitor.
+const DECLINE: &str = "new Response(null, { headers: { 'x-accel-redirect': '/origin' + path } })";
+
+/// Runs `script`, with its caches in `dir`.
+pub(super) fn deno(programs: &Programs, dir: &Path, script: &str) -> Command {
+    let mut command = Command::new(&programs.deno);
+    command.args(["run", "--allow-all", "--no-config", "--no-lock", script]).current_dir(dir);
+    command.env("DENO_DIR", dir.join("deno")).env("DENO_NO_UPDATE_CHECK", "1");
+    command
 }

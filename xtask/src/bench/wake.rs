@@ -1,83 +1,168 @@
-//! Time to the first byte when nothing runs for the site: Tindra at zero instances, beside a fresh Deno.
+//! Time to the first byte when nothing runs for a site: Tindra at zero instances, beside fresh Denos.
 
 use std::{
     fs,
-    net::TcpStream,
+    io::{BufRead, BufReader},
+    net::{Ipv4Addr, SocketAddr},
     path::Path,
+    process::{Child, Stdio},
+    sync::Barrier,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tindra_protocol::Digest;
 
 use super::{
-    Programs, client,
-    peers::{self, Server},
-    report::{self, Bound, Samples},
-    workloads::Workload,
+    Bench, Programs, client, copies::Build, peers, report::Figures, usage::Group, workloads::HELLO,
 };
+use crate::cluster::{Api, Cluster, Role};
 
-const IDLE_TIMEOUT: Duration = Duration::from_millis(100);
-/// Before each measurement, for the instance to stop and the pool to refill.
-const REST: Duration = Duration::from_millis(700);
-/// How late a fresh Deno's port may be noticed.
-const RETRY: Duration = Duration::from_micros(200);
-const DENO_TIMEOUT: Duration = Duration::from_secs(30);
+/// The services in a burst.
+pub(super) const BURST: usize = 100;
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
+const CALM_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) fn run(programs: &Programs, workload: &Workload, count: u16) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let tindra = peers::tindra(programs, workload, scratch.path(), IDLE_TIMEOUT)?;
-    let deno_dir = scratch.path().join("fresh");
-    fs::create_dir(&deno_dir)?;
+struct Sleeper {
+    host: String,
+    image: Digest,
+}
+
+pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
+    // Instances are charged their limits, so with the usual budget a burst would measure eviction.
+    let flags = format!("--node-memory-mib 1000000 --idle-timeout {}ms", IDLE_TIMEOUT.as_millis());
+    let cluster = bench.cluster(&flags)?;
+    let (edge, programs, dir) = (cluster.edge, &bench.programs, cluster.dir());
+    let sleepers = deploy_sleepers(&cluster)?;
+    let agent = Group::Family(cluster.pid(Role::Agent(0))?);
+    // For the instances to stop and the pool to refill.
+    let rest = || {
+        thread::sleep(IDLE_TIMEOUT + Duration::from_millis(50));
+        agent.wait_until_calm(CALM_WITHIN);
+        bench.check_stop()
+    };
+    for number in 0..BURST {
+        fs::write(dir.join(format!("fresh-{number}.js")), fresh_script(number))?;
+    }
     // Fills Deno's caches, as Tindra's are.
-    fresh_deno(programs, workload, &deno_dir)?;
+    Fresh::start(programs, dir, 0)?;
 
-    eprintln!("{}: {count} starts from nothing", workload.name);
-    let [mut ours, mut theirs]: [Samples; 2] = Default::default();
-    let mut kinds = std::collections::BTreeMap::<String, u16>::new();
-    for _ in 0..count {
-        thread::sleep(REST);
+    let store = cluster.data_dir(Role::Agent(0)).join("agent/store");
+    for Sleeper { host, image } in sleepers.iter().take(bench.flags.wakes.into()) {
+        let stored = store.join(image.to_string());
+        ensure!(!stored.exists(), "the node already has the image of {host}");
+        for figure in ["starts/fetch", "starts/wake"] {
+            rest()?;
+            let began = Instant::now();
+            figures.push(figure, millis(wake(edge, host)? - began));
+            ensure!(stored.exists(), "the node did not fetch the image of {host}");
+        }
+        rest()?;
         let began = Instant::now();
-        let answer = client::get(tindra.address, workload)?;
-        ours.push(millis(answer.first_byte - began));
-        *kinds.entry(cold_start_kind(&answer.head)?.into()).or_default() += 1;
-        thread::sleep(REST);
-        theirs.push(millis(fresh_deno(programs, workload, &deno_dir)?));
+        figures.push("starts/deno", millis(Fresh::start(programs, dir, 0)?.first_byte - began));
     }
 
-    let kinds: Vec<_> = kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    println!("\n{}, from nothing: {count} starts of each\n", workload.name);
-    println!("| | To the first byte, ms |\n|---|---|");
-    println!("| Tindra, from zero instances ({}) | {ours:.2} |", kinds.join(", "));
-    println!("| A fresh Deno | {theirs:.2} |\n");
-    report::ratio("Waking against a fresh Deno", &ours, &theirs, Bound::AtMost(0.25));
+    // The first round fetches the other images and fills Deno's caches, and does not count.
+    for round in 0..=bench.flags.rounds.div_ceil(2) {
+        rest()?;
+        let (began, first_bytes) = at_once(|number| wake(edge, &sleepers[number].host))?;
+        let ours = first_bytes.into_iter().max().unwrap_or(began) - began;
+        rest()?;
+        let (began, denos) = at_once(|number| Fresh::start(programs, dir, number))?;
+        let theirs = denos.iter().map(|deno| deno.first_byte).max().unwrap_or(began) - began;
+        if round > 0 {
+            figures.push("starts/burst", millis(ours));
+            figures.push("starts/burst-deno", millis(theirs));
+        }
+    }
     Ok(())
 }
 
-fn fresh_deno(programs: &Programs, workload: &Workload, dir: &Path) -> Result<Duration> {
-    let mut server = Server::new()?;
-    let mut command = peers::deno_on_port(programs, workload, dir, server.address)?;
-    let began = Instant::now();
-    server.spawn(&mut command, dir)?;
-    while began.elapsed() < DENO_TIMEOUT {
-        match TcpStream::connect(server.address) {
-            Ok(stream) => return Ok(client::get_on(stream, workload)?.first_byte - began),
-            Err(_) => thread::sleep(RETRY),
-        }
-    }
-    bail!("Deno did not start:\n{}", fs::read_to_string(dir.join("log"))?)
+/// Each is a site with an image of its own. They are previews, which no node loads until they are asked for.
+fn deploy_sleepers(cluster: &Cluster) -> Result<Vec<Sleeper>> {
+    let site = cluster.dir().join("site");
+    HELLO.write_site(&site)?;
+    cluster.deploy(&site, HELLO.id)?;
+    let (build, api) = (Build::of(cluster, HELLO.id)?, cluster.admin());
+    Ok(at_once(|number| deploy_preview(&api, &format!("site-{number}"), &build.copy(number)))?.1)
 }
 
-fn cold_start_kind(head: &str) -> Result<&str> {
-    let rest = head.split_once("start;desc=").context("the response has no start kind")?.1;
-    let kind =
-        rest.split(|character: char| !character.is_alphabetic()).find(|word| !word.is_empty());
-    let kind = kind.unwrap_or_default();
-    ensure!(
-        ["pooled", "restored", "booted"].contains(&kind),
-        "the site was not at zero: it was {kind}"
-    );
-    Ok(kind)
+fn deploy_preview(api: &Api, name: &str, build: &Build) -> Result<Sleeper> {
+    const DEPLOY: &str = "000000000001";
+    let (site, image) = (format!("/v1/sites/{name}"), Digest::of(&build.image));
+    let deploy = format!("{site}/deploys/{DEPLOY}");
+    api.call("POST", "/v1/sites", &json!({ "name": name }))?;
+    api.call("PUT", &format!("{site}/settings"), &json!({ "server_timing": true }))?;
+    api.call("PUT", &deploy, &json!({ "manifest": build.manifest, "context": "production" }))?;
+    api.send("PUT", &format!("{deploy}/blobs/{image}"), &build.image)?;
+    api.call("POST", &format!("{deploy}/finish"), &Value::Null)?;
+    Ok(Sleeper { host: format!("{DEPLOY}--{name}.localhost"), image })
+}
+
+/// When the threads were let go, and what each returned.
+fn at_once<T: Send>(work: impl Fn(usize) -> Result<T> + Sync) -> Result<(Instant, Vec<T>)> {
+    let (gate, work) = (&Barrier::new(BURST), &work);
+    thread::scope(|scope| {
+        let start = |number| {
+            scope.spawn(move || {
+                gate.wait();
+                (Instant::now(), work(number))
+            })
+        };
+        let threads: Vec<_> = (0..BURST).map(start).collect();
+        let (times, results): (Vec<_>, Vec<_>) =
+            threads.into_iter().map(|thread| thread.join().expect("it does not panic")).unzip();
+        let began = times.into_iter().min().context("the burst is empty")?;
+        Ok((began, results.into_iter().collect::<Result<_>>()?))
+    })
+}
+
+/// When the first byte came. Fails if the site was not at zero.
+fn wake(edge: SocketAddr, host: &str) -> Result<Instant> {
+    let response = client::get_from(edge, host, &HELLO)?;
+    ensure!(is_cold(&response.head), "{host} was not at zero:\n{}", response.head);
+    Ok(response.first_byte)
+}
+
+fn is_cold(head: &str) -> bool {
+    ["pooled", "booted"].iter().any(|kind| head.contains(&format!("start;desc={kind}")))
+}
+
+/// It prints its port, so that nothing has to poll while it starts.
+fn fresh_script(number: usize) -> String {
+    format!(
+        r#"const onListen = ({{ port }}) => Deno.stdout.writeSync(new TextEncoder().encode(port + "\n"));
+           Deno.serve({{ hostname: "127.0.0.1", port: 0, onListen }}, () => new Response("Hello, world!"));
+           // {number}"#
+    )
+}
+
+/// A Deno that has answered its first request. Dropping it ends it.
+struct Fresh {
+    process: Child,
+    first_byte: Instant,
+}
+
+impl Fresh {
+    fn start(programs: &Programs, dir: &Path, number: usize) -> Result<Self> {
+        let mut deno = peers::deno(programs, dir, &format!("fresh-{number}.js"));
+        let process = deno.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let (mut fresh, mut port) = (Self { process, first_byte: Instant::now() }, String::new());
+        let output = fresh.process.stdout.as_mut().context("Deno has no output")?;
+        BufReader::new(output).read_line(&mut port)?;
+        let port = port.trim().parse().context("Deno did not start")?;
+        fresh.first_byte = client::get((Ipv4Addr::LOCALHOST, port).into(), &HELLO)?.first_byte;
+        Ok(fresh)
+    }
+}
+
+impl Drop for Fresh {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
 }
 
 fn millis(time: Duration) -> f64 {
@@ -90,12 +175,9 @@ mod tests {
 
     #[test]
     fn an_instance_that_was_still_there_is_not_a_wake() {
-        assert_eq!(
-            cold_start_kind("server-timing: start;desc=pooled;dur=2\r\n").unwrap(),
-            "pooled"
-        );
-        for head in ["server-timing: start;desc=warm\r\n", "start;desc=\"thawed\"", ""] {
-            assert!(cold_start_kind(head).is_err(), "{head}");
+        assert!(is_cold("server-timing: start;desc=pooled;dur=2\r\n"));
+        for head in ["server-timing: start;desc=warm\r\n", "start;desc=thawed", ""] {
+            assert!(!is_cold(head), "{head}");
         }
     }
 }

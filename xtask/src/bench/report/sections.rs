@@ -1,0 +1,187 @@
+//! The tables and charts of a report.
+
+use super::{
+    super::{
+        peers::Peer,
+        scale::BUSY_SITES,
+        wake::BURST,
+        workloads::{self, HELLO, Workload},
+    },
+    Figures, capacity,
+    chart::{self, Bar, Panel},
+    figures::{grouped, number},
+    targets,
+};
+
+pub(super) struct Section {
+    /// Of its region in the docs, and of its chart's file.
+    pub(super) name: &'static str,
+    pub(super) text: String,
+    /// What the chart shows, and its SVG.
+    pub(super) chart: Option<(&'static str, String)>,
+}
+
+type Make = fn(&Figures) -> Option<(String, Vec<Panel<'_>>)>;
+
+/// A section that has no figures says so.
+pub(super) fn all(figures: &Figures) -> Vec<Section> {
+    let sections: [(_, _, Make); 7] = [
+        ("targets", "", |figures| Some((targets::table(figures), Vec::new()))),
+        ("warm", "Requests a second for each workload, and hello's latency", warm),
+        ("cpu", "CPU time of each process for one request", cpu),
+        ("starts", "Time to the first byte from nothing", starts),
+        ("slow-reader", "Memory before and during the stream", slow_reader),
+        ("scale", "The edge's CPU time for one request", scale),
+        ("capacity", "", |figures| Some((capacity::model(figures)?, Vec::new()))),
+    ];
+    let section = |(name, shows, make): (_, _, Make)| {
+        let (text, panels) = make(figures).unwrap_or(("Not measured.\n".into(), Vec::new()));
+        let drawn = panels.iter().any(|(_, bars)| !bars.is_empty());
+        Section { name, text, chart: drawn.then(|| (shows, chart::draw(&panels))) }
+    };
+    sections.map(section).into()
+}
+
+/// `None` if it has no row. Cells are parted by ` | `.
+fn table(head: &str, rows: impl IntoIterator<Item = String>) -> Option<String> {
+    let rows: String = rows.into_iter().map(|row| format!("| {row} |\n")).collect();
+    let rule = "|---".repeat(head.split(" | ").count());
+    (!rows.is_empty()).then(|| format!("| {head} |\n{rule}|\n{rows}"))
+}
+
+fn bar<'a>(figures: &'a Figures, label: &str, ours: bool, key: &str) -> Option<Bar<'a>> {
+    Some(Bar { label: label.into(), ours, samples: figures.get(key)? })
+}
+
+/// Each workload and peer that was measured, with the start of its keys.
+fn cells(figures: &Figures) -> impl Iterator<Item = (&'static Workload, Peer, String)> {
+    let peers = |workload: &'static Workload| {
+        Peer::ALL.map(|peer| (workload, peer, format!("{}/{}", workload.id, peer.id())))
+    };
+    let all = workloads::ALL.into_iter().flat_map(peers);
+    all.filter(|(.., key)| figures.get(&format!("{key}/rate")).is_some())
+}
+
+fn warm(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let rows = cells(figures).map(|(workload, peer, key)| {
+        let cells = ["rate", "p50", "p99"].map(|figure| figures.cell(&format!("{key}/{figure}")));
+        format!("{} | {} | {}", workload.name, peer.name(), cells.join(" | "))
+    });
+    let head =
+        "Workload | Server | Requests/s | p50, one connection, µs | p99 at half of capacity, µs";
+    let panel = |workload: &Workload, figure: &str, unit: &str| {
+        let bar = |peer: &Peer| {
+            let key = format!("{}/{}/{figure}", workload.id, peer.id());
+            bar(figures, peer.name(), *peer == Peer::Tindra, &key)
+        };
+        (format!("{}: {unit}", workload.name), Peer::ALL.iter().filter_map(bar).collect())
+    };
+    let mut panels = Vec::from(workloads::ALL.map(|one| panel(one, "rate", "requests/s")));
+    panels.push(panel(&HELLO, "p50", "p50 on one connection, µs (less is better)"));
+    panels.push(panel(&HELLO, "p99", "p99 at half of capacity, µs (less is better)"));
+    Some((table(head, rows)?, panels))
+}
+
+fn cpu(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    // A key ends in the process's place on the path, and its name.
+    let processes = |key: &str| {
+        let found = figures.under(&format!("{key}/cpu/")).into_iter();
+        found.map(|(name, samples)| (name.split_once(' ').unwrap_or_default().1, samples))
+    };
+    let rows = cells(figures).map(|(workload, peer, key)| {
+        let used: Vec<_> = processes(&key).map(|(name, micros)| (name, micros.median())).collect();
+        let total: f64 = used.iter().map(|process| process.1).sum();
+        let shown = used.iter().filter(|process| used.len() > 1 && process.1 > total / 100.0);
+        let each: Vec<_> = shown.map(|(name, used)| format!("{name} {}", number(*used))).collect();
+        format!("{} | {} | {} | {}", workload.name, peer.name(), number(total), each.join(", "))
+    });
+    let text = table("Workload | Server | CPU time per request, µs | Of which", rows)?;
+    let bars = cells(figures).filter(|cell| cell.0.id == HELLO.id).flat_map(|(_, peer, key)| {
+        let label = move |name| match peer {
+            Peer::Tindra => format!("Tindra: {name}"),
+            Peer::Chain => format!("Chain: {name}"),
+            _ => peer.name().into(),
+        };
+        let bar = |(name, samples)| Bar { label: label(name), ours: peer == Peer::Tindra, samples };
+        processes(&key).map(bar).collect::<Vec<_>>()
+    });
+    Some((text, vec![("Hello: CPU time per request, µs".into(), bars.collect())]))
+}
+
+fn starts(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let (services, denos) = (format!("{BURST} sleeping services"), format!("{BURST} fresh Denos"));
+    let one = [
+        bar(figures, "Wake from zero", true, "starts/wake"),
+        bar(figures, "With the image to fetch", true, "starts/fetch"),
+        bar(figures, "A fresh Deno", false, "starts/deno"),
+    ];
+    let burst = [
+        bar(figures, &services, true, "starts/burst"),
+        bar(figures, &denos, false, "starts/burst-deno"),
+    ];
+    let rows = one.iter().chain(&burst).flatten();
+    let rows = rows.map(|bar| format!("{} | {}", bar.label, bar.samples));
+    let text = table("From nothing | To the first byte (in a burst, the last one), ms", rows)?;
+    let panels = vec![
+        ("To the first byte, ms".into(), one.into_iter().flatten().collect()),
+        ("To the last first byte of a burst, ms".into(), burst.into_iter().flatten().collect()),
+    ];
+    Some((text, panels))
+}
+
+fn slow_reader(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let (mut rows, mut bars) = (Vec::new(), Vec::new());
+    for name in ["edge", "agent", "instance"] {
+        let [before, during] = ["before", "during"].map(|at| format!("slow-reader/{at}/{name}"));
+        rows.push(format!("{name} | {} | {}", figures.get(&before)?, figures.get(&during)?));
+        bars.extend(bar(figures, &format!("{name}, before"), false, &before));
+        bars.extend(bar(figures, &format!("{name}, during"), true, &during));
+    }
+    let text = table("Private memory, MiB | Before | During the stream", rows)?;
+    Some((text, vec![("Private memory, MiB".into(), bars)]))
+}
+
+fn scale(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let count = |key| figures.median(key).map(|count| grouped(count, 0));
+    let (sites, nodes) = (count("scale/sites")?, count("scale/nodes")?);
+    let functions = [
+        bar(figures, "Small", false, "scale/function/small"),
+        bar(figures, "Large, one site asked", true, "scale/function/one"),
+        bar(figures, &format!("Large, {BUSY_SITES} sites in turn"), true, "scale/function/many"),
+    ];
+    let files = [
+        bar(figures, "Small", false, "scale/file/small"),
+        bar(figures, "Large, every site in turn", true, "scale/file/many"),
+    ];
+    let (mut rows, mut panels) = (Vec::new(), Vec::new());
+    for (name, bars) in [("Hello", Vec::from(functions)), ("Static file", files.into())] {
+        let bars: Vec<_> = bars.into_iter().flatten().collect();
+        rows.extend(bars.iter().map(|bar| format!("{name} | {} | {}", bar.label, bar.samples)));
+        panels.push((format!("{name}: edge CPU time per request, µs"), bars));
+    }
+    let requests = table("Workload | Cluster | Edge CPU time per request, µs", rows);
+
+    let costs = [
+        ("The view, bytes per site", "view-bytes-per-site"),
+        ("The view, bytes per node", "view-bytes-per-node"),
+        ("Edge memory per site, KiB", "edge-kib-per-site"),
+        ("Control plane memory per site, KiB", "control-kib-per-site"),
+        ("A change to one site, until the edge serves it, ms", "change-ms"),
+        (
+            "CPU time of that change in the control plane, which rebuilds the view, ms",
+            "control-change-ms",
+        ),
+        ("CPU time of that change in the edge, ms", "edge-change-ms"),
+        ("A new edge, until it serves every site, s", "edge-load-seconds"),
+        ("An idle control plane, which takes heartbeats, CPU ms per second", "control-idle-ms"),
+        ("An idle edge, which probes every node, CPU ms per second", "edge-idle-ms"),
+    ];
+    let row = |(what, key)| Some(format!("{what} | {}", figures.get(&format!("scale/{key}"))?));
+    let costs = table("In the large cluster | Cost", costs.into_iter().filter_map(row));
+    let text = format!(
+        "The large cluster has {sites} sites and {nodes} nodes.\n\n{}\n{}",
+        requests.unwrap_or_default(),
+        costs?
+    );
+    Some((text, panels))
+}

@@ -1,0 +1,183 @@
+//! What grows with the number of sites and nodes: a large cluster beside one of one site and one node.
+//!
+//! The control plane, the edge and one agent are real. The sites are put straight into the store ([`seed`]),
+//! and the other nodes are that agent under other names ([`aliases`]).
+
+mod aliases;
+mod seed;
+mod sleepers;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tindra_protocol::fleet;
+
+use self::aliases::{Aliases, Caller, HEARTBEAT};
+use super::{
+    Bench, client,
+    copies::Build,
+    report::Figures,
+    usage::Group,
+    workloads::{FILE, HELLO},
+    wrk::{self, CONNECTIONS},
+};
+use crate::cluster::{Cluster, Role};
+
+/// The sites whose functions are called. Each needs a running Deno.
+pub(super) const BUSY_SITES: usize = 32;
+const LOAD_TIMEOUT: Duration = Duration::from_mins(3);
+const CALM_WITHIN: Duration = Duration::from_secs(3);
+const CHANGES: usize = 3;
+
+pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
+    let (sites, nodes) = (bench.flags.sites.into(), usize::from(bench.flags.nodes));
+    figures.push("scale/sites", sites as f64);
+    figures.push("scale/nodes", nodes as f64);
+    let (small, mut large) = (one_site(bench)?, one_site(bench)?);
+    let original = Build::of(&large, &seed::site_name(0))?;
+    large.stop(Role::Edge, Signal::SIGTERM);
+    let _aliases = Aliases::register(&large, &bench.programs.tindra, nodes - 1)?;
+    let without_sites = view_bytes(&large)?;
+    figures.push("scale/view-bytes-per-node", without_sites / nodes as f64);
+
+    seed::add_sites(&mut large, &bench.programs, sites, |number| {
+        match number < BUSY_SITES || bench.flags.run_services {
+            true => original.copy(number),
+            false => original.with_image(format!("{number} is no image").into()),
+        }
+    })?;
+    large.start_again(Role::Control)?;
+    let per_site = |total: f64| total / (sites - 1) as f64;
+    figures.push("scale/view-bytes-per-site", per_site(view_bytes(&large)? - without_sites));
+    let began = Instant::now();
+    large.start_again(Role::Edge)?;
+    wait_until_applied(bench, &large)?;
+    figures.push("scale/edge-load-seconds", began.elapsed().as_secs_f64());
+
+    let hosts: Vec<_> = (0..sites).map(|number| seed::site_name(number) + ".localhost").collect();
+    let [control, edge] = [Role::Control, Role::Edge].map(|role| process(&large, role));
+    let processes = [("control", control?), ("edge", edge?)];
+    if bench.flags.run_services {
+        return sleepers::measure(bench, &mut large, &hosts, figures);
+    }
+    idle_costs(&processes, figures);
+    change_costs(&large, &processes, figures)?;
+    for ((name, group), role) in processes.into_iter().zip([Role::Control, Role::Edge]) {
+        let more = group.private_kib()? - process(&small, role)?.private_kib()?;
+        figures.push(format!("scale/{name}-kib-per-site"), per_site(more));
+    }
+    let requests = request_costs(bench, &small, &large, &hosts, figures);
+    drop(small);
+    requests.and(sleepers::measure(bench, &mut large, &hosts, figures))
+}
+
+/// Site 0 has the hello function and the static file.
+fn one_site(bench: &Bench) -> Result<Cluster> {
+    let cluster = bench.cluster("--idle-timeout 10s --node-memory-mib 32768")?;
+    let site = cluster.dir().join("site");
+    HELLO.write_site(&site)?;
+    FILE.write_site(&site)?;
+    cluster.deploy(&site, &seed::site_name(0))?;
+    Ok(cluster)
+}
+
+fn process(cluster: &Cluster, role: Role) -> Result<Group> {
+    cluster.pid(role).map(Group::Only)
+}
+
+/// It polls in the name of the edge, which must be stopped.
+fn view_bytes(cluster: &Cluster) -> Result<f64> {
+    let mut edge = Caller::new(cluster.internal, cluster.data_dir(Role::Edge), fleet::Role::Edge)?;
+    let poll = json!({ "seen": 0, "wait_ms": 1000, "report": { "id": "edge" } });
+    Ok(edge.post(fleet::VIEW_PATH, &poll)?.len() as f64)
+}
+
+/// Until the edge serves the newest view, which has every node.
+fn wait_until_applied(bench: &Bench, cluster: &Cluster) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let now = cluster.admin().call("GET", "/v1/cluster", &Value::Null)?;
+        let nodes = now["nodes"].as_array().into_iter().flatten();
+        let ready = nodes.filter(|node| node["state"] == "ready").count();
+        if now["edges"][0]["applied"] == now["version"] && ready == usize::from(bench.flags.nodes) {
+            return Ok(());
+        }
+        ensure!(
+            began.elapsed() < LOAD_TIMEOUT,
+            "the edge did not apply a view of every node; {ready} are ready"
+        );
+        bench.check_stop()?;
+        thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// Heartbeats for the control plane, and health probes for the edge.
+fn idle_costs(processes: &[(&str, Group)], figures: &mut Figures) {
+    processes.iter().for_each(|(_, group)| group.wait_until_calm(CALM_WITHIN));
+    for _ in 0..3 {
+        let meters: Vec<_> = processes.iter().map(|(name, group)| (name, group.meter())).collect();
+        let began = Instant::now();
+        thread::sleep(HEARTBEAT / 2);
+        for (name, meter) in meters {
+            let millis = meter.micros() / 1e3 / began.elapsed().as_secs_f64();
+            figures.push(format!("scale/{name}-idle-ms"), millis);
+        }
+    }
+}
+
+/// A change to one site, which returns when the edge serves it.
+fn change_costs(
+    cluster: &Cluster,
+    processes: &[(&str, Group)],
+    figures: &mut Figures,
+) -> Result<()> {
+    let path = format!("/v1/sites/{}/variables", seed::site_name(BUSY_SITES));
+    for number in 0..CHANGES {
+        let meters: Vec<_> = processes.iter().map(|(name, group)| (name, group.meter())).collect();
+        let began = Instant::now();
+        cluster.admin().call("PATCH", &path, &json!({ "NUMBER": number.to_string() }))?;
+        figures.push("scale/change-ms", began.elapsed().as_secs_f64() * 1e3);
+        for (name, meter) in meters {
+            figures.push(format!("scale/{name}-change-ms"), meter.micros() / 1e3);
+        }
+    }
+    Ok(())
+}
+
+/// The edge's CPU time for each request, with the two clusters taking turns.
+fn request_costs(
+    bench: &Bench,
+    small: &Cluster,
+    large: &Cluster,
+    hosts: &[String],
+    figures: &mut Figures,
+) -> Result<()> {
+    for host in &hosts[..BUSY_SITES] {
+        client::get_from(large.edge, host, &HELLO)?;
+    }
+    let mut cases = [
+        ("function/small", small, &hosts[..1], &HELLO),
+        ("function/one", large, &hosts[..1], &HELLO),
+        ("function/many", large, &hosts[..BUSY_SITES], &HELLO),
+        ("file/small", small, &hosts[..1], &FILE),
+        ("file/many", large, hosts, &FILE),
+    ];
+    // The first round warms up, and does not count.
+    for round in 0..=bench.flags.rounds {
+        bench.check_stop()?;
+        for (name, cluster, hosts, workload) in cases {
+            let meter = process(cluster, Role::Edge)?.meter();
+            let load = wrk::run(cluster.edge, hosts, workload, CONNECTIONS, bench.flags.seconds)?;
+            if round > 0 {
+                figures.push(format!("scale/{name}"), meter.micros() / load.requests);
+            }
+        }
+        cases.rotate_left(1);
+    }
+    wait_until_applied(bench, large)
+}

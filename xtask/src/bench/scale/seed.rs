@@ -1,0 +1,77 @@
+//! Puts thousands of sites into a control plane's store.
+//!
+//! Through the API each would rebuild the whole view several times, which takes hours. So this knows how the
+//! store is laid out. If that changes, the control plane refuses to start or the edge serves no copy.
+
+use std::fs;
+
+use anyhow::{Context, Result, anyhow};
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, RandomizedNonceKey};
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tindra_protocol::Digest;
+
+use super::super::{
+    Programs,
+    copies::{self, Build},
+    peers,
+};
+use crate::{
+    cluster::{Cluster, Role},
+    shell,
+};
+
+pub(super) fn site_name(number: usize) -> String {
+    format!("site-{number}")
+}
+
+/// Site 0 has been deployed. Each of the others gets its files, and the function image that `build` gives.
+/// The control plane is left stopped.
+pub(super) fn add_sites(
+    cluster: &mut Cluster,
+    programs: &Programs,
+    sites: usize,
+    build: impl Fn(usize) -> Build,
+) -> Result<()> {
+    let (all, control) = (copies::sites_dir(cluster), cluster.data_dir(Role::Control).to_owned());
+    let first = all.join(copies::site_id(cluster, &site_name(0))?);
+    let deploy = fs::read_dir(first.join("deploys"))?.next().context("there is no deploy")??;
+    let key = hex::decode(fs::read_to_string(control.join("master.key"))?.trim())?;
+    cluster.stop(Role::Control, Signal::SIGTERM);
+
+    let mut rows = Vec::new();
+    for number in 1..sites {
+        let (id, Build { manifest, image }) = (format!("{number:024x}"), build(number));
+        let blobs = all.join(&id).join("blobs");
+        let manifests = all.join(&id).join("deploys").join(deploy.file_name());
+        fs::create_dir_all(&blobs)?;
+        fs::create_dir_all(&manifests)?;
+        for file in manifest["files"].as_object().context("the manifest has no files")?.values() {
+            let digest = file["digest"].as_str().context("a file has no digest")?;
+            fs::copy(first.join("blobs").join(digest), blobs.join(digest))?;
+        }
+        let (manifest, image_digest) = (manifest.to_string(), Digest::of(&image));
+        fs::write(manifests.join(Digest::of(&manifest).to_string()), &manifest)?;
+        fs::write(blobs.join(image_digest.to_string()), &image)?;
+        rows.push(json!({
+            "sites": { "id": id, "name": site_name(number), "variables": no_variables(&key, &id)? },
+            "deploys": { "site": id, "manifest": Digest::of(&manifest) },
+            "blobs": { "site": id, "digest": image_digest, "size": image.len() },
+        }));
+    }
+    fs::write(cluster.dir().join("copies.json"), serde_json::to_vec(&rows)?)?;
+    fs::write(cluster.dir().join("seed.ts"), include_str!("seed.ts"))?;
+    let mut seed = peers::deno(programs, cluster.dir(), "seed.ts");
+    shell::output(seed.arg(control.join("tindra.db")).arg("copies.json")).map(drop)
+}
+
+/// An empty set of variables, sealed for one site.
+fn no_variables(key: &[u8], site: &str) -> Result<String> {
+    let mut bytes = b"{}".to_vec();
+    let nonce = RandomizedNonceKey::new(&AES_256_GCM_SIV, key)
+        .and_then(|key| {
+            key.seal_in_place_append_tag(Aad::from(format!("variables/{site}")), &mut bytes)
+        })
+        .map_err(|_| anyhow!("the master key is not 256 bits"))?;
+    Ok(format!("{}:{}{}", Digest::of(key).short(), hex::encode(nonce.as_ref()), hex::encode(bytes)))
+}

@@ -1,0 +1,103 @@
+//! One workload on servers that are already running.
+//!
+//! Peers take turns within each round, and the order rotates, so that a machine whose speed drifts treats
+//! them alike.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    Bench, client, paced,
+    peers::{Peer, Stack},
+    report::Figures,
+    usage::{self, Groups},
+    workloads::{Kind, Workload},
+    wrk::{self, CONNECTIONS},
+};
+use crate::cluster::Cluster;
+
+struct Entrant<'a> {
+    peer: Peer,
+    address: SocketAddr,
+    groups: Groups,
+    _stack: Option<Stack<'a>>,
+    _cluster: Option<Cluster>,
+}
+
+/// A peer that fails drops out, and the others go on.
+pub(super) fn run(bench: &Bench, workload: &Workload, figures: &mut Figures) -> Result<()> {
+    let flags = bench.flags;
+    let (rounds, time) = match workload.judged {
+        true => (flags.rounds, flags.seconds),
+        false => (flags.rounds.div_ceil(2), flags.seconds.mul_f64(0.6)),
+    };
+    let (mut entrants, mut failures) = (Vec::new(), Vec::new());
+    for &peer in flags.peers.iter().filter(|peer| peer.serves(workload)) {
+        match Entrant::start(bench, peer, workload).context(peer.name()) {
+            Ok(entrant) => entrants.push(entrant),
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    for _ in 0..rounds {
+        bench.check_stop()?;
+        entrants.retain(|entrant| {
+            let result = entrant.measure(workload, time, figures).context(entrant.peer.name());
+            result.map_err(|error| failures.push(format!("{error:#}"))).is_ok()
+        });
+        let by = entrants.len().min(1);
+        entrants.rotate_left(by);
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+impl<'a> Entrant<'a> {
+    fn start(bench: &'a Bench, peer: Peer, workload: &'a Workload) -> Result<Self> {
+        let entrant = if peer == Peer::Tindra {
+            let cluster = bench.cluster("")?;
+            let site = cluster.dir().join("site");
+            workload.write_site(&site)?;
+            cluster.deploy(&site, workload.id)?;
+            let (address, groups) = (cluster.edge, usage::of_cluster(&cluster)?);
+            Self { peer, address, groups, _stack: None, _cluster: Some(cluster) }
+        } else {
+            let stack = Stack::start(peer, &bench.programs, workload)?;
+            let (address, groups) = (stack.server.address, stack.groups.clone());
+            Self { peer, address, groups, _stack: Some(stack), _cluster: None }
+        };
+        // Lets the JIT compile and the pools fill.
+        client::get(entrant.address, workload)?;
+        wrk::run(entrant.address, &[workload.host()], workload, CONNECTIONS, bench.flags.seconds)?;
+        Ok(entrant)
+    }
+
+    fn measure(&self, workload: &Workload, time: Duration, figures: &mut Figures) -> Result<()> {
+        let key = |figure: &str| format!("{}/{}/{figure}", workload.id, self.peer.id());
+        let load = |connections, time| {
+            wrk::run(self.address, &[workload.host()], workload, connections, time)
+        };
+        // This also thaws an instance that was frozen during the others' turns.
+        let response = client::get(self.address, workload)?;
+        if workload.kind == Kind::CacheHit {
+            let status = response.header("cache-status").unwrap_or_default().to_lowercase();
+            ensure!(status.ends_with("hit"), "this is no cache hit:\n{}", response.head);
+        }
+
+        // Enough streams to fill the cores, and few enough that most end within the time.
+        let connections = if workload.kind == Kind::Stream { 2 } else { CONNECTIONS };
+        let meters: Vec<_> =
+            self.groups.iter().map(|(name, group)| (name, group.meter())).collect();
+        let full = load(connections, time)?;
+        for (place, (name, meter)) in meters.iter().enumerate() {
+            figures.push(key(&format!("cpu/{place} {name}")), meter.micros() / full.requests);
+        }
+        figures.push(key("rate"), full.per_second);
+        figures.push(key("p50"), load(1, time / 2)?.p50_micros);
+        if workload.kind == Kind::Function {
+            let micros = paced::run(self.address, workload, full.per_second / 2.0, time)?;
+            figures.push(key("p99"), micros.percentile(99));
+        }
+        Ok(())
+    }
+}
