@@ -98,8 +98,9 @@ fn map_users(child: Pid, uid: Option<u32>) -> Result<()> {
     let write = |file: &str, text: &str| fs::write(format!("/proc/{child}/{file}"), text);
     match uid {
         Some(uid) => {
-            let map = format!("0 0 1\n{FUNCTION_ID} {uid} 1");
-            write("uid_map", &map).and_then(|()| write("gid_map", &map)).with_context(|| {
+            let map = |own: u32| format!("0 {own} 1\n{FUNCTION_ID} {uid} 1");
+            let (users, groups) = (map(0), map(getegid().as_raw()));
+            write("uid_map", &users).and_then(|()| write("gid_map", &groups)).with_context(|| {
                 format!("cannot run an instance as user {uid}: set the first uid to one that exists here")
             })
         }
