@@ -5,6 +5,7 @@
 
 import { nativeFetch, SOCKET_ORIGIN } from "./edge.ts";
 import type { Host } from "./exchange.ts";
+import { PURGE_TOKEN } from "./fetch.ts";
 import { loadModules } from "./load.ts";
 import { rekey } from "./random.ts";
 import { type Address, clientFor, serve } from "./server.ts";
@@ -27,6 +28,7 @@ const CHAINS: { names: string[]; body: Call["body"] }[] = [
 let rounds = 0;
 
 export async function warmUp(): Promise<void> {
+  Deno.env.set(PURGE_TOKEN.name, PURGE_TOKEN.placeholder);
   // A new query makes it a new module, so that each round goes through the whole loader.
   const functions = await loadModules(`${SAMPLES}?${++rounds}`);
   const folder = Deno.makeTempDirSync();

@@ -5,16 +5,10 @@
 import * as esbuild from "esbuild";
 import { relative, resolve } from "node:path";
 import { Image } from "./image.ts";
-import { type Job, type Message, Refusal, send, SITE_SCHEME } from "./messages.ts";
+import { BUNDLE, type Job, type Message, Refusal, send, SITE_SCHEME } from "./messages.ts";
 import { SYNTAX } from "./modules.ts";
 import { importsAtRunTime, needsItsFiles, packageOf } from "./packages.ts";
 import { ENTRY, Resolver } from "./resolve.ts";
-
-/**
- * Deno parses a module itself, before V8 does, unless it lies in `node_modules`. That would be most of the
- * time that an import takes, so `index.js` only points here.
- */
-const BUNDLE = "node_modules/.functions.mjs";
 
 /** Bundled CommonJS calls this for built-ins and for unbundled packages. */
 const REQUIRE = "var require = ((builtIn) => (id) => " +
@@ -123,7 +117,6 @@ function sourceUrl(name: string): string {
 
 function write(image: Image, { code, map }: Pass): void {
   const head = /^var __require\d* = /m.test(code) ? REQUIRE : "";
-  image.write("index.js", `export { default } from "./${BUNDLE}";\n`);
   image.write(BUNDLE, `${head}\n${portable(code)}//# sourceMappingURL=../functions.map\n`);
   const { sources, mappings, names } = JSON.parse(map);
   image.write(

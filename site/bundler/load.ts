@@ -3,7 +3,7 @@
 // Arguments: the functions' names.
 
 import { pathToFileURL } from "node:url";
-import { type Message, PROGRESS, Refusal, send, SITE_SCHEME, VARIABLE_PREFIX } from "./messages.ts";
+import { BUNDLE, type Message, PROGRESS, Refusal, send, SITE_SCHEME, VARIABLE_PREFIX } from "./messages.ts";
 
 interface Module {
   default?: { fetch?: unknown; config?: unknown };
@@ -105,7 +105,7 @@ function describe(error: unknown): Message {
 
 try {
   furnish();
-  const modules: Record<string, Module> = (await import(`${image}index.js`)).default;
+  const modules: Record<string, Module> = (await import(image + BUNDLE)).default;
   const configs = names.map((name, index) => {
     start(index);
     return configOf(modules[name] ?? {});

@@ -42,6 +42,12 @@ export type Loading = { started: number } | { failed: Message } | { configs: unk
 /** Starts the name of one of the site's files in the source map, where Deno accepts only URLs. */
 export const SITE_SCHEME = "site:";
 
+/**
+ * The function image's entry. Deno parses a module itself, before V8 does, unless it lies in `node_modules`.
+ * That would be most of the time that an import takes.
+ */
+export const BUNDLE = "node_modules/.functions.mjs";
+
 /** The bundle calls this global, if there is one, with the index of each function that it starts on. */
 export const PROGRESS = "__tindraLoading";
 

@@ -113,7 +113,8 @@ impl Guest {
     }
 
     /// Has the platform code run its paths, so that the first visitor does not pay for compiling them.
-    pub(crate) async fn warm_up(&self) -> Result<()> {
+    pub(crate) async fn warm_up(&mut self) -> Result<()> {
+        let patience = self.node.config.timeouts.start;
         let requests = async {
             for _ in 0..WARM_UP_REQUESTS {
                 let request = Request::get(WARM_UP_PATH)
@@ -124,11 +125,14 @@ impl Guest {
                 ensure!(response.status().is_success(), "it answered {}", response.status());
                 let body = body::collect(response.into_body(), MAX_WARM_UP_BYTES).await;
                 body.map_err(anyhow::Error::from_boxed)?;
+                // The handshake will come this way.
+                self.order(&Order::Ping).await;
+                ensure!(matches!(self.next_report().await?, Report::Pong), out_of_turn());
             }
             self.http.peer().open_spare().await;
             Ok(())
         };
-        let warmed = timeout(self.node.config.timeouts.start, requests).await;
+        let warmed = timeout(patience, requests).await;
         warmed.map_err(Into::into).flatten().context("the instance failed its warm-up")
     }
 

@@ -33,6 +33,9 @@ use crate::{
     service::Service,
 };
 
+/// Lets a first response, which has only just left its instance, reach the visitor.
+const RESTOCK_DELAY: Duration = Duration::from_millis(5);
+
 /// How a request found its instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StartKind {
@@ -180,6 +183,7 @@ impl Starter {
     fn in_background(self: &Arc<Self>, service: &Arc<Service>, snapshot: bool) {
         let (starter, service) = (self.clone(), service.clone());
         self.machines.spawn(async move {
+            tokio::time::sleep(RESTOCK_DELAY).await;
             if let Err(failure) = starter.stock(&service.spec, &service.edge()).await {
                 tracing::warn!("cannot refill the generic pool: {failure}");
             }

@@ -69,7 +69,7 @@ impl Sandboxes {
             if self.awaited.receiver_count() >= self.cores {
                 _ = timeout(MAX_REFILL_DELAY, self.awaited.closed()).await;
             }
-            let guest = self.boot(spec, images).await?;
+            let mut guest = self.boot(spec, images).await?;
             guest.warm_up().await?;
             Ok(guest)
         };
