@@ -1,11 +1,13 @@
-//! What the control plane asks of edges: to load a deploy, and to confirm a view.
+//! What the control plane asks of edges: to load a deploy, to confirm a view, and to answer a question.
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use http::{Request, Response, header};
 use tindra_net::{Body, Endpoint, Pool, body, error_chain};
 use tindra_protocol::{
     ErrorCode, Fault,
+    api::EdgeInquiry,
     fleet::{self, EdgeReport, Load, Role},
     link,
 };
@@ -15,6 +17,7 @@ use crate::{Control, Error, Result, clock, store::json};
 
 /// Of an edge's reason for a failure.
 const MAX_CAUSE_BYTES: usize = 256 * 1024;
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 pub(crate) struct Confirmed {
     pub(crate) edges: u64,
@@ -78,8 +81,19 @@ impl Control {
         outcome
     }
 
-    /// Posts JSON to an edge. It fails with `LoadFailed` if a site is at fault, or else `Unavailable`.
+    /// [`Self::query_edge`], for a call whose answer says nothing.
     pub(crate) async fn ask_edge(&self, edge: &EdgeReport, path: &str, json: String) -> Result<()> {
+        self.query_edge(edge, path, json).await.map(drop)
+    }
+
+    /// Posts JSON to an edge. It fails with `LoadFailed` if a site is at fault, with `Invalid` if an
+    /// inquiry is, or else with `Unavailable`.
+    pub(crate) async fn query_edge(
+        &self,
+        edge: &EdgeReport,
+        path: &str,
+        json: String,
+    ) -> Result<Bytes> {
         let failed = |cause: &str| Error::Unavailable(format!("edge {}: {cause}", edge.id));
         let endpoint: Endpoint =
             edge.endpoint.parse().map_err(|error| failed(&error_chain(&error)))?;
@@ -93,11 +107,15 @@ impl Control {
             let response =
                 pool.send(request).await.map_err(|error| failed(&error_chain(&error)))?;
             if response.status().is_success() {
-                return Ok(());
+                let answer = body::collect(response.into_body(), MAX_ANSWER_BYTES).await;
+                return answer.map_err(|error| failed(&error.to_string()));
             }
             match refusal(response).await {
                 (Some(code), cause) if code.fault() == Fault::Site => {
                     Err(Error::LoadFailed { code, cause: format!("{} {cause}", code.summary()) })
+                }
+                (Some(ErrorCode::BadRequest), cause) if path == EdgeInquiry::PATH => {
+                    Err(Error::Invalid(cause))
                 }
                 (_, cause) => Err(failed(&cause)),
             }

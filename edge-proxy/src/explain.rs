@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use http::{HeaderMap, Method, header};
-use serde::Serialize;
-use tindra_protocol::manifest::{self, HeaderCondition, Manifest, RateLimit};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use serde::{Deserialize, Serialize};
+use tindra_protocol::{
+    api::Inquiry,
+    manifest::{self, HeaderCondition, Manifest, RateLimit},
+};
 
 use crate::{
-    DeployError,
+    Deploy, DeployError,
     client::Host,
     headers,
     path::Target,
@@ -26,16 +29,44 @@ pub struct Question {
     pub upstream: Option<String>,
 }
 
+impl TryFrom<Inquiry> for Question {
+    type Error = ExplainError;
+
+    fn try_from(
+        Inquiry { url, method, headers, country, .. }: Inquiry,
+    ) -> Result<Self, Self::Error> {
+        let header = |text: String| {
+            let parse = || -> Option<(HeaderName, HeaderValue)> {
+                let (name, value) = text.split_once(':')?;
+                Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+            };
+            parse().ok_or(ExplainError::Header(text))
+        };
+        let method = method.unwrap_or_else(|| "GET".into()).to_ascii_uppercase();
+        Ok(Self {
+            method: method.parse().map_err(|_| ExplainError::Method(method))?,
+            url,
+            headers: headers.into_iter().map(header).collect::<Result<_, _>>()?,
+            country,
+            upstream: None,
+        })
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ExplainError {
     #[error("{0:?} is neither an HTTP URL nor a path that starts with a slash")]
     Url(String),
+    #[error("{0:?} is not a method like GET")]
+    Method(String),
+    #[error("{0:?} is not a header: write NAME: VALUE")]
+    Header(String),
     #[error(transparent)]
     Deploy(#[from] DeployError),
 }
 
 /// The answer, for printing or as JSON.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     method: String,
     /// As functions see it.
@@ -47,14 +78,14 @@ pub struct Report {
     origin: Origin,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct RouteName {
     function: String,
     route: String,
     declared_at: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Run {
     #[serde(flatten)]
     name: RouteName,
@@ -65,14 +96,14 @@ struct Run {
     rate_limit: Option<RateLimit>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Skipped {
     #[serde(flatten)]
     name: RouteName,
     reason: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Origin {
     /// Where the redirect rule that applies was declared.
     rule: Option<String>,
@@ -80,7 +111,7 @@ struct Origin {
     answer: Answer,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Answer {
     File { file: String, status: u16, headers: Vec<AddedHeader> },
@@ -91,7 +122,7 @@ enum Answer {
     NotFound,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct AddedHeader {
     name: String,
     value: String,
@@ -105,7 +136,17 @@ impl Place for Option<String> {
 }
 
 pub fn explain(manifest: &Manifest, question: &Question) -> Result<Report, ExplainError> {
-    let plan = Plan::new(manifest, question.upstream.as_deref())?;
+    follow(&Plan::new(manifest, question.upstream.as_deref())?, question)
+}
+
+impl Deploy {
+    /// [`explain`], for a deploy as this edge serves it.
+    pub fn explain(&self, question: &Question) -> Result<Report, ExplainError> {
+        follow(&self.0.plan, question)
+    }
+}
+
+fn follow(plan: &Plan, question: &Question) -> Result<Report, ExplainError> {
     let (scheme, host, target) =
         split(question).ok_or_else(|| ExplainError::Url(question.url.clone()))?;
     let mut headers = question.headers.clone();
@@ -160,7 +201,7 @@ pub fn explain(manifest: &Manifest, question: &Question) -> Result<Report, Expla
         error,
         functions,
         skipped,
-        origin: origin(&plan, &facts),
+        origin: origin(plan, &facts),
     })
 }
 

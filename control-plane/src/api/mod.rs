@@ -2,12 +2,17 @@
 
 mod cluster;
 mod deploys;
+mod explain;
+mod purges;
 mod sites;
 mod tokens;
 
 use std::ops::RangeInclusive;
 
 use http::Response;
+#[cfg(test)]
+pub(crate) use purges::KEPT_PURGES;
+pub(crate) use purges::add_purge_exchange;
 use tindra_net::Body;
 use tindra_protocol::{api::AuditEntry, fleet};
 pub(crate) use tokens::{add_join_token, describe_token};
@@ -30,10 +35,14 @@ pub(crate) fn routes() -> Routes {
     ]);
     sites::add_routes(&mut routes);
     deploys::add_routes(&mut routes);
+    purges::add_routes(&mut routes);
+    explain::add_routes(&mut routes);
     tokens::add_routes(&mut routes);
     cluster::add_routes(&mut routes);
     crate::acme::add_routes(&mut routes);
     crate::rollout::add_routes(&mut routes);
+    crate::telemetry::add_routes(&mut routes);
+    crate::console::add_routes(&mut routes);
     routes
 }
 

@@ -59,7 +59,9 @@ async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Jso
     let control = &call.control;
     let mut tx = control.store.write().await?;
     if tx.find_site(&name).await?.is_some() {
-        return Err(Error::Conflict(format!("there is already a site named {name}")));
+        return Err(Error::Conflict(format!(
+            "there is already a site named {name}: deploy to it, or choose another name"
+        )));
     }
     let site = SiteRow::new(name, &control.key);
     tx.save_site(&site).await?;
@@ -110,6 +112,9 @@ async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges
     let mut names = Vec::new();
     for (name, value) in changes {
         check_variable(&name, value.as_deref().unwrap_or_default())?;
+        if name == "SITE_ID" && value.is_some() {
+            return Err(Error::Invalid("SITE_ID is set by Tindra: choose another name".into()));
+        }
         names.push(format!("{}{name}", if value.is_some() { '+' } else { '-' }));
         match value {
             Some(value) => variables.insert(name, value),
@@ -118,7 +123,7 @@ async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges
     }
     if json(&variables).len() > MAX_VARIABLE_BYTES {
         return Err(Error::TooLarge(format!(
-            "a site's variables may come to {MAX_VARIABLE_BYTES} bytes of JSON"
+            "a site's variables may come to {MAX_VARIABLE_BYTES} bytes of JSON: remove some"
         )));
     }
     site.set_variables(&call.control.key, &variables);
@@ -143,14 +148,22 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
     let host = host_name(&call.param::<String>("host")?)?;
     let own = &call.control.config.sites.domain;
     if host.split_once('.').is_some_and(|(_, parent)| parent == own) {
-        return Err(Error::Invalid(format!("names directly under {own} belong to sites by name")));
+        return Err(Error::Invalid(format!(
+            "names directly under {own} belong to sites by name: create such a site, or use another domain"
+        )));
     }
     let (mut tx, site) = begin(&call).await?;
     match tx.owner_of(&host).await? {
         Some(owner) if owner == site.name => {}
-        Some(owner) => return Err(Error::Conflict(format!("{host} belongs to the site {owner}"))),
+        Some(owner) => {
+            return Err(Error::Conflict(format!(
+                "{host} belongs to the site {owner}: remove it there first"
+            )));
+        }
         None if tx.domains_of(&site.id).await?.len() >= MAX_DOMAINS => {
-            return Err(Error::Conflict(format!("a site may have {MAX_DOMAINS} domains")));
+            return Err(Error::Conflict(format!(
+                "a site may have {MAX_DOMAINS} domains: remove one first"
+            )));
         }
         None => tx.add_domain(&host, &site.id).await?,
     }

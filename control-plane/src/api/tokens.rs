@@ -11,7 +11,10 @@ use super::check_length;
 use crate::{
     Control, Error, Result, clock,
     config::MAX_DURATION,
-    http::{Access::Admin, Call, Json, Routes},
+    http::{
+        Access::{Admin, AnyToken},
+        Call, Json, Routes,
+    },
     store::{NewSecret, json},
 };
 
@@ -19,6 +22,7 @@ const MAX_NAME_BYTES: usize = 100;
 const JOIN_TTL: Duration = Duration::from_secs(3600);
 
 pub(super) fn add_routes(routes: &mut Routes) {
+    routes.add("GET /v1/whoami", AnyToken, "Show the caller's own token", whoami);
     routes.add("GET /v1/tokens", Admin, "List the valid tokens, without their secrets", list);
     routes.add("POST /v1/tokens", Admin, "Create a token", create);
     routes.add("DELETE /v1/tokens/{token}", Admin, "Revoke a token, by its ID", revoke);
@@ -27,6 +31,10 @@ pub(super) fn add_routes(routes: &mut Routes) {
 
 pub(crate) fn describe_token(token: &Token) -> String {
     format!("{} ({}), scope {}", token.name, token.id, json(&token.scope))
+}
+
+async fn whoami(call: Call, (): ()) -> Result<Json<Token>> {
+    call.token().cloned().map(Json)
 }
 
 async fn list(call: Call, (): ()) -> Result<Vec<Token>> {

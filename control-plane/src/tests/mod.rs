@@ -8,11 +8,13 @@ mod openapi;
 #[allow(dead_code)]
 #[path = "../../../cli/tests/e2e/harness/postgres.rs"]
 mod postgres;
+mod purges;
 mod rig;
 #[path = "../../../cli/tests/e2e/harness/s3.rs"]
 mod s3;
 mod sites;
 mod store;
+mod telemetry;
 
 use std::{
     io::Write,
@@ -67,6 +69,8 @@ suite! {
     members::a_node_that_keeps_failing_stays_out_until_it_is_admitted,
     members::polls_and_heartbeats_read_nothing_from_the_database,
     members::a_shift_needs_a_region_with_a_node,
+    purges::an_edge_reads_what_it_missed_on_any_replica_but_not_its_own,
+    purges::an_edge_that_is_behind_the_whole_log_purges_everything,
     sites::variables_are_sealed_and_a_change_renames_them,
     sites::a_domain_has_one_owner_and_one_spelling,
     sites::a_deleted_site_leaves_nothing_to_its_namesake,
@@ -74,6 +78,11 @@ suite! {
     store::replicas_that_start_together_share_one_cluster,
     store::one_replica_leads_until_it_stops,
     store::a_wrong_key_or_a_newer_schema_stops_the_start,
+    telemetry::lines_are_found_by_each_filter_and_only_by_their_owner,
+    telemetry::a_follower_hears_each_line_once_whichever_replica_stores_it,
+    telemetry::a_flood_evicts_only_its_own_sites_lines,
+    telemetry::a_deleted_site_takes_its_lines_and_counts_with_it,
+    telemetry::counts_add_up_by_minute_and_hour_and_expire,
 }
 
 /// Says that a test did not run, going around the test runner's capture so that it is seen.

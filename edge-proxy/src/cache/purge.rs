@@ -1,9 +1,14 @@
 //! Purging. A purge is only noted; each entry is held against the notes when it is next asked for. So a
 //! purge costs the same however full the cache is, and it also catches a fill that was under way.
+//!
+//! A function's purge also waits here to be passed on to the other edges.
 
 use std::{
-    collections::HashMap,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -11,10 +16,13 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tindra_net::{Body, body};
-use tindra_protocol::Digest;
+use tindra_protocol::{
+    Digest, SiteName,
+    api::{Purge, PurgeNews},
+};
 
 use super::policy::{MAX_TAG_BYTES, MAX_TAGS};
-use crate::{Response, headers, request::Visit};
+use crate::{Edge, Response, headers, request::Visit};
 
 /// Purged tags remembered for one site. One more purges the whole site, which lets them all be forgotten.
 const MAX_NOTES: usize = 10_000;
@@ -29,6 +37,14 @@ static SEQUENCE: AtomicU64 = AtomicU64::new(1);
 pub(crate) struct Purges {
     latest: AtomicU64,
     notes: Mutex<Notes>,
+    unshared: Mutex<Unshared>,
+}
+
+/// What the site's functions have purged here, and other edges have not been told of.
+#[derive(Default)]
+struct Unshared {
+    all: bool,
+    tags: BTreeSet<String>,
 }
 
 /// The number of the latest purge of everything, and of each tag.
@@ -40,7 +56,8 @@ struct Notes {
 impl Purges {
     pub(super) fn new() -> Self {
         let all = SEQUENCE.fetch_add(1, SeqCst);
-        Self { latest: all.into(), notes: Mutex::new(Notes { all, tags: HashMap::new() }) }
+        let notes = Mutex::new(Notes { all, tags: HashMap::new() });
+        Self { latest: all.into(), notes, unshared: Mutex::default() }
     }
 
     pub(super) fn latest(&self) -> u64 {
@@ -69,6 +86,45 @@ impl Purges {
             *notes = Notes { all: number, tags: HashMap::new() };
         }
         self.latest.store(number, SeqCst);
+    }
+
+    /// More tags than one entry of the log can hold become a purge of everything.
+    fn share(&self, tags: Option<Vec<String>>) {
+        let mut unshared = self.unshared.lock();
+        unshared.all |= tags.is_none();
+        unshared.tags.extend(tags.unwrap_or_default());
+        if unshared.all || !Purge::fits(unshared.tags.iter()) {
+            *unshared = Unshared { all: true, tags: BTreeSet::new() };
+        }
+    }
+
+    fn take_unshared(&self, site: SiteName) -> Option<Purge> {
+        let Unshared { all, tags } = std::mem::take(&mut *self.unshared.lock());
+        (all || !tags.is_empty())
+            .then(|| Purge { site, tags: (!all).then(|| Vec::from_iter(tags)) })
+    }
+}
+
+impl Edge {
+    /// What functions have purged on this edge since the last call: one entry for each site at most.
+    pub fn take_purges(&self) -> Vec<Purge> {
+        let sites = self.purged_sites().into_iter();
+        sites.filter_map(|(site, purges)| purges.take_unshared(site)).collect()
+    }
+
+    /// Carries out purges that were made elsewhere.
+    pub fn apply_purges(&self, news: &PurgeNews) {
+        if news.everything {
+            self.purged_sites().iter().for_each(|(_, purges)| purges.purge(None));
+        }
+        for Purge { site, tags } in &news.purges {
+            self.0.cache.purges_of(site).purge(tags.as_deref());
+        }
+    }
+
+    fn purged_sites(&self) -> Vec<(SiteName, Arc<Purges>)> {
+        let sites = self.0.cache.purges.lock();
+        sites.iter().filter_map(|(site, purges)| Some((site.clone(), purges.upgrade()?))).collect()
     }
 }
 
@@ -119,6 +175,7 @@ async fn carry_out(visit: &Visit, request: Body) -> Result<(), (StatusCode, Stri
         return Err((StatusCode::TOO_MANY_REQUESTS, problem));
     }
     visit.deploy.purges.purge(tags.as_deref());
+    visit.deploy.purges.share(tags);
     Ok(())
 }
 
@@ -136,6 +193,22 @@ mod tests {
         assert!(purges.spared(before, &news).is_none());
         assert!(purges.spared(before, &["sport".into()]).is_some());
         assert!(purges.spared(purges.latest(), &news).is_some());
+    }
+
+    #[test]
+    fn what_waits_for_other_edges_is_merged_bounded_and_taken_once() {
+        let purges = Purges::new();
+        let take = || purges.take_unshared("shop".parse().unwrap()).map(|purge| purge.tags);
+        purges.share(Some(Vec::new()));
+        assert_eq!(take(), None);
+        for tag in ["b", "a", "b"] {
+            purges.share(Some(vec![tag.into()]));
+        }
+        assert_eq!([take(), take()], [Some(Some(vec!["a".into(), "b".into()])), None]);
+        for tag in 0..=Purge::MAX_TAGS {
+            purges.share(Some(vec![tag.to_string()]));
+        }
+        assert_eq!(take(), Some(None));
     }
 
     #[test]
