@@ -2,16 +2,20 @@
 //!
 //! It must not hold policy or know any wire format.
 
+mod backup;
 mod certificates;
 mod children;
 mod client;
 mod console;
 mod control;
 mod dev;
+mod doctor;
+mod examples;
 mod explain;
 mod flag;
 mod fleet;
 mod node;
+mod output;
 mod project;
 mod server;
 mod simulate;
@@ -20,14 +24,17 @@ mod table;
 use std::{env, path::Path, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::output::{Closed, Usage};
 
 /// Called by this name, the program is an instance's init.
 const INIT_NAME: &str = "tindra-init";
 
 /// Runs Netlify Edge Functions on your own machines.
 #[derive(Parser)]
-#[command(version, args_override_self = true)]
+#[command(name = "tindra", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,16 +45,47 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a site in a folder, or name the one that is there
+    Init(Box<client::init::Flags>),
     /// Serve one site on any host name, and reload it when it changes
     Dev(Box<dev::Flags>),
     /// Build a site, upload what is new, and wait until it is served
     Deploy(Box<client::deploy::Flags>),
     /// Publish a site's previous deploy again
     Rollback(Box<client::rollback::Flags>),
-    /// Run a control plane of a cluster
-    Control(control::Flags),
+    /// List a site's deploys, or publish or delete one
+    Deploys(Box<client::deploys::Flags>),
+    /// Show what a site's functions have logged
+    Logs(Box<client::logs::Flags>),
+    /// Show a site's traffic, errors, latency and starts
+    Stats(Box<client::stats::Flags>),
+    /// List, set or import a site's environment variables
+    Env(Box<client::env::Flags>),
+    /// List, add or remove a site's domains
+    Domains(Box<client::domains::Flags>),
+    /// Empty a site's cache on every edge, or only what has some tags
+    Purge(Box<client::purge::Flags>),
+    /// Show which functions, rules, files and nodes answer a URL, and why
+    Explain(Box<explain::Flags>),
+    /// List, create, configure or delete sites
+    Sites(Box<client::sites::Flags>),
+    /// Check a token, and store it for the other commands
+    Login(Box<client::login::LoginFlags>),
+    /// Forget a stored token
+    Logout(Box<client::login::LogoutFlags>),
+    /// Show which server and token commands use
+    Whoami(Box<client::ApiFlags>),
+    /// List, create or revoke tokens for the API
+    Tokens(Box<client::tokens::Flags>),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
     /// Run a whole platform on one server: control plane, edge and agent
     Up(Box<node::up::Flags>),
+    /// Run a control plane of a cluster
+    Control(Box<control::Flags>),
     /// Run an edge proxy of a cluster
     Edge(Box<node::edge::Flags>),
     /// Run a compute node of a cluster
@@ -65,8 +103,12 @@ enum Command {
     /// List, upload or remove the certificates that edges share
     #[command(subcommand)]
     Cert(Box<certificates::Command>),
-    /// Show which functions, rules and files answer a URL, and why
-    Explain(Box<explain::Flags>),
+    /// Check that this host can run functions, and say how to fix what it lacks
+    Doctor(Box<doctor::Flags>),
+    /// Save a control plane's sites, deploys and tokens to one file, while it serves
+    Backup(Box<backup::BackupFlags>),
+    /// Fill an empty control plane from a backup
+    Restore(Box<backup::RestoreFlags>),
     /// Replay a trace under each scheduling policy, to size a node
     Simulate(Box<simulate::Flags>),
     /// Build the microVMs' kernel, unless it is cached, and print its path
@@ -77,26 +119,43 @@ enum Command {
     },
 }
 
+fn program() -> clap::Command {
+    examples::add(Cli::command())
+}
+
 fn main() -> ExitCode {
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(INIT_NAME)) {
         return tindra_init::main();
     }
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&program().get_matches()).unwrap_or_else(|error| error.exit());
     let _console = console::start(cli.verbose);
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::FAILURE
+            if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }
 
 fn run(command: Command) -> Result<()> {
     match command {
+        Command::Init(flags) => client::init::run(&flags),
         Command::Dev(flags) => dev::run(*flags),
         Command::Deploy(flags) => client::deploy::run(*flags),
         Command::Rollback(flags) => client::rollback::run(&flags),
+        Command::Deploys(flags) => client::deploys::run(&flags),
+        Command::Logs(flags) => client::logs::run(&flags),
+        Command::Stats(flags) => client::stats::run(&flags),
+        Command::Env(flags) => client::env::run(&flags),
+        Command::Domains(flags) => client::domains::run(&flags),
+        Command::Purge(flags) => client::purge::run(&flags),
+        Command::Sites(flags) => client::sites::run(&flags),
+        Command::Tokens(flags) => client::tokens::run(&flags),
+        Command::Login(flags) => client::login::login(&flags),
+        Command::Logout(flags) => client::login::logout(&flags),
+        Command::Whoami(flags) => client::login::whoami(&flags),
         Command::Control(flags) => control::run(&flags),
         Command::Up(flags) => node::up::run(&flags),
         Command::JoinToken(flags) => node::token::run(&flags),
@@ -107,35 +166,78 @@ fn run(command: Command) -> Result<()> {
         Command::Node(command) => fleet::node::run(&command),
         Command::Cert(command) => certificates::run(&command),
         Command::Explain(flags) => explain::run(*flags),
+        Command::Doctor(flags) => doctor::run(*flags),
+        Command::Backup(flags) => backup::backup(&flags),
+        Command::Restore(flags) => backup::restore(&flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {
             console::print(tindra_images::build_kernel(source.as_deref())?.display());
             Ok(())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut program(), "tindra", &mut script);
+            output::exact(&String::from_utf8(script)?)
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use std::fs;
+
+    use tindra_protocol::{
+        Digest,
+        fleet::{JoinToken, Role},
+    };
 
     use super::*;
 
+    /// The command, and all below it.
+    fn family(command: &clap::Command) -> Vec<&clap::Command> {
+        [command].into_iter().chain(command.get_subcommands().flat_map(family)).collect()
+    }
+
     #[test]
     fn every_default_is_a_valid_value() {
-        Cli::command().debug_assert();
+        program().debug_assert();
         Cli::try_parse_from(["tindra", "dev"]).unwrap();
     }
 
     #[test]
     fn the_manual_lists_every_flag() {
-        let manual = include_str!("../../docs/cli.md");
-        let command = Cli::command();
-        let flags = command.get_subcommands().flat_map(|command| command.get_arguments());
+        let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+        let manual: String = pages
+            .map(|page| page.unwrap().path())
+            .filter(|page| page.extension().is_some_and(|extension| extension == "md"))
+            .map(|page| fs::read_to_string(page).unwrap())
+            .collect();
+        let program = program();
+        let flags = family(&program).into_iter().flat_map(|command| command.get_arguments());
         let listed =
             |name: &&str| [' ', '`'].iter().any(|end| manual.contains(&format!("`--{name}{end}")));
         let missing: Vec<_> =
             flags.filter_map(|flag| flag.get_long()).filter(|name| !listed(name)).collect();
-        assert!(missing.is_empty(), "docs/cli.md lacks {missing:?}");
+        assert!(missing.is_empty(), "no page in docs/ has {missing:?}");
+    }
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        let secret = Digest::of("secret").to_string();
+        let token = JoinToken { role: Role::Agent, secret, ca: Digest::of("ca") }.to_string();
+        for command in family(&program()) {
+            let help = command.get_after_help().unwrap().to_string().replace("$TOKEN", &token);
+            let lines = help.lines().filter(|line| line.starts_with("  tindra "));
+            let examples: Vec<_> =
+                lines.filter_map(|line| line.trim().split("  ").next()).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = shlex::split(example).unwrap().into_iter();
+                let words = words.take_while(|word| !["<", ">", "|"].contains(&word.as_str()));
+                if let Err(error) = Cli::try_parse_from(words) {
+                    panic!("{example}: {error}");
+                }
+            }
+        }
     }
 }

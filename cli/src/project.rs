@@ -8,6 +8,9 @@ use tindra_site::{Limits, Options};
 
 use crate::flag::{self, Count, Size, settings};
 
+/// The longest name that a control plane gives a site.
+const MAX_NAME_BYTES: usize = 49;
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Site")]
 pub(crate) struct SiteFlags {
@@ -120,12 +123,17 @@ impl Project {
     }
 }
 
-/// As much of the folder's name as a DNS label can hold.
-fn site_name(dir: &Path) -> SiteName {
+/// As much of the folder's name as a site's name can hold.
+pub(crate) fn site_name(dir: &Path) -> SiteName {
     let name = dir.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let words = name.split(|character: char| !character.is_ascii_alphanumeric());
-    let label = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    label.parse().or_else(|_| "site".parse()).expect("the fallback is a label")
+    let mut label = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    label.truncate(MAX_NAME_BYTES);
+    label
+        .trim_end_matches('-')
+        .parse()
+        .or_else(|_| "site".parse())
+        .expect("the fallback is a label")
 }
 
 #[cfg(test)]
@@ -134,9 +142,9 @@ mod tests {
 
     #[test]
     fn any_folder_gives_a_site_name() {
-        let long = "n".repeat(64);
+        let long = format!("{} and more", "n".repeat(48));
         for (dir, name) in
-            [("/a/My Blog_2", "my-blog-2"), ("/日本", "site"), ("/", "site"), (&long, "site")]
+            [("/a/My Blog_2", "my-blog-2"), ("/日本", "site"), ("/", "site"), (&long, &long[..48])]
         {
             assert_eq!(site_name(Path::new(dir)).as_str(), name);
         }

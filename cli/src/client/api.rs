@@ -1,9 +1,9 @@
 //! Calls to the API, which move on to the next replica when one fails.
 
 use std::{
-    fs,
+    fmt, fs,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -13,13 +13,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::{Method, Request, StatusCode, header};
-use serde::{Serialize, de::DeserializeOwned};
-use tindra_protocol::api::Problem;
+use http::{Method, Request, header};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use ureq::{
     Agent, SendBody, Timeout,
     tls::{Certificate, PemItem, RootCerts, TlsConfig},
 };
+
+use super::account::Account;
+pub(crate) use super::refusal::Refusal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server waits for functions to load and edges to confirm.
@@ -31,8 +33,41 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(super) const CONNECTIONS: usize = 8;
 
 /// One or more, each with no final slash.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub(super) struct Addresses(Vec<String>);
+
+impl Addresses {
+    /// Whether each of `other` is one of these.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|address| self.0.contains(address))
+    }
+
+    /// Whether a token would leave this machine unencrypted.
+    pub(super) fn is_exposed(&self) -> bool {
+        self.0.iter().any(|address| !address.starts_with("https") && !is_loopback(address))
+    }
+}
+
+impl fmt::Display for Addresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join(","))
+    }
+}
+
+impl From<Addresses> for String {
+    fn from(addresses: Addresses) -> Self {
+        addresses.to_string()
+    }
+}
+
+impl TryFrom<String> for Addresses {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        addresses(&text)
+    }
+}
 
 pub(super) fn addresses(text: &str) -> Result<Addresses, String> {
     let address = |text: &str| {
@@ -49,31 +84,6 @@ pub(super) fn token(text: &str) -> Result<String, String> {
     Ok(text.chars().filter(char::is_ascii_graphic).collect())
 }
 
-/// The control plane's no.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub(crate) status: StatusCode,
-    message: String,
-}
-
-impl Refusal {
-    pub(crate) fn is(error: &anyhow::Error, status: StatusCode) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)?;
-        if self.status == StatusCode::UNAUTHORIZED {
-            f.write_str("; check TINDRA_TOKEN")?;
-        }
-        Ok(())
-    }
-}
-
 /// A body's length and a way to read it, afresh for each attempt.
 pub(super) type Source<'a> = (u64, &'a dyn Fn() -> Result<Box<dyn Read + 'a>>);
 
@@ -83,18 +93,15 @@ pub(crate) struct Client {
     /// The one to try first.
     current: AtomicUsize,
     authorization: String,
+    token_file: Option<PathBuf>,
     retry_for: Duration,
     /// Until a server has answered, a failure more likely means a wrong address than an outage.
     answered: AtomicBool,
 }
 
 impl Client {
-    pub(super) fn new(
-        Addresses(addresses): Addresses,
-        token: &str,
-        ca: Option<&Path>,
-        retry_for: Duration,
-    ) -> Result<Self> {
+    pub(super) fn new(account: &Account, retry_for: Duration) -> Result<Self> {
+        let (addresses, ca) = (account.api.0.clone(), account.api_ca.as_deref());
         let secure = addresses.iter().any(|address| address.starts_with("https"));
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(
@@ -117,7 +124,8 @@ impl Client {
             agent: config.build().new_agent(),
             addresses,
             current: AtomicUsize::new(0),
-            authorization: format!("Bearer {token}"),
+            authorization: format!("Bearer {}", account.token),
+            token_file: account.source.clone(),
             retry_for,
             answered: AtomicBool::new(false),
         })
@@ -143,6 +151,11 @@ impl Client {
 
     pub(crate) fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         self.send_json(Method::PUT, path, body, true)
+    }
+
+    /// It must be safe to make twice.
+    pub(super) fn patch(&self, path: &str, body: &impl Serialize) -> Result<()> {
+        self.send_json(Method::PATCH, path, body, true)
     }
 
     pub(crate) fn delete(&self, path: &str) -> Result<()> {
@@ -191,23 +204,21 @@ impl Client {
             let (again, error) = match result {
                 Ok((status, bytes)) if status.is_success() => {
                     return serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
-                        .with_context(|| format!("{address} does not answer like Tindra's API"));
+                        .with_context(|| format!("check that {address} is Tindra's API"));
                 }
                 Ok((status, bytes)) => {
                     let again = matches!(status.as_u16(), 502..=504) && repeatable;
-                    (again, refusal(address, status, &bytes).into())
+                    let token_file = self.token_file.as_deref();
+                    (again, Refusal::new(address, path, token_file, status, &bytes).into())
                 }
-                Err(error) => {
-                    let context = format!("cannot reach the control plane at {address}");
-                    (repeatable || is_unsent(&error), anyhow!("{context}: {}", error.into_io()))
-                }
+                Err(error) => (repeatable || is_unsent(&error), unreachable(address, error)),
             };
 
             failures += 1;
             let all_tried = failures >= self.addresses.len();
             let give_up = *give_up.get_or_insert_with(|| Instant::now() + self.retry_for);
             if !again || all_tried && (!self.answered.load(Relaxed) || Instant::now() >= give_up) {
-                return Err(error);
+                return Err(with_advice(error));
             }
             let next = (index + 1) % self.addresses.len();
             if self.current.compare_exchange(index, next, Relaxed, Relaxed).is_ok() && failures == 1
@@ -222,12 +233,19 @@ impl Client {
     }
 }
 
-fn refusal(address: &str, status: StatusCode, body: &[u8]) -> Refusal {
-    let message = match serde_json::from_slice::<Problem>(body) {
-        Ok(problem) => problem.message,
-        Err(_) => format!("{address} answered {status}, and not as Tindra's API would"),
-    };
-    Refusal { status, message }
+fn unreachable(address: &str, cause: ureq::Error) -> anyhow::Error {
+    anyhow!("cannot reach the control plane at {address}: {}", cause.into_io())
+}
+
+/// For the failure that ends the tries. A refusal has its own.
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Refusal>() {
+        error
+    } else if error.to_string().contains("certificate") {
+        anyhow!("{error}; if a private authority issued it, give that one with --api-ca")
+    } else {
+        anyhow!("{error}; check that it runs, or name another with `tindra login` or TINDRA_API")
+    }
 }
 
 fn is_unsent(error: &ureq::Error) -> bool {
@@ -254,6 +272,6 @@ fn roots(file: Option<&Path>) -> Result<Vec<Certificate<'static>>> {
         _ => None,
     };
     let roots: Vec<_> = ureq::tls::parse_pem(&pem).filter_map(certificate).collect();
-    ensure!(!roots.is_empty(), "{} holds no certificate", file.display());
+    ensure!(!roots.is_empty(), "{} holds no certificate: give one in PEM", file.display());
     Ok(roots)
 }

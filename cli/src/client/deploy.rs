@@ -6,26 +6,24 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use http::StatusCode;
 use serde_json::json;
 use tindra_protocol::{
-    SiteName, Variables,
-    api::{DeployId, DeployPlan, NewDeploy, NewSite, Served, Site, VariableValues},
+    Variables,
+    api::{DeployId, DeployPlan, NewDeploy, Served, Site, VariableValues},
     manifest::Manifest,
 };
 use tindra_site::Options;
 
-use super::{ApiFlags, Client, api::Refusal, report, upload::upload};
-use crate::{project::BuildFlags, server};
+use super::{ApiFlags, Client, SiteFlag, count, deploys, report, sites, upload::upload};
+use crate::{output, project::BuildFlags, server};
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// The site's folder
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// The site, which is created if it is new
-    #[arg(long, value_name = "NAME", env = "TINDRA_SITE")]
-    site: SiteName,
+    #[command(flatten)]
+    site: SiteFlag,
     /// Publish it at the site's own address, and not only at a preview URL
     #[arg(long)]
     prod: bool,
@@ -58,9 +56,12 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
 }
 
 fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
-    ensure!(flags.dir.is_dir(), "there is no site folder at {}", flags.dir.display());
-    let client = flags.api.connect()?;
-    let site = find_or_create(&client, &flags.site)?;
+    let dir = flags.dir.display();
+    ensure!(flags.dir.is_dir(), "there is no site folder at {dir}; `tindra init {dir}` makes one");
+    let (name, account) = (flags.site.name_for(&flags.dir)?, flags.api.account()?);
+    tracing::info!("Deploying {name} to {}", account.api);
+    let client = flags.api.connect_as(&account)?;
+    let site = sites::find_or_create(&client, &name)?;
     let default_context = if flags.prod { "production" } else { "deploy-preview" };
     let context = flags.context.as_deref().unwrap_or(default_context).to_owned();
     let manifest = build(flags, &context, variables(&client, &site)?, blobs)?;
@@ -72,11 +73,12 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     let message = flags.message.clone().unwrap_or_default();
     let plan: DeployPlan = client.put(&path, &NewDeploy { manifest, context, message })?;
     let bytes = upload(&client, &path, blobs, &plan.missing)?;
+    let spinner = output::spinner("Waiting for the edges");
     let mut served: Served = client.post_repeatable(&format!("{path}/finish"), &json!({}))?;
+    drop(spinner);
     if flags.prod {
         tracing::info!("Publishing deploy {id}, which is at {}", served.url);
-        let published = client.post_repeatable(&format!("{path}/publish"), &json!({}));
-        served = published.with_context(|| format!("cannot publish deploy {id}"))?;
+        served = deploys::publish(&client, &name, id)?;
     } else {
         tracing::info!("Deploy {id} is a preview; use --prod to publish at {}", site.url);
     }
@@ -84,20 +86,7 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
         "files": files, "functions": functions,
         "uploaded": plan.missing.len(), "uploaded_bytes": bytes,
     });
-    report(&served, flags.api.json, more);
-    Ok(())
-}
-
-fn find_or_create(client: &Client, name: &SiteName) -> Result<Site> {
-    let find = || client.get(&format!("/v1/sites/{name}"));
-    match find() {
-        Err(error) if Refusal::is(&error, StatusCode::NOT_FOUND) => {}
-        found => return found,
-    }
-    match client.post_repeatable("/v1/sites", &NewSite { name: name.clone() }) {
-        Err(error) if Refusal::is(&error, StatusCode::CONFLICT) => find(),
-        created => created.inspect(|_| tracing::info!("Created the site {name}")),
-    }
+    report(&served, &flags.api, more)
 }
 
 /// As the functions will see them, since a module may need one to load.
@@ -116,7 +105,10 @@ fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Re
     let local = tindra_site::parse_env(&flags.dir.join(".env")).unwrap_or_default();
     let unset: Vec<_> = local.into_keys().filter(|name| !variables.contains_key(name)).collect();
     if !unset.is_empty() {
-        tracing::warn!(".env is not deployed, and the site does not have {}", unset.join(", "));
+        tracing::warn!(
+            ".env is not deployed, and the site does not have {}; `tindra env import` sets them",
+            unset.join(", ")
+        );
     }
     let cache = tindra_images::cache_dir();
     let deno = tindra_images::deno(flags.deno.as_deref())?;
@@ -125,13 +117,11 @@ fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Re
     options.variables = variables;
     options.limits = flags.limits.apply(options.limits);
     options.exclude.extend(cache.canonicalize());
+    let spinner = output::spinner("Building");
     let build = tindra_site::build(&flags.dir, &options)?;
+    drop(spinner);
     for warning in &build.warnings {
         tracing::warn!("{warning}");
     }
     Ok(build.manifest)
-}
-
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

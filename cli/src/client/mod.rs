@@ -1,30 +1,45 @@
 //! The client of the control plane's API, and the commands that site owners run.
 
+mod account;
 mod api;
 pub(crate) mod deploy;
+pub(crate) mod deploys;
+pub(crate) mod domains;
+pub(crate) mod env;
+pub(crate) mod init;
+mod link;
+pub(crate) mod login;
+pub(crate) mod logs;
+pub(crate) mod purge;
+mod refusal;
 pub(crate) mod rollback;
+pub(crate) mod sites;
+pub(crate) mod stats;
+pub(crate) mod tokens;
 mod upload;
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use anyhow::Result;
-pub(crate) use api::Client;
+use anyhow::{Result, bail};
+use serde::Serialize;
 use tindra_protocol::api::Served;
 
+use self::account::Account;
+pub(crate) use self::{account::announce, api::Client, link::SiteFlag};
 use crate::{
-    console,
     flag::{Kind, Time},
+    output::{self, Usage},
 };
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Control plane")]
 pub(crate) struct ApiFlags {
-    /// The API's URL, or those of several replicas with commas between
+    /// The API's URL, or those of several replicas with commas between [default: that of `tindra login`, or of a `tindra up` here]
     #[arg(long, value_name = "URL", env = "TINDRA_API", value_parser = api::addresses)]
-    api: api::Addresses,
-    /// An admin's token, or the site's
+    api: Option<api::Addresses>,
+    /// An admin's token, or the site's [default: the one that is stored for that API]
     #[arg(long, env = "TINDRA_TOKEN", hide_env_values = true, value_parser = api::token)]
-    token: String,
+    token: Option<String>,
     /// Certificates to trust for an https API, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", env = "TINDRA_API_CA")]
     api_ca: Option<PathBuf>,
@@ -32,25 +47,66 @@ pub(crate) struct ApiFlags {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Time::parse)]
     retry_for: Duration,
     /// Print the result as JSON
-    #[arg(long)]
+    #[arg(long, help_heading = "Output")]
     pub(crate) json: bool,
 }
 
 impl ApiFlags {
     pub(crate) fn connect(&self) -> Result<Client> {
-        Client::new(self.api.clone(), &self.token, self.api_ca.as_deref(), self.retry_for)
+        self.connect_as(&self.account()?)
+    }
+
+    fn connect_as(&self, account: &Account) -> Result<Client> {
+        Client::new(account, self.retry_for)
+    }
+
+    /// What is given wins over what is stored.
+    fn account(&self) -> Result<Account> {
+        let api_ca = self.api_ca.clone();
+        if let (Some(api), Some(token)) = (self.api.clone(), self.token.clone()) {
+            return Ok(Account { api, token, api_ca, source: None });
+        }
+        let Some(mut account) = account::find(self.api.as_ref())? else {
+            bail!(Usage(match &self.api {
+                Some(api) => format!(
+                    "there is no token for {api}: run `tindra login {api}`, or give TINDRA_TOKEN \
+                     or --token"
+                ),
+                None =>
+                    "which server? Run `tindra login URL`, or set TINDRA_API and TINDRA_TOKEN, \
+                         or start one here with `tindra up`"
+                        .into(),
+            }));
+        };
+        account.api = self.api.clone().unwrap_or(account.api);
+        account.api_ca = api_ca.or(account.api_ca);
+        if let Some(token) = &self.token {
+            (account.token, account.source) = (token.clone(), None);
+        }
+        Ok(account)
+    }
+
+    /// `value` for scripts, or `text` for people.
+    pub(crate) fn print(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        if self.json { output::json(value) } else { output::text(text) }
+    }
+
+    /// For an empty list, people are told `none` on standard error.
+    fn print_list(&self, list: &[impl Serialize], text: String, none: &str) -> Result<()> {
+        if list.is_empty() && !self.json {
+            tracing::info!("{none}");
+            return Ok(());
+        }
+        self.print(&list, text)
     }
 }
 
-/// Prints the URL, or with `json` all that a script may want. `more` is an object.
-fn report(served: &Served, json: bool, mut more: serde_json::Value) {
+/// Prints the URL, or as JSON all that a script may want. `more` is an object.
+fn report(served: &Served, api: &ApiFlags, mut more: serde_json::Value) -> Result<()> {
     if !served.lagging.is_empty() {
         tracing::warn!("these edges have not confirmed it yet: {}", served.lagging.join(", "));
     } else if served.edges == 0 {
         tracing::warn!("it is stored, but no edge is connected to serve it");
-    }
-    if !json {
-        return console::print(&served.url);
     }
     let Served { deploy, url, edges, lagging } = served;
     let common = serde_json::json!({
@@ -60,5 +116,42 @@ fn report(served: &Served, json: bool, mut more: serde_json::Value) {
     for (key, value) in common.as_object().into_iter().flatten() {
         more[key] = value.clone();
     }
-    console::print(more);
+    api.print(&more, url)
+}
+
+pub(crate) fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
+}
+
+/// A query string with its `?`, of the parameters that have a value.
+fn query(parameters: &[(&str, Option<&str>)]) -> String {
+    let given = parameters.iter().filter_map(|&(name, value)| Some((name, value?)));
+    url::form_urlencoded::Serializer::for_suffix("?".to_owned(), 1).extend_pairs(given).finish()
+}
+
+/// A time of the API's, such as `3m ago` or `in 2d`.
+fn ago(millis: u64) -> String {
+    from_now(millis, tindra_node::unix_millis())
+}
+
+fn from_now(millis: u64, now: u64) -> String {
+    let seconds = millis.abs_diff(now) / 1000;
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')];
+    let Some((size, unit)) = units.into_iter().find(|(size, _)| seconds >= *size) else {
+        return "just now".into();
+    };
+    let number = (seconds + size / 2) / size;
+    if millis < now { format!("{number}{unit} ago") } else { format!("in {number}{unit}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_told_in_its_largest_unit() {
+        let now = 1_000_000_000;
+        let told = [now - 999, now - 61_000, now - 7_200_000, now + 90 * 86_400_000 - 5];
+        assert_eq!(told.map(|at| from_now(at, now)), ["just now", "1m ago", "2h ago", "in 90d"]);
+    }
 }

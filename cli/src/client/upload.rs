@@ -35,12 +35,9 @@ pub(super) fn upload(
         tracing::info!("Nothing to upload: the control plane has every file");
         return Ok(0);
     }
-    tracing::info!(
-        "Uploading {} ({})",
-        super::deploy::count(queue.len(), "file"),
-        HumanBytes(total)
-    );
+    tracing::info!("Uploading {} ({})", super::count(queue.len(), "file"), HumanBytes(total));
     let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left")?;
+    crate::console::flush();
     let bar = ProgressBar::new(total).with_style(style);
 
     let queue = Mutex::new(queue);

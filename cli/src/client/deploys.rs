@@ -1,0 +1,71 @@
+//! `tindra deploys`.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use tindra_protocol::{
+    SiteName,
+    api::{Deploy, DeployId, Served},
+};
+
+use super::{ApiFlags, Client, SiteFlag, ago, report};
+use crate::{output, table::table};
+
+#[derive(clap::Args)]
+#[command(mut_args(|flag| flag.global(true)))]
+pub(crate) struct Flags {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    site: SiteFlag,
+    #[command(flatten)]
+    api: ApiFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List a site's deploys, newest first; this is the default
+    List,
+    /// Serve a deploy at the site's own address
+    Publish {
+        /// As `tindra deploys` lists it
+        id: DeployId,
+    },
+    /// Delete a deploy that is not published
+    Delete {
+        /// As `tindra deploys` lists it
+        id: DeployId,
+    },
+}
+
+pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
+    let (name, client) = (site.name()?, api.connect()?);
+    match command.as_ref().unwrap_or(&Command::List) {
+        Command::List => {
+            let deploys: Vec<Deploy> = client.get(&format!("/v1/sites/{name}/deploys"))?;
+            let heads = ["DEPLOY", "STATE", "CREATED", "PREVIEW", "MESSAGE"];
+            let none = "No deploys yet. Make one with `tindra deploy`";
+            api.print_list(&deploys, table(heads, deploys.iter().map(row)), none)
+        }
+        Command::Publish { id } => {
+            let served = publish(&client, &name, *id)?;
+            tracing::info!("Published deploy {id}");
+            report(&served, api, json!({}))
+        }
+        Command::Delete { id } => {
+            client.delete(&format!("/v1/sites/{name}/deploys/{id}"))?;
+            api.print(&json!({ "site": name, "deleted": id }), format_args!("Deleted deploy {id}"))
+        }
+    }
+}
+
+fn row(deploy: &Deploy) -> [String; 5] {
+    let Deploy { id, state, created_at, preview_url, message, .. } = deploy;
+    let (state, subject) = (format!("{state:?}").to_lowercase(), message.lines().next());
+    [id.to_string(), state, ago(*created_at), preview_url.clone(), subject.unwrap_or("").into()]
+}
+
+pub(super) fn publish(client: &Client, site: &SiteName, id: DeployId) -> Result<Served> {
+    let _spinner = output::spinner("Loading the functions, and publishing");
+    let path = format!("/v1/sites/{site}/deploys/{id}/publish");
+    client.post_repeatable(&path, &json!({})).with_context(|| format!("cannot publish deploy {id}"))
+}

@@ -1,0 +1,77 @@
+//! The control plane's no, and what to do about it.
+
+use std::{fmt, path::Path};
+
+use http::StatusCode;
+use tindra_protocol::api::Problem;
+
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    /// `path` was called at `address`, with the token that is in `token_file` or was given.
+    pub(super) fn new(
+        address: &str,
+        path: &str,
+        token_file: Option<&Path>,
+        status: StatusCode,
+        body: &[u8],
+    ) -> Self {
+        let message = match serde_json::from_slice::<Problem>(body) {
+            Ok(Problem { message, .. }) => match advice(status, path, &message, token_file) {
+                Some(advice) if message.contains('\n') => format!("{message}\n{advice}"),
+                Some(advice) => format!("{}; {advice}", message.trim_end_matches('.')),
+                None => message,
+            },
+            Err(_) => format!(
+                "{address} answered {status}, and not as Tindra's API would; check that it is the \
+                 API's address, and not a site's"
+            ),
+        };
+        Self { status, message }
+    }
+
+    pub(crate) fn is(error: &anyhow::Error, status: StatusCode) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+    }
+}
+
+/// In terms of commands, which the API does not know. Its other refusals say what to change themselves.
+fn advice(status: StatusCode, path: &str, said: &str, token_file: Option<&Path>) -> Option<String> {
+    let advice = match (status.as_u16(), token_file) {
+        (401, Some(file)) => {
+            return Some(format!("it came from {}, so run `tindra login` anew", file.display()));
+        }
+        (401, None) => "check TINDRA_TOKEN, or ask an admin for one from `tindra tokens create`",
+        (403, _) => "ask an admin to do this, or for another token from `tindra tokens create`",
+        (404, _) if said.contains("no such route") => {
+            "check the API's address, and that the server is not older than this program"
+        }
+        (404, _) if said.contains("no site named") => {
+            "`tindra sites` lists those that there are, and `tindra deploy` creates one"
+        }
+        (404, _) if path.contains("/domains/") => "`tindra domains` lists those that it has",
+        (404, _) if path.starts_with("/v1/tokens") => "`tindra tokens` lists them",
+        (404, _) if path.starts_with("/v1/certificates") => "`tindra cert list` lists them",
+        (404, _) if said.contains("deploy") => "`tindra deploys` lists those that are kept",
+        (404, _) if said.contains("node") || said.contains("edge") => {
+            "`tindra fleet status` lists them"
+        }
+        (422, _) => "nothing was published, so fix this and deploy again",
+        (500, _) => "the control plane's operator has to fix this, and its log says more",
+        (503, _) => "try again, or have an admin look at `tindra fleet status`",
+        _ => return None,
+    };
+    Some(advice.into())
+}
+
+impl std::error::Error for Refusal {}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,182 @@
+//! `tindra sites`.
+
+use anyhow::{Result, bail, ensure};
+use http::StatusCode;
+use serde_json::json;
+use tindra_protocol::{
+    SiteName,
+    api::{DeployId, NewSite, Site, SiteSettings},
+};
+
+use super::{ApiFlags, Client, SiteFlag, ago, api::Refusal};
+use crate::{
+    flag::{Kind, Size},
+    output::{self, Usage},
+    table::{fields, table},
+};
+
+#[derive(clap::Args)]
+#[command(mut_args(|flag| flag.global(true)))]
+pub(crate) struct Flags {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    api: ApiFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the sites that the token may use; this is the default
+    List,
+    /// Create a site with no deploy yet
+    Create {
+        /// Lower-case letters, digits and hyphens
+        name: SiteName,
+    },
+    /// Show a site's addresses, deploys and settings
+    Show(Which),
+    /// Show a site's settings, or change those given
+    Settings(Changes),
+    /// Delete a site with its deploys, variables, domains, logs and tokens
+    Delete {
+        /// The site
+        name: SiteName,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// The same as --site
+    name: Option<SiteName>,
+    #[command(flatten)]
+    site: SiteFlag,
+}
+
+#[derive(clap::Args)]
+struct Changes {
+    #[command(flatten)]
+    which: Which,
+    /// Each instance's processor time, in thousandths of a core
+    #[arg(long, value_name = "N")]
+    cpu_millis: Option<u32>,
+    /// Each instance's memory, such as 256MiB
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    memory: Option<u32>,
+    /// Each instance's outbound connections at once
+    #[arg(long, value_name = "N")]
+    connections: Option<u32>,
+    /// Whether responses carry Server-Timing
+    #[arg(long, value_name = "on|off", hide_possible_values = true,
+          value_parser = clap::builder::BoolishValueParser::new())]
+    server_timing: Option<bool>,
+}
+
+fn mebibytes(text: &str) -> Result<u32, String> {
+    let bytes = Some(Size::<u64>::parse(text)?).filter(|bytes| bytes.trailing_zeros() >= 20);
+    let mebibytes = bytes.and_then(|bytes| (bytes >> 20).try_into().ok());
+    mebibytes.ok_or_else(|| "expected whole mebibytes with a unit, such as 256MiB or 1GiB".into())
+}
+
+pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {
+    match command.as_ref().unwrap_or(&Command::List) {
+        Command::List => list(api),
+        Command::Create { name } => {
+            let site: Site = api.connect()?.post("/v1/sites", &NewSite { name: name.clone() })?;
+            tracing::info!("Created the site {name}. Next: tindra deploy --site {name} --prod");
+            api.print(&site, &site.url)
+        }
+        Command::Show(which) => show(&which.name()?, api),
+        Command::Settings(changes) => settings(changes, api),
+        Command::Delete { name, yes } => delete(name, *yes, api),
+    }
+}
+
+impl Which {
+    fn name(&self) -> Result<SiteName> {
+        self.name.clone().map_or_else(|| self.site.name(), Ok)
+    }
+}
+
+pub(super) fn get(client: &Client, name: &SiteName) -> Result<Site> {
+    client.get(&format!("/v1/sites/{name}"))
+}
+
+pub(super) fn find_or_create(client: &Client, name: &SiteName) -> Result<Site> {
+    match get(client, name) {
+        Err(error) if Refusal::is(&error, StatusCode::NOT_FOUND) => {}
+        found => return found,
+    }
+    match client.post_repeatable("/v1/sites", &NewSite { name: name.clone() }) {
+        Err(error) if Refusal::is(&error, StatusCode::CONFLICT) => get(client, name),
+        created => created.inspect(|_| tracing::info!("Created the site {name}")),
+    }
+}
+
+fn or_none(deploy: Option<DeployId>) -> String {
+    deploy.map_or_else(|| "-".into(), |deploy| deploy.to_string())
+}
+
+fn list(api: &ApiFlags) -> Result<()> {
+    let sites: Vec<Site> = api.connect()?.get("/v1/sites")?;
+    let row = |site: &Site| {
+        [site.name.to_string(), site.url.clone(), or_none(site.published), site.domains.join(" ")]
+    };
+    let rows = table(["SITE", "URL", "PUBLISHED", "DOMAINS"], sites.iter().map(row));
+    api.print_list(&sites, rows, "No sites yet. Make one with `tindra init`, then `tindra deploy`")
+}
+
+fn show(name: &SiteName, api: &ApiFlags) -> Result<()> {
+    let site = get(&api.connect()?, name)?;
+    let domains = if site.domains.is_empty() { "-".into() } else { site.domains.join(" ") };
+    let about = [
+        ("Site", format!("{name} ({})", site.id)),
+        ("URL", site.url.clone()),
+        ("Domains", domains),
+        ("Published", or_none(site.published)),
+        ("Previous", or_none(site.previous)),
+        ("Created", ago(site.created_at)),
+    ];
+    api.print(&site, fields(about.into_iter().chain(describe(&site.settings))))
+}
+
+fn describe(SiteSettings { limits, server_timing }: &SiteSettings) -> [(&'static str, String); 4] {
+    [
+        ("CPU", format!("{} thousandths of a core", limits.cpu_millis)),
+        ("Memory", Size::show(u64::from(limits.memory_mib) << 20)),
+        ("Connections", limits.connections.to_string()),
+        ("Server-Timing", if *server_timing { "on" } else { "off" }.into()),
+    ]
+}
+
+fn settings(changes: &Changes, api: &ApiFlags) -> Result<()> {
+    let (name, client) = (changes.which.name()?, api.connect()?);
+    let before = get(&client, &name)?.settings;
+    let mut settings = before.clone();
+    let limits = &mut settings.limits;
+    limits.cpu_millis = changes.cpu_millis.unwrap_or(limits.cpu_millis);
+    limits.memory_mib = changes.memory.unwrap_or(limits.memory_mib);
+    limits.connections = changes.connections.unwrap_or(limits.connections);
+    settings.server_timing = changes.server_timing.unwrap_or(settings.server_timing);
+    if settings != before {
+        client.put::<()>(&format!("/v1/sites/{name}/settings"), &settings)?;
+    }
+    api.print(&settings, fields(describe(&settings)))
+}
+
+fn delete(name: &SiteName, confirmed: bool, api: &ApiFlags) -> Result<()> {
+    if !confirmed && !output::can_ask() {
+        bail!(Usage(format!("deleting {name} cannot be undone: add --yes if you mean it")));
+    }
+    let client = api.connect()?;
+    let site = get(&client, name)?;
+    if !confirmed {
+        tracing::info!("This deletes {} with all of its deploys, and cannot be undone.", site.url);
+        let typed = output::ask("Type the site's name to go on")?;
+        ensure!(typed == name.as_str(), "that is not its name, so nothing was deleted");
+    }
+    client.delete(&format!("/v1/sites/{name}"))?;
+    api.print(&json!({ "deleted": name }), format_args!("Deleted the site {name}"))
+}

@@ -1,0 +1,143 @@
+//! What commands give to people and to scripts: results, prompts, progress, and two special failures.
+
+use std::{
+    fmt::{self, Display, Write as _},
+    io::{self, IsTerminal, Read, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::console;
+
+/// Of a secret or a value on standard input.
+const MAX_INPUT_BYTES: u64 = 256 << 10;
+
+/// A mistake on the command line that parsing could not see. The program exits with 2.
+#[derive(Debug)]
+pub(crate) struct Usage(pub(crate) String);
+
+impl std::error::Error for Usage {}
+
+impl Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The reader of standard output has left, as `head` does. The program ends quietly.
+#[derive(Debug)]
+pub(crate) struct Closed;
+
+impl std::error::Error for Closed {}
+
+impl Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+/// Writes `text` as it is, and waits for however slow a reader.
+pub(crate) fn exact(text: &str) -> Result<()> {
+    console::flush();
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        written => written.context("cannot write the output"),
+    }
+}
+
+/// On one line.
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    exact(&json_line(value)?)
+}
+
+/// JSON lets some control characters stand, and a terminal would obey them.
+fn json_line(value: &impl Serialize) -> Result<String> {
+    let mut line = String::new();
+    for character in serde_json::to_string(value)?.chars() {
+        if character.is_control() {
+            write!(line, "\\u{:04x}", u32::from(character))?;
+        } else {
+            line.push(character);
+        }
+    }
+    Ok(line + "\n")
+}
+
+/// Lines for people, with control characters shown as text.
+pub(crate) fn text(text: impl Display) -> Result<()> {
+    exact(&text.to_string().lines().map(|line| one_line(line) + "\n").collect::<String>())
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
+        if character.is_control() {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}
+
+/// Shows `what` and the time that it takes, on a terminal, until it is dropped.
+pub(crate) fn spinner(what: &str) -> ProgressBar {
+    console::flush();
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+    let bar = ProgressBar::new_spinner()
+        .with_style(style.expect("the template is ours"))
+        .with_message(what.to_owned())
+        .with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar
+}
+
+pub(crate) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Only if one [can ask](can_ask).
+pub(crate) fn ask(prompt: &str) -> Result<String> {
+    show(prompt);
+    let mut line = String::new();
+    io::stdin().read_line(&mut line).context("cannot read the answer")?;
+    Ok(line.trim().into())
+}
+
+/// Typed with no echo, or else all of standard input but a byte order mark and a final line break.
+pub(crate) fn ask_secret(prompt: &str) -> Result<String> {
+    if can_ask() {
+        show(prompt);
+        return terminal::Term::stderr().read_secure_line().context("cannot read the answer");
+    }
+    let mut text = String::new();
+    let read = io::stdin().take(MAX_INPUT_BYTES + 1).read_to_string(&mut text);
+    read.context("cannot read standard input, which must be UTF-8 text")?;
+    ensure!(text.len() as u64 <= MAX_INPUT_BYTES, "give {MAX_INPUT_BYTES} bytes of input at most");
+    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
+}
+
+fn show(prompt: &str) {
+    console::flush();
+    _ = write!(io::stderr(), "{prompt}: ");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_holds_no_control_character_and_reads_back_the_same() {
+        let value = "å\u{1b}[1m\u{7f}\u{9b}\n";
+        let line = json_line(&value).unwrap();
+        assert!(!line.trim_end().contains(char::is_control), "{line:?}");
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), value);
+    }
+}
