@@ -112,7 +112,7 @@ impl fmt::Display for Figures {
                 writeln!(out, "| {name:15} | {times} | {samples:7} |")?;
             }
         }
-        Ok(())
+        writeln!(out, "\nStages overlap: edge holds invoke, which holds start and function.")
     }
 }
 

@@ -12,27 +12,31 @@ pub(super) struct Hardware {
     memory_mib: u64,
     virtual_machine: bool,
     linux: String,
+    /// The last minute's average. Figures from a busy host say little.
+    load: f64,
 }
 
 impl Hardware {
     pub(super) fn read() -> Self {
         let memory = field("/proc/meminfo", "MemTotal");
+        let load = setting("/proc/loadavg").split(' ').next().and_then(|it| it.parse().ok());
         Self {
             cpu: field("/proc/cpuinfo", "model name"),
             cpu_threads: thread::available_parallelism().map_or(1, usize::from),
             memory_mib: memory.trim_end_matches(" kB").parse().unwrap_or(0) / 1024,
             virtual_machine: has_cpu_flag("hypervisor"),
             linux: setting("/proc/sys/kernel/osrelease"),
+            load: load.unwrap_or_default(),
         }
     }
 }
 
 impl fmt::Display for Hardware {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { cpu, cpu_threads, linux, .. } = self;
+        let Self { cpu, cpu_threads, linux, load, .. } = self;
         let kind = if self.virtual_machine { "a virtual machine" } else { "bare metal" };
         let gib = self.memory_mib as f64 / 1024.0;
-        write!(out, "{cpu_threads} × {cpu}, {gib:.1} GiB, {kind}, Linux {linux}")
+        write!(out, "{cpu_threads} × {cpu}, {gib:.1} GiB, {kind}, Linux {linux}, load {load}")
     }
 }
 

@@ -87,6 +87,7 @@ fn examine_and_print(flags: &Flags) -> Result<()> {
 }
 
 fn examine(flags: &Flags) -> Report {
+    let hardware = Hardware::read();
     let (data, data_check) = host::data_folder(flags.data_dir.as_deref());
     let mut checks = vec![data_check];
     checks.extend(data.as_ref().map(|data| host::socket_path(data.path())));
@@ -112,8 +113,7 @@ fn examine(flags: &Flags) -> Report {
     let bench =
         runnable.and_then(|(trials, isolation)| measure(trials, isolation, flags, &mut checks));
     let ok = checks.iter().all(|check| check.status != Status::Failed);
-    let (version, hardware) = (env!("CARGO_PKG_VERSION"), Hardware::read());
-    Report { ok, version, isolation, hardware, checks, bench }
+    Report { ok, version: env!("CARGO_PKG_VERSION"), isolation, hardware, checks, bench }
 }
 
 /// The last isolation whose checks all passed. With one that works, another's failures are only warnings.
