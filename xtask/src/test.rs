@@ -1,21 +1,24 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{path::Path, process::Command, thread};
+use std::{env, path::Path, process::Command, thread};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    lab, packages,
+    chaos, lab, packages,
     shell::{self, cargo, root},
 };
 
-const PACKAGES: [(&str, &str); 7] = [
+const PACKAGES: &[(&str, &str)] = &[
     ("/usr/lib/postgresql", "postgresql"),
+    ("chromium", "chromium"),
+    ("curl", "curl"),
     ("ip", "iproute2"),
     ("/usr/sbin/nft", "nftables"),
     ("fsck.erofs", "erofs-utils"),
     ("npm", "npm"),
     ("pebble", "pebble"),
+    ("systemd-analyze", "systemd"),
     ("unshare", "util-linux"),
 ];
 
@@ -30,7 +33,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    if let Err(error) = packages::ensure(&PACKAGES) {
+    if let Err(error) = packages::ensure(PACKAGES) {
         eprintln!("warning: tests that need a missing program will be skipped or fail: {error:#}");
     }
     eprintln!("Finding Deno {}", tindra_images::DENO_VERSION);
@@ -43,6 +46,10 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     ensure!(failures.is_empty(), "the lab was not run, because:\n  {}", failures.join("\n  "));
 
+    match chaos::unavailable() {
+        Some(why) => eprintln!("\nCHAOS WAS SKIPPED: {why}"),
+        None => shell::run(&mut short_chaos()?)?,
+    }
     match flags.no_lab.then(|| "--no-lab was given".to_owned()).or_else(lab::unavailable) {
         Some(why) => eprintln!("\nThe other checks passed, but THE LAB WAS SKIPPED: {why}"),
         None => {
@@ -51,6 +58,14 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// On the program that the tests have just built.
+fn short_chaos() -> Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args("chaos --seed 1 --seconds 30 --nodes 2 --tindra".split(' '));
+    command.arg(shell::target_dir("debug")?.join("tindra"));
+    Ok(command)
 }
 
 fn checks(deno: &Path) -> Vec<Command> {
@@ -62,6 +77,8 @@ fn checks(deno: &Path) -> Vec<Command> {
     let deno = |dir: &str, arguments: &str| {
         let mut command = Command::new(deno);
         command.current_dir(root().join(dir)).env("DENO_NO_UPDATE_CHECK", "1");
+        // The examples' types come by their import map, so that checking them installs nothing.
+        command.env("DENO_NO_PACKAGE_JSON", "1");
         command.args(arguments.split(' '));
         command
     };
@@ -74,6 +91,12 @@ fn checks(deno: &Path) -> Vec<Command> {
         deno("site/bundler", "fmt --check"),
         deno("site/bundler", "lint"),
         deno("site/bundler", "check ."),
+        deno("control-plane/console", "fmt --check"),
+        deno("control-plane/console", "lint"),
+        deno("control-plane/console", "check ."),
+        deno("examples", "fmt --check"),
+        deno("examples", "lint"),
+        deno("examples", "check ."),
         cargo("clippy --locked --workspace --all-targets -- -D warnings"),
         deno(".", "test --allow-all"),
         cargo(&format!("test --locked --workspace --no-fail-fast -- --test-threads {threads}")),
