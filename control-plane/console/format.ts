@@ -18,7 +18,8 @@ export function plural(value: number, noun: string): string {
 }
 
 export function percent(part: number): string {
-  return part > 0 && part < 0.0001 ? "<0.01%" : `${Number((part * 100).toPrecision(3))}%`;
+  if (part > 0 && part < 0.0001) return "<0.01%";
+  return `${Number((part * 100).toFixed(part < 0.01 ? 2 : 1))}%`;
 }
 
 export function duration(millis: number): string {

@@ -16,13 +16,17 @@ import { frame } from "./ui/frame.ts";
 import { button, empty, heading, notice } from "./ui/parts.ts";
 import { applyTheme } from "./ui/theme.ts";
 
+/** A page may put the name in a command for the user to copy, so a link must not smuggle one in. */
+const SITE_NAME = /^[a-z0-9-]{1,63}$/;
+
 const root = h("div");
 let token: Token | undefined;
 let leaving = new AbortController();
 
 function page([section, site, tab]: string[], visit: Visit): Child {
   const admin = visit.token.scope === "admin";
-  if (section === "sites") return site ? sitePage(site, tab, visit) : sitesPage(visit);
+  if (section === "sites" && !site) return sitesPage(visit);
+  if (section === "sites" && site && SITE_NAME.test(site)) return sitePage(site, tab, visit);
   if (section === "cluster" && admin) return clusterPage(visit);
   if (section === "rollout" && admin) return rolloutPage(visit);
   const title = section === "cluster" || section === "rollout"
@@ -37,7 +41,7 @@ function show(title: string, render: (signal: AbortSignal) => Child): void {
   document.title = `${title} · Tindra`;
   setChildren(root, render(leaving.signal));
   root.querySelector<HTMLElement>("main")?.focus({ preventScroll: true });
-  root.querySelector<HTMLElement>("[autofocus]")?.focus();
+  root.querySelector<HTMLElement>("[type=password]")?.focus();
   scrollTo(0, 0);
 }
 

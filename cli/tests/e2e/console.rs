@@ -93,10 +93,15 @@ fn a_thrown_error_is_found_by_its_request_id_and_markup_stays_text(rig: &mut Rig
     rig.browser.wait_for("main", "Live");
     rig.visit("/hello").ok();
     let failed = rig.visit("/boom?first");
+    rig.browser.wait_for(".log", "no stock ?first");
+    rig.browser.activate("Pause");
+    rig.browser.wait_for("main", "Paused");
     rig.visit("/boom?second");
     let browser = &mut rig.browser;
+    browser.activate("Resume");
     for line in [&format!("{MARKUP}\\u{{1b}}[31m"), "no stock ?first", "no stock ?second"] {
         browser.wait_for(".log", line);
+        assert_eq!(browser.text(".log").matches(line).count(), 1);
     }
     assert_eq!(browser.evaluate("document.querySelectorAll('.log img, .log b').length"), 0);
 
@@ -163,11 +168,16 @@ fn the_charts_count_what_visitors_did(rig: &mut Rig) {
     browser.wait_for(".chart thead", "Platform");
     let errors = browser.text(".chart td[data-name=Site]");
     assert_eq!(errors.lines().map(|count| count.parse::<u32>().unwrap()).sum::<u32>(), 2);
+
+    browser.tab_to("Time range");
+    browser.press("End");
+    browser.wait_for(".chart header", "each 12 hours");
+    assert!(browser.text(".figures").contains("33.3%"));
     rig.assert_complaints(&[]);
 }
 
 fn a_revoked_token_is_signed_out(rig: &mut Rig, id: &str) {
-    rig.open("#/nowhere");
+    rig.open("#/sites/shop;id/logs");
     rig.browser.wait_for("main", "no such page");
     assert_eq!(rig.api("DELETE", &format!("/v1/tokens/{id}"), json!({})).status, 204);
     rig.open("#/sites");
@@ -200,7 +210,7 @@ fn the_cluster_shows_where_services_sit_and_a_node_that_is_ejected(rig: &mut Rig
     rig.visit("/hello").ok();
     rig.browser.activate("Cluster");
     rig.browser.wait_for("td[data-name=Nodes]", "local");
-    rig.browser.wait_for("td[data-name=Breakers]", "Closed");
+    rig.browser.wait_for("td[data-name=Breakers]", "None tripped");
     assert_eq!(rig.api("DELETE", "/v1/nodes/green-1/drain", json!({})).status, 204);
     green.process().signal(Signal::SIGSTOP);
     rig.browser.wait_for("td[data-name=Breakers]", "Ejected: silent");

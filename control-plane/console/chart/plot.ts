@@ -46,7 +46,7 @@ export function plot({ shape, series, tick, stats, width, cursor, nothing }: Plo
   const x = (at: number) => LEFT + at * slot;
   const y = (value: number) => floor - value / (ticks.at(-1) ?? 1) * (floor - TOP);
 
-  const valueAxis = ticks.map((value) => {
+  const valueAxis = (highest > 0 ? ticks : [0]).map((value) => {
     const level = Math.round(y(value)) + 0.5;
     return [
       svg("line", {
@@ -56,7 +56,6 @@ export function plot({ shape, series, tick, stats, width, cursor, nothing }: Plo
         y1: level,
         y2: level,
       }),
-      (highest > 0 || value === 0) &&
       svg("text", { x: LEFT - 8, y: level + 4, "text-anchor": "end" }, tick(value)),
     ];
   });
@@ -66,10 +65,10 @@ export function plot({ shape, series, tick, stats, width, cursor, nothing }: Plo
   const timeAxis = times.map((time) => {
     const across = x((time - from) / step_ms);
     const label = minute(time) === "00:00" ? day(time) : minute(time);
-    const anchor = across > width - 22 ? "end" : "middle";
+    if (across > width - 20) return null;
     return [
       svg("line", { class: "axis", x1: across, x2: across, y1: floor, y2: floor + 4 }),
-      svg("text", { x: across, y: HEIGHT - 5, "text-anchor": anchor }, label),
+      svg("text", { x: across, y: HEIGHT - 5, "text-anchor": "middle" }, label),
     ];
   });
 
@@ -105,7 +104,7 @@ export function plot({ shape, series, tick, stats, width, cursor, nothing }: Plo
   const middle = {
     class: "nothing",
     x: LEFT + inner / 2,
-    y: y(0) / 2 - 8,
+    y: floor / 2,
     "text-anchor": "middle",
   };
   return svg(

@@ -49,7 +49,8 @@ export async function follow(
       wait = 0;
       await sleep(RETRY_MILLIS);
     }
-    await sleep(REST_MILLIS);
+    // A browser has six connections to a server, and hidden tabs must not hold them.
+    do await sleep(REST_MILLIS); while (document.hidden && !signal.aborted);
   }
 }
 

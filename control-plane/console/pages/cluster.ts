@@ -79,7 +79,7 @@ function breakers(node: ClusterNode, placement: Placement): Child {
     const edges = verdicts.get(verdict(breaker))?.edges ?? [];
     verdicts.set(verdict(breaker), { breaker, edges: [...edges, edge] });
   }
-  if (verdicts.size === 0) return badge("plain", "Closed");
+  if (verdicts.size === 0) return muted("None tripped");
   return [...verdicts].map(([text, { breaker, edges }]) => {
     const tone = breaker.ejected ? "bad" : breaker.symptom || breaker.throttled ? "warn" : "info";
     const where = edges.length > 2 ? plural(edges.length, "edge") : edges.join(" and ");

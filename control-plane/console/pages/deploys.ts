@@ -41,13 +41,13 @@ function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): C
     {
       name: "Deploy",
       cell: ({ id, message, context }) => [
-        h("div", { class: "name" }, message || "No message"),
-        muted(code(id), " · ", context),
+        h("div", { class: "name" }, message || id),
+        muted(message && [code(id), " · "], context),
       ],
     },
     { name: "State", cell: state },
     {
-      name: "Holds",
+      name: "Contents",
       cell: ({ functions, files }) => `${plural(functions, "function")}, ${plural(files, "file")}`,
     },
     { name: "Created", cell: (deploy) => when(deploy.created_at) },

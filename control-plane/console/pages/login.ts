@@ -19,7 +19,6 @@ export function loginPage(enter: (token: Token) => void, reason?: string): HTMLE
     autocomplete: "current-password",
     placeholder: "tindra_…",
     required: true,
-    autofocus: true,
   });
   const lasting = h("input", { type: "checkbox" });
   const problem = h("div", { class: "stack" }, reason && notice("warn", reason));

@@ -11,6 +11,7 @@ import { badge, button, choice, code, empty, field, notice } from "../ui/parts.t
 
 /** In the page at once. The oldest give way. */
 const MAX_LINES = 2 * PAGE_ENTRIES;
+const MAX_SUGGESTIONS = 100;
 const TYPING_MILLIS = 250;
 
 const LEVELS: [string, string][] = [
@@ -26,8 +27,11 @@ export function logsTab(site: string, { query, signal }: Visit): Child {
   const controls = {
     function: input("function", "Any function"),
     level: choice(LEVELS, query.get("level")),
-    request: input("request", "From x-nf-request-id"),
+    request: input("request", "x-nf-request-id"),
   };
+  const functions = new Set<string>();
+  const suggestions = h("datalist", { id: "functions" });
+  controls.function.setAttribute("list", suggestions.id);
   const filters = () =>
     Object.fromEntries(Object.entries(controls).map(([name, { value }]) => [name, value.trim()]));
 
@@ -54,6 +58,10 @@ export function logsTab(site: string, { query, signal }: Visit): Child {
     if (page.missed > 0) lines.append(gapLine(`${plural(page.missed, "line")} expired unread.`));
     lines.append(...page.entries.map(logLine));
     while (lines.childElementCount > MAX_LINES) lines.firstElementChild?.remove();
+    for (const entry of page.entries) {
+      if (entry.function && functions.size < MAX_SUGGESTIONS) functions.add(entry.function);
+    }
+    update(suggestions, [...functions].sort().map((value) => h("option", { value })));
     update(nothing, lines.childElementCount === 0 && whyEmpty(filters()));
     update(state, badge("good", "Live"));
     update(problem);
@@ -113,9 +121,9 @@ export function logsTab(site: string, { query, signal }: Visit): Child {
     "p",
     { class: "muted" },
     `This starts with the newest ${count(PAGE_ENTRIES)} lines that match. `,
-    [code(`tindra logs --site ${site}`), " reads further back."],
+    [code(`tindra logs --site ${site} --since 1d`), " reads further back."],
   );
-  return [bar, problem, pane, more];
+  return [bar, suggestions, problem, pane, more];
 }
 
 function whyEmpty(filters: Record<string, string>): Child {
@@ -123,7 +131,7 @@ function whyEmpty(filters: Record<string, string>): Child {
     return empty("Nothing from that request", "It may have logged nothing. Check the whole ID.");
   }
   if (filters.function || filters.level) {
-    return empty("No lines match", "New lines that do will show up here.");
+    return empty("No lines match", "A function's name must match in full. New lines show up here.");
   }
   const advice = ["What a function writes with ", code("console.log"), " or throws shows up here."];
   return empty("Nothing logged yet", advice);
