@@ -12,6 +12,8 @@ mod archive;
 mod database;
 mod restore;
 mod save;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, SystemTime};
 
