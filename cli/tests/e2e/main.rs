@@ -27,6 +27,7 @@ mod isolation;
 mod lifecycle;
 mod limits;
 mod logs;
+mod manual;
 mod microvm;
 mod microvm_fleet;
 mod neighbours;
