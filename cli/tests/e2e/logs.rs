@@ -14,9 +14,7 @@ const TALK: &str = r#"export default (request: Request) => {
 };"#;
 const FAIL: &str = r#"function checkStock() { throw new Error("out of stock"); }
 export default () => { console.warn("low on stock"); checkStock(); };"#;
-const HOG: &str = r#"export default () => {
-    for (;;) console.log("x".repeat(10_000));
-};"#;
+const CRASH: &str = r#"export default () => Deno.kill(Deno.pid, "SIGABRT");"#;
 
 fn up(home: &Site, api: &str) -> Dev {
     let mut command = tindra();
@@ -70,7 +68,7 @@ fn an_owner_follows_the_log_across_a_restart_and_finds_each_failure_by_its_reque
     let site = Site::new()
         .function("talk", "/talk", TALK)
         .function("fail", "/fail", FAIL)
-        .function("hog", "/hog", HOG);
+        .function("crash", "/crash", CRASH);
     let (home, terminal, path) = (Site::bare(), Site::bare(), site.path());
     let server = up(&home, "0");
     let deploy = |server: &Dev| -> String {
@@ -114,11 +112,11 @@ fn an_owner_follows_the_log_across_a_restart_and_finds_each_failure_by_its_reque
     let times = |word| heard.lines().filter(|line| line.ends_with(word)).count();
     assert_eq!(["first", "second", "third", "fourth", "on stock"].map(times), [1, 1500, 1, 1, 0]);
 
-    let (reply, id) = visit(&server, "/hog");
-    assert_eq!(reply.error(), Some("log_limit"));
+    let (reply, id) = visit(&server, "/crash");
+    assert_eq!(reply.error(), Some("instance_crashed"));
     wait_for("the platform's word on the request", || {
         let found = entries(&server, &["--request", &id, "--level", "error"]);
-        let says_why = |entry: &Value| entry["message"].as_str().unwrap().contains("log_limit");
+        let says_why = |entry: &Value| entry["message"].as_str().unwrap().contains("crashed");
         found.into_iter().find(|entry| entry["source"] == "platform" && says_why(entry))
     });
 
