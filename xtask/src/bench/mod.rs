@@ -161,6 +161,8 @@ fn jobs(flags: &Flags) -> Vec<Job<'static>> {
             Part::None => {}
         }
     }
+    // So that a run which is cut short has measured what the targets need.
+    jobs.sort_by_key(|job| workloads::ALL.iter().any(|one| one.id == job.0 && !one.judged));
     jobs
 }
 

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tindra_protocol::Digest;
 
@@ -23,6 +24,8 @@ use crate::cluster::{Api, Cluster, Role};
 /// The services in a burst.
 pub(super) const BURST: usize = 100;
 const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
+/// For the edge to use an agent that has restarted.
+const RETURN_WITHIN: Duration = Duration::from_secs(30);
 const CALM_WITHIN: Duration = Duration::from_secs(5);
 
 struct Sleeper {
@@ -33,49 +36,80 @@ struct Sleeper {
 pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     // Instances are charged their limits, so with the usual budget a burst would measure eviction.
     let flags = format!("--node-memory-mib 1000000 --idle-timeout {}ms", IDLE_TIMEOUT.as_millis());
-    let cluster = bench.cluster(&flags)?;
-    let (edge, programs, dir) = (cluster.edge, &bench.programs, cluster.dir());
+    let mut cluster = bench.cluster(&flags)?;
     let sleepers = deploy_sleepers(&cluster)?;
-    let agent = Group::Family(cluster.pid(Role::Agent(0))?);
-    // For the instances to stop and the pool to refill.
-    let rest = || {
-        thread::sleep(IDLE_TIMEOUT + Duration::from_millis(50));
-        agent.wait_until_calm(CALM_WITHIN);
-        bench.check_stop()
-    };
     for number in 0..BURST {
-        fs::write(dir.join(format!("fresh-{number}.js")), fresh_script(number))?;
+        fs::write(cluster.dir().join(format!("fresh-{number}.js")), fresh_script(number))?;
     }
     // Fills Deno's caches, as Tindra's are.
-    Fresh::start(programs, dir, 0)?;
+    let (programs, dir) = (&bench.programs, cluster.dir());
+    at_once(|number| Fresh::start(programs, dir, number))?;
+    one_by_one(bench, &cluster, &sleepers[..bench.flags.wakes.into()], figures)?;
+    bursts(bench, &mut cluster, &sleepers, figures)
+}
 
-    let store = cluster.data_dir(Role::Agent(0)).join("agent/store");
-    for Sleeper { host, image } in sleepers.iter().take(bench.flags.wakes.into()) {
-        let stored = store.join(image.to_string());
+/// For the instances to stop and the pool to refill.
+fn rest(bench: &Bench, cluster: &Cluster, idle_timeout: Duration) -> Result<()> {
+    thread::sleep(idle_timeout + Duration::from_millis(50));
+    Group::Family(cluster.pid(Role::Agent(0))?).wait_until_calm(CALM_WITHIN);
+    bench.check_stop()
+}
+
+fn one_by_one(
+    bench: &Bench,
+    cluster: &Cluster,
+    sleepers: &[Sleeper],
+    figures: &mut Figures,
+) -> Result<()> {
+    for Sleeper { host, image } in sleepers {
+        let stored = cluster.data_dir(Role::Agent(0)).join(format!("agent/store/{image}"));
         ensure!(!stored.exists(), "the node already has the image of {host}");
         for figure in ["starts/fetch", "starts/wake"] {
-            rest()?;
+            rest(bench, cluster, IDLE_TIMEOUT)?;
             let began = Instant::now();
-            figures.push(figure, millis(wake(edge, host)? - began));
+            figures.push(figure, millis(wake(cluster.edge, host)? - began));
             ensure!(stored.exists(), "the node did not fetch the image of {host}");
         }
-        rest()?;
+        rest(bench, cluster, IDLE_TIMEOUT)?;
         let began = Instant::now();
-        figures.push("starts/deno", millis(Fresh::start(programs, dir, 0)?.first_byte - began));
+        let deno = Fresh::start(&bench.programs, cluster.dir(), 0)?;
+        figures.push("starts/deno", millis(deno.first_byte - began));
     }
+    Ok(())
+}
 
-    // The first round fetches the other images and fills Deno's caches, and does not count.
-    for round in 0..=bench.flags.rounds.div_ceil(2) {
-        rest()?;
+fn bursts(
+    bench: &Bench,
+    cluster: &mut Cluster,
+    sleepers: &[Sleeper],
+    figures: &mut Figures,
+) -> Result<()> {
+    let edge = cluster.edge;
+    let burst = || {
         let (began, first_bytes) = at_once(|number| wake(edge, &sleepers[number].host))?;
-        let ours = first_bytes.into_iter().max().unwrap_or(began) - began;
-        rest()?;
+        anyhow::Ok(first_bytes.into_iter().max().unwrap_or(began) - began)
+    };
+    // The first fetches the other images. No Deno ends during a burst, so from now on no instance does.
+    let idle_timeout = burst()?;
+    cluster.stop(Role::Agent(0), Signal::SIGKILL);
+    cluster.add_flags(Role::Agent(0), &format!("--idle-timeout {}ms", idle_timeout.as_millis()));
+    cluster.start_again(Role::Agent(0))?;
+    // This fills the pool.
+    let began = Instant::now();
+    while let Err(error) = client::get(edge, &HELLO) {
+        ensure!(began.elapsed() < RETURN_WITHIN, error);
+        thread::sleep(IDLE_TIMEOUT);
+    }
+    rest(bench, cluster, idle_timeout)?;
+
+    let (programs, dir) = (&bench.programs, cluster.dir());
+    for _ in 0..bench.flags.rounds.div_ceil(2) {
+        figures.push("starts/burst", millis(burst()?));
+        rest(bench, cluster, idle_timeout)?;
         let (began, denos) = at_once(|number| Fresh::start(programs, dir, number))?;
-        let theirs = denos.iter().map(|deno| deno.first_byte).max().unwrap_or(began) - began;
-        if round > 0 {
-            figures.push("starts/burst", millis(ours));
-            figures.push("starts/burst-deno", millis(theirs));
-        }
+        let last = denos.into_iter().map(|deno| deno.first_byte).max().unwrap_or(began);
+        figures.push("starts/burst-deno", millis(last - began));
+        rest(bench, cluster, IDLE_TIMEOUT)?;
     }
     Ok(())
 }

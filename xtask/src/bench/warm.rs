@@ -68,7 +68,8 @@ impl<'a> Entrant<'a> {
         };
         // Lets the JIT compile and the pools fill.
         client::get(entrant.address, workload)?;
-        wrk::run(entrant.address, &[workload.host()], workload, CONNECTIONS, bench.flags.seconds)?;
+        let (hosts, time) = ([workload.host()], bench.flags.seconds);
+        wrk::run(entrant.address, &hosts, workload, connections(workload), time)?;
         Ok(entrant)
     }
 
@@ -84,11 +85,9 @@ impl<'a> Entrant<'a> {
             ensure!(status.ends_with("hit"), "this is no cache hit:\n{}", response.head);
         }
 
-        // Enough streams to fill the cores, and few enough that most end within the time.
-        let connections = if workload.kind == Kind::Stream { 2 } else { CONNECTIONS };
         let meters: Vec<_> =
             self.groups.iter().map(|(name, group)| (name, group.meter())).collect();
-        let full = load(connections, time)?;
+        let full = load(connections(workload), time)?;
         for (place, (name, meter)) in meters.iter().enumerate() {
             figures.push(key(&format!("cpu/{place} {name}")), meter.micros() / full.requests);
         }
@@ -98,6 +97,11 @@ impl<'a> Entrant<'a> {
             let micros = paced::run(self.address, workload, full.per_second / 2.0, time)?;
             figures.push(key("p99"), micros.percentile(99));
         }
-        Ok(())
+        client::get(self.address, workload).map(drop)
     }
+}
+
+/// Two streams fill the cores, and with more none would end in time.
+fn connections(workload: &Workload) -> usize {
+    if workload.kind == Kind::Stream { 2 } else { CONNECTIONS }
 }

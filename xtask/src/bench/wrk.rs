@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{client, workloads::Workload};
+use super::workloads::Workload;
 
 /// For the tests of throughput.
 pub(super) const CONNECTIONS: usize = 32;
@@ -50,8 +50,8 @@ pub(super) struct Load {
     pub(super) per_second: f64,
 }
 
-/// Asks `hosts` in turn. Fails on any socket error or error status, on too few bytes, and if the body is
-/// wrong afterwards. Reading every body in `wrk` would take CPU from the servers.
+/// Asks `hosts` in turn. Fails on any socket error or error status, and on too few bytes. Reading every
+/// body in `wrk` would take CPU from the servers, so the caller checks one afterwards.
 pub(super) fn run(
     address: SocketAddr,
     hosts: &[String],
@@ -77,9 +77,7 @@ pub(super) fn run(
     output.read_to_string(&mut printed)?;
     wrk.wait()?;
 
-    let load = parse(&printed, (workload.expected)().len())?;
-    client::get_from(address, &hosts[0], workload)?;
-    Ok(load)
+    parse(&printed, (workload.expected)().len())
 }
 
 fn parse(printed: &str, body_bytes: usize) -> Result<Load> {
@@ -91,6 +89,8 @@ fn parse(printed: &str, body_bytes: usize) -> Result<Load> {
     };
     ensure!(requests > 0.0 && errors == 0.0, "requests failed:\n{printed}");
     ensure!(bytes >= requests * body_bytes as f64, "responses were short:\n{printed}");
+    // Streams that were cut off at the end count in part. Beside such a body a head is nothing.
+    let requests = if body_bytes > 1 << 20 { bytes / body_bytes as f64 } else { requests };
     Ok(Load { requests, p50_micros, per_second: requests / micros * 1e6 })
 }
 

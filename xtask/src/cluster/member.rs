@@ -33,7 +33,7 @@ pub(crate) struct Member {
     pub(crate) log: PathBuf,
     /// The JSON line that it last printed on becoming ready.
     pub(super) ready: Value,
-    command: Command,
+    pub(super) command: Command,
     child: Option<Child>,
     lines: Receiver<String>,
 }

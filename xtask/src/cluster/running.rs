@@ -133,6 +133,11 @@ impl Cluster {
         member.wait();
     }
 
+    /// For its next start. They override the flags that it had.
+    pub(crate) fn add_flags(&mut self, role: Role, flags: &str) {
+        self.member_mut(role).command.args(flags.split_whitespace());
+    }
+
     /// With the same flags and data. Returns when it serves, which needs no control plane.
     pub(crate) fn start_again(&mut self, role: Role) -> Result<()> {
         let echo = self.plan.echo;

@@ -18,13 +18,10 @@ pub(super) use self::{
 };
 use super::{Programs, tools};
 
-/// Prints a ratio of medians, with its target if it has one.
+/// Prints a ratio of medians, beside its target.
 pub(super) fn ratio(what: &str, ours: &Samples, theirs: &Samples, bound: Bound) {
     let ratio = ours.median() / theirs.median();
-    match bound {
-        Bound::None => println!("- {what}: {ratio:.2}×"),
-        _ => println!("- {what}: {ratio:.2}× (target: {bound}×, {})", bound.verdict(ratio)),
-    }
+    println!("- {what}: {ratio:.2}× (target: {bound}×, {})", bound.verdict(ratio));
 }
 
 pub(super) fn machine(programs: &Programs) -> Result<String> {

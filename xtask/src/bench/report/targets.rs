@@ -6,7 +6,6 @@ use super::Figures;
 
 #[derive(Clone, Copy)]
 pub(in crate::bench) enum Bound {
-    None,
     AtMost(f64),
     AtLeast(f64),
 }
@@ -16,7 +15,6 @@ impl Bound {
         match self {
             Self::AtMost(most) if value <= most => "met",
             Self::AtLeast(least) if value >= least => "met",
-            Self::None => "",
             _ => "**missed**",
         }
     }
@@ -25,7 +23,6 @@ impl Bound {
 impl fmt::Display for Bound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::None => Ok(()),
             Self::AtMost(most) => write!(f, "≤ {most}"),
             Self::AtLeast(least) => write!(f, "≥ {least}"),
         }

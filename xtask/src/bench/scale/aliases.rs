@@ -19,6 +19,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use serde_json::{Value, json};
@@ -49,7 +50,8 @@ impl Caller {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(pem("/issued/ca"))?)?;
         let chain = vec![CertificateDer::from_pem_slice(pem("/issued/certificate"))?];
-        let config = ClientConfig::builder()
+        let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(pem("/key"))?)?;
         Ok(Self { control, config: config.into(), connection: None })

@@ -38,7 +38,10 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let (sites, nodes) = (bench.flags.sites.into(), usize::from(bench.flags.nodes));
     figures.push("scale/sites", sites as f64);
     figures.push("scale/nodes", nodes as f64);
-    let (small, mut large) = (one_site(bench)?, one_site(bench)?);
+    let (mut small, mut large) = (one_site(bench)?, one_site(bench)?);
+    // As the other will be, so that neither's memory holds what the agent's uploads left.
+    small.stop(Role::Control, Signal::SIGTERM);
+    small.start_again(Role::Control)?;
     let original = Build::of(&large, &seed::site_name(0))?;
     large.stop(Role::Edge, Signal::SIGTERM);
     let _aliases = Aliases::register(&large, &bench.programs.tindra, nodes - 1)?;
@@ -78,7 +81,7 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
 
 /// Site 0 has the hello function and the static file.
 fn one_site(bench: &Bench) -> Result<Cluster> {
-    let cluster = bench.cluster("--idle-timeout 10s --node-memory-mib 32768")?;
+    let cluster = bench.cluster("--idle-timeout 30s --node-memory-mib 32768")?;
     let site = cluster.dir().join("site");
     HELLO.write_site(&site)?;
     FILE.write_site(&site)?;
@@ -172,10 +175,12 @@ fn request_costs(
         bench.check_stop()?;
         for (name, cluster, hosts, workload) in cases {
             let meter = process(cluster, Role::Edge)?.meter();
-            let load = wrk::run(cluster.edge, hosts, workload, CONNECTIONS, bench.flags.seconds)?;
+            let time = bench.flags.seconds * if round == 0 { 2 } else { 1 };
+            let load = wrk::run(cluster.edge, hosts, workload, CONNECTIONS, time)?;
             if round > 0 {
                 figures.push(format!("scale/{name}"), meter.micros() / load.requests);
             }
+            client::get_from(cluster.edge, &hosts[hosts.len() - 1], workload)?;
         }
         cases.rotate_left(1);
     }
