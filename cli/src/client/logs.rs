@@ -2,10 +2,14 @@
 
 use std::{
     fmt::Write as _,
+    io,
+    os::fd::AsFd,
+    process, thread,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use terminal::Style;
 use tindra_protocol::{
     api::{DeployId, LogEntry, LogPage},
@@ -100,6 +104,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     };
     if flags.follow {
         tracing::info!("Following the log of {site}. Press Ctrl-C to stop");
+        thread::spawn(end_with_the_reader);
     } else if page.entries.is_empty() {
         tracing::info!("{}", flags.why_none());
     }
@@ -109,6 +114,19 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
             return Ok(());
         }
         page = read(Some(&page.cursor), PAGE, !page.more)?;
+    }
+}
+
+/// Or else `tindra logs --follow | head` would hang until the site next logged.
+fn end_with_the_reader() {
+    let out = io::stdout();
+    // Asked for no event, it returns only for an error or a hang-up.
+    let mut watched = [PollFd::new(out.as_fd(), PollFlags::empty())];
+    let ended = PollFlags::POLLERR | PollFlags::POLLHUP;
+    if poll(&mut watched, PollTimeout::NONE).is_ok()
+        && watched[0].revents().is_some_and(|events| events.intersects(ended))
+    {
+        process::exit(0);
     }
 }
 
@@ -128,7 +146,7 @@ impl Flags {
 
 fn print(page: &LogPage, json: bool) -> Result<()> {
     if page.missed > 0 {
-        tracing::warn!("{} entries left the log before they could be read", page.missed);
+        tracing::warn!("entries that left the log before they could be read: {}", page.missed);
     }
     if json {
         return page.entries.iter().try_for_each(output::json);

@@ -1,6 +1,10 @@
 //! `tindra logs` and `tindra stats`, against `tindra up`.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -100,6 +104,13 @@ fn an_owner_follows_the_log_across_a_restart_and_finds_each_failure_by_its_reque
         (found.len() == 1500).then_some(())
     });
     assert_eq!(entries(&server, &["-n", "3"]).len(), 3);
+
+    // As with `| head -1`, and though nothing more is logged.
+    let mut piped = client(&server, &["logs", "-f", "-n", "1"]);
+    let mut piped = piped.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let last = BufReader::new(piped.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(last.ends_with("second"), "{last}");
+    assert!(wait_for("it to end with its reader", || piped.try_wait().unwrap()).success());
 
     // What is logged just before a shutdown is not lost, and nor are the counts.
     visit(&server, "/talk?say=third");
