@@ -84,7 +84,10 @@ impl Blobs {
     async fn download(&self, link: &Link, from: &str, digest: Digest, limit: u64) -> Result<()> {
         let mut body =
             link.send(Request::get(from), body::empty(), CALL_TIMEOUT).await?.into_body();
-        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder)?;
+        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder);
+        // The error names the draft, so each try would look like a new cause, and be logged.
+        let file = file.map_err(|error| io::Error::from(error.kind()));
+        let file = file.with_context(|| format!("cannot write in {}", self.folder.display()))?;
         let mut draft = Draft { file, hasher: Hasher::default(), unwritten: Vec::new() };
         let mut received = 0;
         while let Some(frame) = timeout(CALL_TIMEOUT, body.frame()).await.context("it stalled")? {
@@ -140,7 +143,7 @@ struct Draft {
 impl Draft {
     fn write(mut self) -> Result<Self> {
         self.hasher.update(&self.unwritten);
-        self.file.write_all(&self.unwritten)?;
+        self.file.as_file().write_all(&self.unwritten)?;
         self.unwritten.clear();
         Ok(self)
     }

@@ -1,7 +1,11 @@
 //! Fetches again the blobs that go missing while they are served: by hand, or because the edge found one
 //! corrupt and removed it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
@@ -9,7 +13,7 @@ use tindra_protocol::{
     Digest,
     fleet::{self, View},
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use super::{Progress, Proxy, blobs::MAX_DOWNLOADS, recipe::Builder};
 use crate::{Backoff, blocking};
@@ -24,32 +28,46 @@ pub(super) async fn run<P: Proxy>(
     progress: watch::Receiver<Progress<P::Deploy>>,
 ) {
     let mut backoff = Backoff::new("replace a lost file", LONGEST_PAUSE);
-    let mut whole_at = None;
+    // What one look finds is fetched as a batch. Later looks do not wait for it, as an image takes long.
+    let mut batches = JoinSet::<(HashSet<Digest>, Result<()>)>::new();
+    let mut fetching = HashSet::<Digest>::new();
+    let mut looked_at = None;
     loop {
         sleep(LOOK_INTERVAL).await;
+        while let Some(Ok((batch, result))) = batches.try_join_next() {
+            fetching = &fetching - &batch;
+            looked_at = None;
+            match result {
+                Ok(()) => backoff.succeeded(),
+                Err(error) => sleep(backoff.failed(error)).await,
+            }
+        }
         let (view, changed_at) = (views.borrow().clone(), builder.blobs.changed_at());
         // Until a view is applied, what is missing may be on its way.
-        if progress.borrow().applied != view.version
-            || whole_at.is_some_and(|at| Some(at) == changed_at)
-        {
+        let applied = progress.borrow().applied == view.version;
+        if !applied || looked_at.is_some_and(|at| Some(at) == changed_at) {
             continue;
         }
-        match repair(&builder, view).await {
-            Ok(()) => {
-                backoff.succeeded();
-                // The file system's clock is coarse, so a change just after the last could have the same time.
-                whole_at =
-                    changed_at.filter(|at| !at.elapsed().is_ok_and(|age| age < LOOK_INTERVAL));
+        let searcher = builder.clone();
+        let mut lost = match blocking(move || lost(&searcher, &view)).await {
+            Ok(lost) => lost,
+            Err(error) => {
+                sleep(backoff.failed(error)).await;
+                continue;
             }
-            Err(error) => sleep(backoff.failed(error)).await,
+        };
+        // The file system's clock is coarse, so a change just after the last could have the same time.
+        looked_at = changed_at.filter(|at| !at.elapsed().is_ok_and(|age| age < LOOK_INTERVAL));
+        lost.retain(|&digest, _| fetching.insert(digest));
+        if !lost.is_empty() {
+            let (builder, batch) = (builder.clone(), lost.keys().copied().collect::<HashSet<_>>());
+            batches.spawn(async move { (batch, fetch_all(&builder, lost).await) });
         }
     }
 }
 
 /// One blob that cannot be had does not hold up the others.
-async fn repair<P: Proxy>(builder: &Arc<Builder<P>>, view: Arc<View>) -> Result<()> {
-    let searcher = builder.clone();
-    let lost = blocking(move || lost(&searcher, &view)).await?;
+async fn fetch_all<P: Proxy>(builder: &Builder<P>, lost: HashMap<Digest, String>) -> Result<()> {
     let fetch = async |(digest, from): (Digest, String)| {
         builder.fetch(&from, digest).await?;
         tracing::info!("Fetched {} again, which was lost or corrupt", digest.short());
