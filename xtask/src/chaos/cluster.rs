@@ -11,7 +11,7 @@ use std::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicU16, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -175,6 +175,8 @@ impl Cluster {
         fs::write(&file, format!("data_dir = '{name}'\n{}", settings(address(port))))?;
         let mut command = Command::new(&self.tindra);
         command.arg(format!("{role:?}").to_lowercase()).arg(file).gid(port.into());
+        // Those logs have times.
+        command.env("TINDRA_LOG_FORMAT", "json");
         let mut member =
             Member::new(name.into(), command, disk.clone(), disk.with_extension("log"));
         member.spawn(false)?;
@@ -258,8 +260,11 @@ impl Cluster {
         self.stop.load(SeqCst)
     }
 
+    /// With the time in UTC, as the nodes' logs have it, and by the run's clock.
     pub(super) fn say(&self, text: &str) {
-        eprintln!("{:6.1}s  {text}", self.now().as_secs_f64());
+        let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let [hour, minute, second] = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60];
+        eprintln!("{hour:02}:{minute:02}:{second:02} {:6.1}s  {text}", self.now().as_secs_f64());
     }
 }
 
