@@ -46,7 +46,7 @@ pub(crate) struct Flags {
 }
 
 #[derive(clap::Args)]
-#[group(id = "remote")]
+#[group(id = "remote", conflicts_with_all = ["env", "env_file", "context", "upstream"])]
 #[command(next_help_heading = "A deployed site, in place of a folder")]
 struct Remote {
     /// Ask an edge, which also gives the service ID and the ranking of nodes; the flags below imply it

@@ -214,8 +214,9 @@ mod tests {
             .collect();
         let program = program();
         let flags = family(&program).into_iter().flat_map(|command| command.get_arguments());
-        let listed =
-            |name: &&str| [' ', '`'].iter().any(|end| manual.contains(&format!("`--{name}{end}")));
+        let words: Vec<_> =
+            manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').collect();
+        let listed = |name: &&str| words.contains(&format!("--{name}").as_str());
         let missing: Vec<_> =
             flags.filter_map(|flag| flag.get_long()).filter(|name| !listed(name)).collect();
         assert!(missing.is_empty(), "no page in docs/ has {missing:?}");

@@ -2,6 +2,8 @@
 
 use std::{env, fs};
 
+use regex::Regex;
+
 use crate::harness::tindra;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/help.txt");
@@ -25,7 +27,9 @@ fn all_help(words: &[&str]) -> String {
 
 #[test]
 fn every_commands_help_is_what_is_committed() {
-    let help = all_help(&[]);
+    let by_host =
+        Regex::new(r"(--(?:workers|node-memory-mib) <N>[^\[]*\[default: )[0-9]+").unwrap();
+    let help = by_host.replace_all(&all_help(&[]), "${1}this host's").into_owned();
     assert!(help.contains("$ tindra env import --help"), "the walk misses nested commands");
     if env::var_os("UPDATE_HELP").is_some() {
         fs::write(FILE, &help).unwrap();

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::harness::{Plan, Site, isolation, patient_flag, tindra, wait_until};
+use crate::harness::{Plan, Request, Site, isolation, patient_flag, tindra, wait_until};
 
 /// Someone with a home of their own and nothing exported, at work in a site's folder.
 struct Owner(Site);
@@ -220,16 +220,17 @@ export default async () => {
 
 #[test]
 fn purges_reach_every_edge_and_explain_names_the_node_that_serves() {
-    let cluster = Plan { edges: 2, agents: 2, ..Plan::default() }.start();
+    let mut cluster = Plan { edges: 2, agents: 2, ..Plan::default() }.start();
     let site = Site::new().file("netlify/edge-functions/cached.js", CACHED);
     cluster.deploy(&site.function("purger", "/purge", PURGER), "shop");
     let json = |line: &str| -> Value {
         let words: Vec<_> = line.split(' ').chain(["--json"]).collect();
         serde_json::from_str(&cluster.run(&words)).unwrap()
     };
+    let edges = [0, 1].map(|edge| cluster.edge_address(edge));
     let on_both = |tag: &str| {
-        [0, 1]
-            .map(|edge| cluster.request(edge, "GET", "shop", &format!("/cached/{tag}")).send().ok())
+        let request = |edge| Request::new(edge, "GET", &format!("/cached/{tag}"));
+        edges.map(|edge| request(edge).header("host", "shop.localhost").send().ok())
     };
     // A response reaches its visitor a moment before it reaches the cache.
     let settled = |tag: &str| {
@@ -267,4 +268,13 @@ fn purges_reach_every_edge_and_explain_names_the_node_that_serves() {
     assert!(!explain().contains(service));
     let output = cluster.tindra(&["explain", "nonsense", "--site", "shop"]).output().unwrap();
     failed(output, 1, "starts with a slash");
+
+    // A purge made while the control plane is away reaches the other edge once it is back.
+    let sport = settled("sport");
+    cluster.controls[0].stop();
+    assert_eq!(cluster.get("shop", "/purge").ok(), "202");
+    let cut_off = on_both("sport");
+    assert!(cut_off[0] != sport[0] && cut_off[1] == sport[1]);
+    cluster.controls[0].restart();
+    wait_until("the other edge to catch up", || on_both("sport")[1] != sport[1]);
 }
