@@ -5,12 +5,12 @@
 use std::{io::Read, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use http::{Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use object_store::{
-    ClientConfigKey, GetResult, ObjectStore, ObjectStoreExt, RetryConfig,
+    ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
     buffered::BufWriter,
     local::LocalFileSystem,
@@ -19,13 +19,16 @@ use object_store::{
 };
 use tindra_net::{Body, body};
 use tindra_protocol::{Digest, Hasher, api::DeployId};
-use tokio::io::AsyncWriteExt;
+use tokio::{fs::File, io::AsyncWriteExt};
+use tokio_util::io::ReaderStream;
 
 use crate::{Config, Error, Result, S3, http::next_chunk};
 
 /// An upload holds about this many parts of this size in memory.
 const PARTS_AT_ONCE: usize = 2;
 const PART_BYTES: usize = 8 << 20;
+/// Of a local file, at a time.
+const READ_BYTES: usize = 1 << 20;
 /// Our own callers try again too.
 const S3_RETRIES: usize = 3;
 const S3_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -154,17 +157,29 @@ impl Objects {
     }
 
     /// Its size, and a stream of it.
-    pub(crate) async fn find(&self, key: &Path) -> Result<GetResult> {
-        self.0.get(key).await.map_err(|error| match error {
+    pub(crate) async fn find(
+        &self,
+        key: &Path,
+    ) -> Result<(u64, BoxStream<'static, Result<Bytes>>)> {
+        let found = self.0.get(key).await.map_err(|error| match error {
             object_store::Error::NotFound { .. } => Error::NotFound(format!("there is no {key}")),
             error => error.into(),
-        })
+        })?;
+        let size = found.meta.size;
+        let chunks = match found.payload {
+            // The store's own stream would go to another thread for each 8 KiB.
+            GetResultPayload::File(file, _) => {
+                let chunk = usize::try_from(size).unwrap_or(READ_BYTES).clamp(1, READ_BYTES);
+                ReaderStream::with_capacity(File::from_std(file), chunk).map_err(failed).boxed()
+            }
+            GetResultPayload::Stream(chunks) => chunks.map_err(Error::from).boxed(),
+        };
+        Ok((size, chunks))
     }
 
     pub(crate) async fn serve(&self, key: &Path) -> Result<Response<Body>> {
-        let found = self.find(key).await?;
-        let size = found.meta.size;
-        let stream = StreamBody::new(found.into_stream().map_ok(Frame::data));
+        let (size, chunks) = self.find(key).await?;
+        let stream = StreamBody::new(chunks.map_ok(Frame::data));
         let mut response = Response::new(body::boxed(BodyExt::boxed_unsync(stream)));
         response.headers_mut().insert(header::CONTENT_LENGTH, size.into());
         Ok(response)

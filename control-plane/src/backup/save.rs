@@ -114,14 +114,14 @@ impl Job<'_> {
         let mut opened = stream::iter(keys).map(open).buffered(AT_ONCE);
         while let Some((found, key)) = opened.next().await {
             let advice = "put it back from an earlier backup, or delete the deploys that use it";
-            let found = found.map_err(|error| match error {
+            let (size, mut chunks) = found.map_err(|error| match error {
                 Error::NotFound(_) => {
                     Error::NotFound(format!("the object store has lost {key}: {advice}"))
                 }
                 error => error,
             })?;
-            let entry = writer.begin(&format!("{OBJECTS}{key}"), found.meta.size);
-            let (mut entry, mut chunks) = (entry.map_err(self.unwritable())?, found.into_stream());
+            let entry = writer.begin(&format!("{OBJECTS}{key}"), size);
+            let mut entry = entry.map_err(self.unwritable())?;
             while let Some(chunk) = chunks.try_next().await? {
                 entry.write(&chunk).map_err(self.unwritable())?;
             }
