@@ -143,6 +143,7 @@ impl Dev {
         let mut config =
             self.flags.agent.apply(tindra_agent::Config::new(self.data.agent(), isolation));
         let egress = self.flags.egress();
+        config.workers = self.flags.edge.workers.count();
         config.egress = egress.policy();
         config.name_servers = egress.name_server;
         let endpoint = self.data.endpoint("agent");

@@ -29,7 +29,7 @@ use crate::{
     server::{
         self, blocking,
         data_dir::{self, DataDir},
-        flags::{AgentFlags, Choice, EgressFlags, IsolationFlags},
+        flags::{AgentFlags, Choice, EgressFlags, IsolationFlags, WorkerFlags},
         handover::Inheritance,
         isolation,
         monitor::{Membership, Monitor},
@@ -67,6 +67,8 @@ pub(crate) struct Flags {
     /// How long to keep taking requests after asking to leave the view
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = Time::parse)]
     leave_delay: Duration,
+    #[command(flatten)]
+    workers: WorkerFlags,
     #[command(flatten)]
     cluster: join::ClusterFlags,
     #[command(flatten)]
@@ -148,7 +150,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<A
     let (listener, endpoint) =
         port.listen_to_cluster(flags.listen, flags.advertise.as_ref(), member.control()).await?;
     let (region, fleet, weight) = (flags.region.clone(), flags.fleet.clone(), flags.weight);
-    let place = Place { listener, endpoint, region, fleet, weight };
+    let place = Place { listener, endpoint, region, fleet, weight, workers: flags.workers.count() };
     let node =
         AgentNode::start(member, data, place, &flags.settings, &flags.egress, &service.monitor)
             .await?;
@@ -163,13 +165,14 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<A
     Ok(node)
 }
 
-/// Where an agent stands in its cluster.
+/// Where an agent stands in its cluster, and how it takes calls.
 pub(super) struct Place {
     pub(super) listener: TcpListener,
     pub(super) endpoint: Endpoint,
     pub(super) region: String,
     pub(super) fleet: String,
     pub(super) weight: u32,
+    pub(super) workers: usize,
 }
 
 pub(super) struct AgentNode {
@@ -209,7 +212,12 @@ impl AgentNode {
             let region = Some(place.region.clone());
             let credentials = Some(member.credentials().clone());
             Agent::start(
-                Config { credentials, region, ..settings.config(data, isolation, egress) },
+                Config {
+                    credentials,
+                    region,
+                    workers: place.workers,
+                    ..settings.config(data, isolation, egress)
+                },
                 move |site: &SiteName, line: LogLine| {
                     console::function_log(Some(site), &line);
                     outbox.log(site, line);

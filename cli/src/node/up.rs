@@ -209,6 +209,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         region: flags.edge.edge.region.clone(),
         fleet: DEFAULT_FLEET.into(),
         weight: agent::DEFAULT_WEIGHT,
+        workers: flags.edge.edge.workers.count(),
     };
     let agent =
         AgentNode::start(member, data, place, &flags.agent, &flags.egress, &monitor).await?;

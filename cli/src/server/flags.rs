@@ -6,7 +6,7 @@ use anyhow::Result;
 use ipnet::IpNet;
 use tindra_agent::{KeepAlive, Order};
 use tindra_edge::{GeoSource, PemFiles, Sizes, Timeouts, Tls};
-use tindra_net::Endpoint;
+use tindra_net::{Endpoint, Workers};
 use tindra_protocol::{EgressPolicy, call::Geo};
 
 use super::data_dir::DataDir;
@@ -80,6 +80,8 @@ pub(crate) struct EdgeFlags {
     #[arg(long, value_name = "CIDR", value_parser = flag::range, value_delimiter = ',')]
     pub(crate) trusted_proxy: Vec<IpNet>,
     #[command(flatten)]
+    pub(crate) workers: WorkerFlags,
+    #[command(flatten)]
     sizes: EdgeSizeFlags,
     #[command(flatten)]
     timeouts: EdgeTimeoutFlags,
@@ -101,7 +103,7 @@ impl EdgeFlags {
             geo: geo.or(self.geo_db.clone().map(GeoSource::Database)).unwrap_or_default(),
             egress: egress.policy(),
             name_servers: egress.name_server.clone(),
-            sizes: self.sizes.apply(defaults.sizes),
+            sizes: Sizes { workers: self.workers.count(), ..self.sizes.apply(defaults.sizes) },
             timeouts: self.timeouts.apply(defaults.timeouts),
             ..defaults
         })
@@ -126,6 +128,19 @@ impl EgressFlags {
 
     pub(crate) fn policy(&self) -> EgressPolicy {
         EgressPolicy { allow: self.allow_egress.clone() }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct WorkerFlags {
+    /// Threads that carry requests, in each role [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    workers: Option<u16>,
+}
+
+impl WorkerFlags {
+    pub(crate) fn count(self) -> usize {
+        self.workers.map_or_else(Workers::usual_count, usize::from)
     }
 }
 
@@ -210,8 +225,6 @@ settings! {
     replay_size: Size<usize> => replay_bytes,
     /// Visitors' connections open at once
     max_visitors: Count<usize> => connections,
-    /// Threads that carry visitors' requests
-    workers: Count<usize> => workers,
 }
 
 settings! {
