@@ -110,8 +110,10 @@ fn one_server_is_measured_traced_logged_and_restarted() {
 fn each_role_says_whether_it_is_ready_and_a_flood_of_failures_is_counted() {
     const FLOOD: u64 = 60;
     let watched = || "metrics_listen = '127.0.0.1:0'\nlog_format = 'json'\n".to_owned();
+    // The edge is to believe at once that its only node has gone.
+    let edge = watched() + "view_doubt = '1ms'";
     let mut cluster =
-        Plan { control: watched(), edge: watched(), agent: watched(), ..Plan::default() }.start();
+        Plan { control: watched(), edge, agent: watched(), ..Plan::default() }.start();
     for role in [&cluster.controls[0], &cluster.edges[0], &cluster.agents[0]] {
         let monitor = role.address_of("metrics");
         assert_eq!(readiness(monitor), "ready");

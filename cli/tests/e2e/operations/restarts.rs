@@ -60,29 +60,25 @@ fn crowd(edge: SocketAddr) -> Load {
 
 #[test]
 fn an_edge_restarts_and_upgrades_without_failing_a_request() {
-    let mut cluster = Cluster::start(1);
-    cluster.deploy(&site("one"), "shop");
-    cluster.deploy(&Site::new().file("public/page.txt", "plain"), "plain");
-    cluster.edges[0].stop();
-    by_socket_activation(&cluster);
-    by_handover(&cluster);
+    // One data folder for every process, as a new edge would fetch the images again.
+    let (cluster, home) = (Plan { edges: 0, ..Plan::default() }.start(), Site::bare());
+    by_socket_activation(&cluster, &home);
+    by_handover(&cluster, &home);
 }
 
-/// An edge's settings file, and the data folder beside it.
-fn edge_home(cluster: &Cluster, name: &str, more: &str) -> (Site, PathBuf) {
-    let (home, control) = (Site::bare(), &cluster.controls[0].settings["listen"]);
-    let (file, token) = (home.root().join("edge.toml"), cluster.join_token("edge"));
-    let own =
-        format!("data_dir = 'data'\nname = '{name}'\ncontrol = {control}\njoin_token = '{token}'");
+fn write_settings(cluster: &Cluster, home: &Site, more: &str) -> PathBuf {
+    let (control, token) = (&cluster.controls[0].settings["listen"], cluster.join_token("edge"));
+    let file = home.root().join("edge.toml");
+    let own = format!("data_dir = 'data'\ncontrol = {control}\njoin_token = '{token}'");
     fs::write(&file, format!("{own}\nlog_format = 'json'\n{more}\n")).unwrap();
-    (home, file)
+    file
 }
 
 /// The test holds the socket, as systemd would.
-fn by_socket_activation(cluster: &Cluster) {
+fn by_socket_activation(cluster: &Cluster, home: &Site) {
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap();
-    let (home, file) = edge_home(cluster, "activated", &format!("listen = '{address}'"));
+    let file = write_settings(cluster, home, &format!("listen = '{address}'"));
     let start = || {
         let mut command = Command::new("sh");
         command.args(["-c", r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" edge "$1" 3<&0 </dev/null"#]);
@@ -91,6 +87,9 @@ fn by_socket_activation(cluster: &Cluster) {
         home.run(command)
     };
     let mut edge = start();
+    assert_eq!(served(&edge, 0, "edge"), address);
+    cluster.deploy(&site("one"), "shop");
+    cluster.deploy(&Site::new().file("public/page.txt", "plain"), "plain");
     let load = crowd(address);
     for _ in 0..2 {
         assert!(edge.stop_with(Signal::SIGTERM).status.success());
@@ -100,10 +99,10 @@ fn by_socket_activation(cluster: &Cluster) {
     load.finish().assert_clean();
 }
 
-fn by_handover(cluster: &Cluster) {
+fn by_handover(cluster: &Cluster, home: &Site) {
     // An address of its own, on which the next port is free too.
     let ports = "listen = '0'\nmetrics_listen = '0'\nshutdown_grace = '10m'\ninternal_listen = '127.0.6.4:0'";
-    let (home, file) = edge_home(cluster, "handing", ports);
+    let file = write_settings(cluster, home, ports);
     let (program, notices) = (home.root().join("tindra"), home.root().join("notify"));
     symlink(tindra().get_program(), &program).unwrap();
     let systemd = Systemd::listen(&notices);
