@@ -149,6 +149,7 @@ impl<P: Proxy> Mirror<P> {
             views.mark_changed();
         }
         let (mut saving, mut save_again) = (Backoff::new("save the view", LONGEST_PAUSE), None);
+        let mut saved = 0;
         loop {
             tokio::select! {
                 () = sleep(save_again.unwrap_or_default()), if save_again.is_some() => {}
@@ -170,9 +171,12 @@ impl<P: Proxy> Mirror<P> {
             self.set_routes();
             if self.is_settled() {
                 // Saved before it is reported, so that what a deploy was told outlasts a restart.
-                let saved = self.save().await.inspect(|()| saving.succeeded());
-                save_again = saved.err().map(|error| saving.failed(error));
-                progress.send_replace(self.progress());
+                save_again = self.save().await.err().map(|error| saving.failed(error));
+                if save_again.is_none() {
+                    saving.succeeded();
+                    saved = self.view.version;
+                }
+                progress.send_replace(self.progress(saved));
             }
         }
     }
@@ -311,7 +315,7 @@ impl<P: Proxy> Mirror<P> {
         self.builder.variables.lock().retain(|digest, _| variables.contains(digest));
     }
 
-    fn progress(&self) -> Progress<P::Deploy> {
+    fn progress(&self, saved: u64) -> Progress<P::Deploy> {
         let outcome = |recipe: &Arc<Recipe>| {
             let failure = || self.tasks.get(&Need::Deploy(recipe.clone()))?.failing.clone();
             let deploy = self.built.get(recipe).cloned();
@@ -322,6 +326,7 @@ impl<P: Proxy> Mirror<P> {
         };
         Progress {
             applied: self.view.version,
+            saved,
             deploys: self.wanted.values().map(outcome).collect(),
         }
     }

@@ -98,6 +98,8 @@ impl Default for Following {
 /// The last view that was applied.
 struct Progress<D> {
     applied: u64,
+    /// The last that would also outlast a restart. It is this that the control plane is told.
+    saved: u64,
     /// Each of its deploys, or why the edge does not have it.
     deploys: HashMap<(SiteName, DeployId), Result<D, String>>,
 }
@@ -132,7 +134,8 @@ impl<P: Proxy> Follower<P> {
             _ => RESTORE_PATIENCE,
         };
         let (believed, views) = watch::channel(mirror.view());
-        let (tell, progress) = watch::channel(Progress { applied: 0, deploys: HashMap::new() });
+        let (tell, progress) =
+            watch::channel(Progress { applied: 0, saved: 0, deploys: HashMap::new() });
         let mut tasks = JoinSet::new();
         tasks.spawn(mirror.run(views.clone(), tell));
         tasks.spawn(repair::run(builder, views.clone(), progress.clone()));
@@ -177,7 +180,7 @@ async fn poll<P: Proxy>(
     let mut seen = believed.borrow().version;
     let mut doubted: Option<(View, Instant)> = None;
     loop {
-        let applied = progress.borrow_and_update().applied;
+        let applied = progress.borrow_and_update().saved;
         let doubt_left =
             doubted.as_ref().map(|(_, until)| until.saturating_duration_since(Instant::now()));
         let wait = doubt_left.unwrap_or(Duration::MAX).min(settings.poll_wait);

@@ -250,13 +250,20 @@ async fn blobs_that_go_missing_are_fetched_again_and_no_node_or_site_is_dropped_
 }
 
 #[tokio::test]
-async fn a_view_that_could_not_be_saved_is_saved_later() {
+async fn a_view_that_cannot_be_saved_is_served_and_is_confirmed_only_once_it_can() {
     let stage = Stage::new();
     fs::create_dir(stage.path("state")).unwrap();
-    let _follower = stage.follow(Following::default()).await;
-    stage.applied(stage.publish(0, "one")).await;
+    let follower = stage.follow(Following::default()).await;
+    let version = stage.publish(0, "one");
+    follower.applied(version).await;
+    assert_eq!(stage.served("s0.test").unwrap(), "one");
+    stage.world.lock().requested.clear();
+    stage.until(|world| world.requested.len() > 5).await;
+    assert_eq!(stage.world.lock().poll.report.applied, 0);
+
     fs::remove_dir(stage.path("state")).unwrap();
-    stage.until(|_| stage.path("state").is_file()).await;
+    stage.applied(version).await;
+    assert!(stage.path("state").is_file());
 }
 
 #[tokio::test]

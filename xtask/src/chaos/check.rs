@@ -15,10 +15,11 @@ use super::{
 use crate::usage::Usage;
 
 /// What a node may hold beyond its role's baseline. A pool keeps a connection for each request that it has
-/// had at once, a node has a few pools, and the allocator keeps some of what a burst took.
+/// had at once, and a node has a few pools. The database's keeps two files for each of eight. The
+/// allocator keeps some of what a burst took.
 const SLACK: Usage = Usage {
     processes: 0,
-    descriptors: 12,
+    descriptors: 16,
     connections: 3 * MAX_IN_FLIGHT as u64,
     memory_kib: 32 << 10,
 };

@@ -56,10 +56,12 @@ start_timeout = '60s'
 confirm_timeout = '15s'
 drain_timeout = '15s'
 ";
-/// A site's large file is too large for this edge's memory, and is read from the disk each time.
+/// A site's large file is too large for this edge's memory, and is read from the disk each time. The edge
+/// never confirms a deploy for having tried long enough to fetch it.
 const EDGE: &str = "
 hot_file_size = '256KiB'
 invoke_timeout = '30s'
+fetch_patience = '1h'
 shutdown_grace = '2s'
 [placement]
 give_up_after = '3s'

@@ -144,7 +144,7 @@ fn at_the_end_even_an_edge_that_lagged_serves_the_last_acknowledged_version() {
 fn each_kind_of_leak_and_mishap_is_caught() {
     passes(|history| history.after[0].usage.descriptors += SLACK.descriptors);
     fails("baseline", "2 processes", |history| history.after[0].usage.processes += 1);
-    fails("baseline", "descriptors", |history| history.after[0].usage.descriptors += 13);
+    fails("baseline", "descriptors", |history| history.after[0].usage.descriptors += 17);
     fails("baseline", "connections", |history| history.after[0].usage.connections += 500);
     fails("baseline", "KiB", |history| history.after[0].usage.memory_kib += 40 << 10);
     fails("baseline", "deno is left", |history| history.orphans.push("deno".into()));
