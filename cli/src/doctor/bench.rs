@@ -12,7 +12,6 @@ const KINDS: [&str; 4] = ["booted", "pooled", "restored", "warm"];
 const IDLE: &str = "--idle-timeout=200ms";
 /// Before each wake, for the last instance to stop and the pool to refill. A slow host gets longer.
 const REST: Duration = Duration::from_millis(600);
-const LONGEST_REST: Duration = Duration::from_secs(60);
 const BOOTS: usize = 3;
 const WARM_REQUESTS: usize = 200;
 
@@ -68,7 +67,7 @@ pub(super) fn run(trials: &Trials, isolation: Isolation, wakes: usize) -> Result
         if answer.kind == waking {
             woken += 1;
         } else if !first {
-            ensure!(rest < LONGEST_REST, "the site is {}, and never {waking}", answer.kind);
+            ensure!(rest < trials.patience, "the site is {}, and never {waking}", answer.kind);
             rest = (rest * 2).max(answer.first_byte);
         }
         first = false;

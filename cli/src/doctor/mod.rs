@@ -9,7 +9,7 @@ mod trial;
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use self::{
@@ -65,16 +65,18 @@ struct Report {
 }
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
+    let json = flags.json;
     server::run(async |mut stop| {
-        let done = stop.or(server::blocking(move || examine_and_print(&flags))).await;
-        done.unwrap_or_else(|| Err(anyhow!("interrupted")))
+        // An interrupted trial fails, and must not be printed as a finding.
+        let report = stop.or(server::blocking(move || Ok(examine(&flags)))).await;
+        print(&report.context("interrupted")??, json)
     })
 }
 
-fn examine_and_print(flags: &Flags) -> Result<()> {
-    let report = examine(flags);
-    if flags.json {
-        console::print(serde_json::to_string(&report)?);
+/// Fails if a check did.
+fn print(report: &Report, json: bool) -> Result<()> {
+    if json {
+        console::print(serde_json::to_string(report)?);
     } else {
         console::print(report.text());
     }

@@ -50,7 +50,8 @@ pub(super) struct Trials {
     site: TempDir,
     data: TempDir,
     flags: Vec<OsString>,
-    patience: Duration,
+    /// For each step of a start.
+    pub(super) patience: Duration,
 }
 
 impl Trials {

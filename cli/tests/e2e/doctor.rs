@@ -58,7 +58,7 @@ fn a_host_with_one_working_isolation_passes_and_is_timed_in_it() {
     for kind in ["booted", "pooled", "warm"] {
         assert!(named(&report["bench"]["first_byte"], kind)["median_ms"].as_f64().unwrap() > 0.0);
     }
-    assert_eq!(named(&report["bench"]["wake_stages"], "start")["samples"], 1);
+    assert!(named(&report["bench"]["wake_stages"], "start")["median_ms"].as_f64().unwrap() > 0.0);
 }
 
 #[test]
@@ -112,6 +112,6 @@ fn a_microvm_is_really_booted_and_its_restore_is_timed() {
 
     let report = json(&doctor(tindra(), &scratch, &format!("{flags} --bench --wakes 1")), 0);
     assert_eq!(report["isolation"], "firecracker");
-    assert_eq!(named(&report["bench"]["first_byte"], "restored")["samples"], 1);
+    assert!(named(&report["bench"]["first_byte"], "restored")["median_ms"].as_f64().unwrap() > 0.0);
     assert!(named(&report["bench"]["wake_stages"], "restore")["median_ms"].as_f64().unwrap() > 0.0);
 }
