@@ -16,7 +16,10 @@ use http::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tindra_net::{Body, Endpoint, Pool, body};
-use tindra_protocol::{api::Problem, fleet::Role};
+use tindra_protocol::{
+    api::Problem,
+    fleet::{FORMAT, FORMAT_HEADER, Role},
+};
 use tokio::time::timeout;
 
 use crate::Standing;
@@ -78,8 +81,8 @@ impl Link {
         body: Body,
         patience: Duration,
     ) -> Result<Response<Body>, CallError> {
-        let request = head.header(HOST, Role::Control.dns_name()).body(body);
-        let request = request.context("cannot write a request")?;
+        let head = head.header(HOST, Role::Control.dns_name()).header(FORMAT_HEADER, FORMAT);
+        let request = head.body(body).context("cannot write a request")?;
         let turn = self.turn.load(Relaxed);
         let replica = &self.replicas[turn % self.replicas.len()];
         let exchange = async {

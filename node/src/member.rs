@@ -9,7 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use serde::{Deserialize, Serialize};
 use tindra_net::{Credentials, Endpoint};
-use tindra_protocol::fleet::{self, Issued, JoinToken, Role};
+use tindra_protocol::{
+    fleet::{self, Issued, JoinToken, Role},
+    format::{self, Marked},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{Backoff, CallError, Link, Vault, blocking, link::CALL_TIMEOUT, unix_millis, vault};
@@ -45,13 +48,19 @@ struct Papers {
 }
 
 impl Papers {
+    const FORMAT: u64 = 1;
+
     fn load(path: &Path) -> Result<Option<Self>> {
-        let papers = vault::read(path)?.map(|json| serde_json::from_slice(&json)).transpose();
-        papers.with_context(|| format!("{} is damaged: remove it and join again", path.display()))
+        let Some(json) = vault::read(path)? else { return Ok(None) };
+        let path = path.display();
+        format::check_json(&json, Self::FORMAT).with_context(|| format!("cannot read {path}"))?;
+        let papers = serde_json::from_slice(&json).map(Some);
+        papers.with_context(|| format!("{path} is damaged: remove it and join again"))
     }
 
     async fn save(&self, path: &Path) -> Result<()> {
-        let (path, json) = (path.to_owned(), serde_json::to_vec_pretty(self)?);
+        let json = serde_json::to_vec_pretty(&Marked { format: Self::FORMAT, value: self })?;
+        let path = path.to_owned();
         blocking(move || vault::replace(&path, &json)).await
     }
 

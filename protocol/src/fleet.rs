@@ -11,12 +11,18 @@ mod view;
 use std::collections::BTreeMap;
 
 pub use counts::SiteCounts;
+use http::HeaderName;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
 pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
 
 use crate::{Digest, Release, SiteName, api::DeployId};
+
+/// The format of all the messages here. It rises only for a change that an older reader cannot ignore.
+pub const FORMAT: u64 = 1;
+/// On every call from a node: its [`FORMAT`]. A control plane refuses one above its own.
+pub const FORMAT_HEADER: HeaderName = HeaderName::from_static("x-tindra-format");
 
 /// `POST` a [`Join`], for an [`Issued`]. The server's chain ends in the CA that the token pins.
 pub const JOIN_PATH: &str = "/join";

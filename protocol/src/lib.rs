@@ -8,6 +8,7 @@ mod digest;
 mod egress;
 mod error_code;
 pub mod fleet;
+pub mod format;
 pub mod guest;
 pub mod link;
 pub mod manifest;

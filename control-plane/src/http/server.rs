@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, convert::Infallible, path::Path, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tindra_net::{Body, Listener, Stream, body, error_chain};
-use tindra_protocol::fleet::Identity;
+use tindra_protocol::{
+    fleet::{self, Identity},
+    format,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -143,6 +146,7 @@ impl Server {
         peer: Option<Identity>,
     ) -> Result<Response<Body>> {
         let (head, body) = request.into_parts();
+        check_format(&head.headers)?;
         let found = self.paths.at(head.uri.path());
         let found = found.map_err(|_| Error::NotFound("there is no such route".into()))?;
         let route = found.value.iter().find(|route| route.method == head.method);
@@ -151,6 +155,14 @@ impl Server {
         let call = Call::admit(self.control.clone(), route.access, &head, params, peer).await?;
         (route.handler)(call, body).await
     }
+}
+
+/// Before the route is looked for, since a later release may call one that this release lacks.
+fn check_format(headers: &HeaderMap) -> Result<()> {
+    let found = headers.get(fleet::FORMAT_HEADER).and_then(|text| text.to_str().ok()?.parse().ok());
+    format::check(found.unwrap_or(fleet::FORMAT), fleet::FORMAT).map_err(|newer| {
+        Error::Invalid(format!("cannot read this node's call: {newer} on the control plane first"))
+    })
 }
 
 fn refuse(error: &Error) -> Response<Body> {

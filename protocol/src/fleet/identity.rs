@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, ParseError};
+use crate::{Digest, ParseError, format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -69,7 +69,8 @@ impl Identity {
     }
 }
 
-/// Lets machines join in one role until it expires. It is written `tindra-join.ROLE.SECRET.CA`.
+/// Lets machines join in one role until it expires. It is written `tindra-join.ROLE.SECRET.CA`. A later
+/// format has its number after `tindra-join`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct JoinToken {
     pub role: Role,
@@ -94,6 +95,11 @@ impl FromStr for JoinToken {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        let first = text.trim().split('.').next().unwrap_or_default();
+        if let Some(Ok(found)) = first.strip_prefix("tindra-join").map(str::parse) {
+            let newer = |error| ParseError(format!("cannot read the join token: {error}"));
+            format::check(found, 1).map_err(newer)?;
+        }
         let parse = || match text.trim().split('.').collect::<Vec<_>>()[..] {
             ["tindra-join", role, secret, ca] => {
                 Some(Self { role: role.parse().ok()?, secret: secret.into(), ca: ca.parse().ok()? })
