@@ -18,12 +18,14 @@ use object_store::{
     prefix::PrefixStore,
 };
 use tindra_net::{Body, body};
-use tindra_protocol::{Digest, Hasher, api::DeployId};
+use tindra_protocol::{Digest, Hasher, api::DeployId, format};
 use tokio::{fs::File, io::AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use crate::{Config, Error, Result, S3, http::next_chunk};
 
+/// Of the keys' layout. The object `format` holds it.
+const FORMAT: u64 = 1;
 /// An upload holds about this many parts of this size in memory.
 const PARTS_AT_ONCE: usize = 2;
 const PART_BYTES: usize = 8 << 20;
@@ -32,6 +34,8 @@ const READ_BYTES: usize = 1 << 20;
 /// Our own callers try again too.
 const S3_RETRIES: usize = 3;
 const S3_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// Silence from S3. The wait for an answer includes sending one part.
+const S3_SILENCE: Duration = Duration::from_secs(120);
 
 pub(crate) fn site_prefix(site: &str) -> String {
     format!("sites/{site}")
@@ -57,9 +61,14 @@ pub(crate) struct Objects(Arc<dyn ObjectStore>);
 
 impl Objects {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        let objects = Self::connect(config)?;
+        let (objects, key) = (Self::connect(config)?, Path::from("format"));
+        if objects.has(&key).await? {
+            let found = String::from_utf8_lossy(&objects.get(&key).await?).trim().parse();
+            format::check(found.unwrap_or(FORMAT), FORMAT)
+                .map_err(|newer| Error::Broken(format!("cannot use the object store: {newer}")))?;
+        }
         // A wrong bucket or key should stop the start, not the first deploy.
-        objects.put(&Path::from("format"), Bytes::from_static(b"1\n")).await?;
+        objects.put(&key, format!("{FORMAT}\n").into()).await?;
         Ok(objects)
     }
 
@@ -193,9 +202,12 @@ impl Objects {
     }
 
     pub(crate) async fn delete_under(&self, prefix: &str) -> Result<()> {
-        let mut found = self.0.list(Some(&Path::from(prefix)));
-        while let Some(object) = found.next().await {
-            self.delete(&object?.location).await?;
+        let found = self.0.list(Some(&Path::from(prefix))).map_ok(|object| object.location);
+        let mut deleted = self.0.delete_stream(found.boxed());
+        while let Some(outcome) = deleted.next().await {
+            if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
+                outcome?;
+            }
         }
         Ok(())
     }
@@ -214,6 +226,7 @@ fn bucket(s3: &S3) -> AmazonS3Builder {
         (Key::SecretAccessKey, s3.secret_access_key.clone()),
         (Key::Client(ClientConfigKey::AllowHttp), plain.map(|_| "true".into())),
         (Key::Client(ClientConfigKey::Timeout), Some(format!("{}s", S3_TIMEOUT.as_secs()))),
+        (Key::Client(ClientConfigKey::ReadTimeout), Some(format!("{}s", S3_SILENCE.as_secs()))),
     ];
     let builder = AmazonS3Builder::from_env()
         .with_bucket_name(&s3.bucket)
