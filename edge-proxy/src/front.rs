@@ -24,6 +24,8 @@ use crate::{
 
 /// A token that the control plane has not announced is left to the site.
 const ACME_PATH: &str = "/.well-known/acme-challenge/";
+/// As hyper allows over HTTP/1.1. Deno takes 128, the platform's own included.
+const MAX_HEADER_LINES: usize = 100;
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
@@ -121,6 +123,9 @@ fn clean(
         _ => name.starts_with("x-nf-"),
     });
     headers::join_cookies(&mut headers);
+    if headers.len() > MAX_HEADER_LINES {
+        return Err(ErrorCode::BadRequest);
+    }
     if websocket {
         headers::set_websocket(&mut headers);
     }

@@ -77,8 +77,7 @@ impl Endpoint {
 
     async fn connect_tls(&self, address: &str) -> io::Result<Stream> {
         let (config, role) = self.tls.clone().ok_or_else(|| self.needs_credentials())?;
-        let tcp = TcpStream::connect(address).await?;
-        stream::tune(&tcp)?;
+        let tcp = stream::tune(TcpStream::connect(address).await?)?;
         TlsConnector::from(config).connect(server_name(role), tcp).await.map(Stream::tls)
     }
 

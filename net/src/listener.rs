@@ -124,7 +124,7 @@ async fn shake_hands(tcp: TcpListener, acceptor: TlsAcceptor, doors: Arc<[Door]>
 }
 
 async fn admit(socket: TcpStream, acceptor: &TlsAcceptor, doors: &[Door]) -> io::Result<()> {
-    stream::tune(&socket)?;
+    let socket = stream::tune(socket)?;
     let stream = Stream::tls(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await??);
     let role = stream.peer().map(|peer| peer.role);
     let admits = |roles: &[Role]| role.is_some_and(|role| roles.contains(&role));

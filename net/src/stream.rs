@@ -11,7 +11,7 @@ use std::{
 use nix::sys::socket::{setsockopt, sockopt};
 use tindra_protocol::fleet::Identity;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 use tokio_rustls::TlsStream;
@@ -23,13 +23,18 @@ use crate::credentials::identity_in;
 const KEEPALIVE_SECONDS: u32 = 15;
 const KEEPALIVE_PROBES: u32 = 3;
 
+/// A whole TLS record. Left to itself, rustls reads 4 KiB with each system call.
+const READ_AHEAD_BYTES: usize = 17 * 1024;
+
+type Tcp = BufReader<TcpStream>;
+
 #[derive(Debug)]
 pub struct Stream(Inner);
 
 #[derive(Debug)]
 enum Inner {
     Unix(UnixStream),
-    Tls(Box<TlsStream<TcpStream>>, Option<Identity>),
+    Tls(Box<TlsStream<Tcp>>, Option<Identity>),
 }
 
 impl Stream {
@@ -37,7 +42,7 @@ impl Stream {
         Self(Inner::Unix(stream))
     }
 
-    pub(crate) fn tls(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+    pub(crate) fn tls(stream: impl Into<TlsStream<Tcp>>) -> Self {
         let stream = Box::new(stream.into());
         let chain = stream.get_ref().1.peer_certificates();
         let peer = chain.and_then(|chain| identity_in(chain.first()?));
@@ -59,7 +64,7 @@ impl Stream {
                 *unix = UnixStream::from_std(unix.as_fd().try_clone_to_owned()?.into())?
             }
             Inner::Tls(stream, _) => {
-                let tcp = stream.get_mut().0;
+                let tcp = stream.get_mut().0.get_mut();
                 *tcp = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?;
             }
         }
@@ -77,18 +82,19 @@ impl Stream {
     fn tcp(&self) -> Option<&TcpStream> {
         match &self.0 {
             Inner::Unix(_) => None,
-            Inner::Tls(stream, _) => Some(stream.get_ref().0),
+            Inner::Tls(stream, _) => Some(stream.get_ref().0.get_ref()),
         }
     }
 }
 
-/// Sets the options that every internal TCP connection has.
-pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+/// Readies an internal TCP connection for TLS.
+pub(crate) fn tune(stream: TcpStream) -> io::Result<Tcp> {
     stream.set_nodelay(true)?;
-    setsockopt(stream, sockopt::KeepAlive, &true)?;
-    setsockopt(stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;
-    setsockopt(stream, sockopt::TcpKeepInterval, &KEEPALIVE_SECONDS)?;
-    Ok(setsockopt(stream, sockopt::TcpKeepCount, &KEEPALIVE_PROBES)?)
+    setsockopt(&stream, sockopt::KeepAlive, &true)?;
+    setsockopt(&stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;
+    setsockopt(&stream, sockopt::TcpKeepInterval, &KEEPALIVE_SECONDS)?;
+    setsockopt(&stream, sockopt::TcpKeepCount, &KEEPALIVE_PROBES)?;
+    Ok(BufReader::with_capacity(READ_AHEAD_BYTES, stream))
 }
 
 macro_rules! delegate {

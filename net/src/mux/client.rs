@@ -134,11 +134,17 @@ struct State {
     streams: HashMap<u32, Stream>,
     /// No number is used twice, so a late frame cannot reach another exchange.
     last_number: u32,
+    /// Requests after this one have not left the outbox.
+    last_written: u32,
     retired: bool,
     closed: Option<Arc<io::Error>>,
 }
 
 impl State {
+    fn abandoned(&self) -> bool {
+        self.retired && self.streams.is_empty()
+    }
+
     fn usable(&self) -> bool {
         self.closed.is_none() && self.last_number < u32::MAX
     }
@@ -213,10 +219,20 @@ impl End for Connection {
 
     fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>> {
         let mut state = self.0.lock();
-        if state.retired && state.streams.is_empty() {
+        if state.abandoned() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
+        state.last_written = state.last_number;
         state.outbox.poll_swap(cx, empty).map(Ok)
+    }
+
+    fn poll_abandoned(&self, cx: &Context<'_>) -> Poll<io::Error> {
+        let mut state = self.0.lock();
+        if state.abandoned() {
+            return Poll::Ready(io::ErrorKind::ConnectionAborted.into());
+        }
+        state.outbox.listen(cx);
+        Poll::Pending
     }
 }
 
@@ -231,7 +247,13 @@ struct Exchange {
 impl Exchange {
     async fn response(mut self) -> Result<Response<Body>, SendError> {
         let head = poll_fn(|cx| self.poll_head(cx)).await;
-        let head = head.and_then(|head| Ok(frame::head(head)?)).map_err(SendError::Interrupted)?;
+        let head = head.and_then(|head| Ok(frame::head(head)?)).map_err(|error| {
+            if self.number > self.connection.0.lock().last_written {
+                SendError::Unsent(io::Error::other(error))
+            } else {
+                SendError::Interrupted(error)
+            }
+        })?;
         self.left = *head.body();
         Ok(head.map(|_| Body::new(self)))
     }

@@ -85,7 +85,8 @@ where
     fn receive(&self, Frame { kind, stream: number, mut payload }: Frame) -> io::Result<()> {
         match kind {
             Kind::Request => {
-                let response = (self.handle)(frame::request(payload)?.map(body::full));
+                // Boxed, or it would be copied each time that it changed hands.
+                let response = Box::pin((self.handle)(frame::request(payload)?.map(body::full)));
                 let mut state = self.state.lock();
                 if state.streams.len() == MAX_STREAMS || state.streams.contains_key(&number) {
                     return Err(invalid("there are too many streams, or two of one number"));

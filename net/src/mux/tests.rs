@@ -219,3 +219,45 @@ async fn a_newer_version_or_a_bad_frame_closes_the_connection() {
         assert_eq!(stream.read_buf(&mut BytesMut::new()).await.unwrap(), 0);
     }
 }
+
+/// Takes connections and reads nothing.
+#[derive(Default)]
+struct Deaf(Mutex<Vec<DuplexStream>>);
+
+impl Connect for Deaf {
+    type Stream = DuplexStream;
+
+    async fn connect(&self) -> io::Result<DuplexStream> {
+        let (near, far) = duplex(8);
+        self.0.lock().push(far);
+        Ok(near)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_request_that_never_left_may_go_elsewhere() {
+    let mux = Mux::new(Deaf::default());
+    let later = async {
+        settle().await;
+        mux.send(post("/", "")).await
+    };
+    let hang_up = async {
+        settle().await;
+        settle().await;
+        mux.peer().0.lock().clear();
+    };
+    let (first, later, ()) = tokio::join!(mux.send(post("/", "")), later, hang_up);
+    assert!(matches!(first, Err(SendError::Interrupted(_))));
+    assert!(matches!(later, Err(SendError::Unsent(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_connection_closes_though_its_peer_reads_nothing() {
+    let mux = Mux::new(Deaf::default());
+    let sent = tokio::time::timeout(Duration::from_secs(1), mux.send(post("/", "")));
+    assert!(sent.await.is_err());
+    mux.close_idle();
+    settle().await;
+    let mut far = mux.peer().0.lock().remove(0);
+    assert!(far.write_all(b"?").await.is_err());
+}

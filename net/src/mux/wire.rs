@@ -14,12 +14,14 @@ use super::frame::{self, Frame, Kind};
 
 /// What is asked of the connection in one read.
 const READ_BYTES: usize = 32 * 1024;
+/// The most that an output buffer keeps after a burst.
+const KEPT_BYTES: usize = 1 << 20;
 
 /// Frames that wait to be written.
 #[derive(Default)]
 pub(super) struct Outbox {
     bytes: Vec<u8>,
-    /// The wire, if it has nothing to write.
+    /// The wire, while it waits.
     writer: Option<Waker>,
 }
 
@@ -31,6 +33,10 @@ impl Outbox {
     pub(super) fn put(&mut self, kind: Kind, stream: u32, fill: impl FnOnce(&mut Vec<u8>)) {
         frame::put(&mut self.bytes, kind, stream, fill);
         self.wake();
+    }
+
+    pub(super) fn listen(&mut self, cx: &Context<'_>) {
+        self.writer = Some(cx.waker().clone());
     }
 
     pub(super) fn wake(&mut self) {
@@ -46,7 +52,7 @@ impl Outbox {
     /// Exchanges all that waits for an `empty` buffer.
     pub(super) fn poll_swap(&mut self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<()> {
         if self.bytes.is_empty() {
-            self.writer = Some(cx.waker().clone());
+            self.listen(cx);
             return Poll::Pending;
         }
         mem::swap(&mut self.bytes, empty);
@@ -60,6 +66,11 @@ pub(super) trait End {
 
     /// Fills `empty` from the outbox. An error closes the connection.
     fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>>;
+
+    /// Whether to give up on a connection that takes no more bytes.
+    fn poll_abandoned(&self, _: &Context<'_>) -> Poll<io::Error> {
+        Poll::Pending
+    }
 }
 
 /// Runs until the connection ends, and says why it did.
@@ -99,16 +110,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     fn poll_write(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
         loop {
             while self.written < self.output.len() {
-                match ready!(
-                    Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..])
-                )? {
-                    0 => return Poll::Ready(Ok(io::ErrorKind::WriteZero.into())),
-                    length => self.written += length,
+                match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..])? {
+                    Poll::Ready(0) => return Poll::Ready(Ok(io::ErrorKind::WriteZero.into())),
+                    Poll::Ready(length) => self.written += length,
+                    Poll::Pending => return end.poll_abandoned(cx).map(Ok),
                 }
             }
             if self.written > 0 {
-                ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+                if Pin::new(&mut self.stream).poll_flush(cx)?.is_pending() {
+                    return end.poll_abandoned(cx).map(Ok);
+                }
                 self.output.clear();
+                self.output.shrink_to(KEPT_BYTES);
                 self.written = 0;
             }
             ready!(end.poll_outbox(cx, &mut self.output))?;
