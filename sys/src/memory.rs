@@ -1,4 +1,4 @@
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
 
 use memmap2::{Mmap, MmapOptions};
 use nix::{
@@ -16,12 +16,13 @@ pub fn map_file(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-/// Has the page cache hold `file` in 2 MiB pages, so that whoever maps it takes one fault for each.
+/// Has the page cache hold `range` of `file` in 2 MiB pages, so that whoever maps it takes one fault for each.
+/// The range must begin on such a page, and may end past the file.
 ///
 /// That works on tmpfs, and on file systems with large folios. On others it only reads the file in.
-pub fn cache_in_huge_pages(file: &File) -> io::Result<()> {
-    let length = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
-    let length = length / HUGE_PAGE * HUGE_PAGE;
+pub fn cache_in_huge_pages(file: &File, range: Range<u64>) -> io::Result<()> {
+    let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+    let length = usize::try_from(length).map_err(io::Error::other)? / HUGE_PAGE * HUGE_PAGE;
     if length == 0 {
         return Ok(());
     }
@@ -29,19 +30,44 @@ pub fn cache_in_huge_pages(file: &File) -> io::Result<()> {
     let mut room = MmapOptions::new().len(length + HUGE_PAGE).map_anon()?;
     let start = room.as_ptr().align_offset(HUGE_PAGE);
     let start = room[start..].as_mut_ptr().cast();
-    let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+    let (flags, offset) = (libc::MAP_SHARED | libc::MAP_FIXED, range.start.cast_signed());
     // SAFETY: the range lies inside `room`, which nothing reads or writes from here on, and which unmaps it.
-    if unsafe { libc::mmap(start, length, libc::PROT_READ, flags, file.as_raw_fd(), 0) } != start {
+    if unsafe { libc::mmap(start, length, libc::PROT_READ, flags, file.as_raw_fd(), offset) }
+        != start
+    {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the range is the mapping above, and no advice that is given here changes its contents.
     let advise = |advice| Errno::result(unsafe { libc::madvise(start, length, advice) });
     advise(libc::MADV_HUGEPAGE)?;
     if advise(MADV_COLLAPSE).is_err() {
-        // Pages of a file on disk cannot be merged, but they can be dropped and read again.
+        // Where a file's pages cannot be merged, they can be dropped and read again.
         file.sync_data()?;
-        posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED)?;
+        posix_fadvise(file, offset, (length as u64).cast_signed(), POSIX_FADV_DONTNEED)?;
         advise(libc::MADV_POPULATE_READ)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn huge_pages_leave_a_file_of_any_length_as_it_was() {
+        for length in [0, 5, HUGE_PAGE, 3 * HUGE_PAGE + 5] {
+            let bytes: Vec<_> = (0..=250).cycle().take(length).collect();
+            let mut file = File::from(memfd_create("image", MFdFlags::empty()).unwrap());
+            file.write_all(&bytes).unwrap();
+            for start in [0, HUGE_PAGE as u64] {
+                // A kernel may have no huge pages to give.
+                _ = cache_in_huge_pages(&file, start..u64::MAX);
+                assert!(*map_file(&file).unwrap() == *bytes, "{length} bytes from {start}");
+            }
+        }
+    }
 }

@@ -12,7 +12,8 @@ mod vmm;
 
 use std::{
     fs::File,
-    sync::Arc,
+    path::PathBuf,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -53,6 +54,8 @@ pub(super) struct MicroVms {
     /// A digest of all on this node that a snapshot depends on.
     identity: Digest,
     waiting: Spares<(), Vmm>,
+    /// The stored runtime images that have been put in huge pages.
+    cached_runtimes: Mutex<Vec<Weak<PathBuf>>>,
     making_generic: Mutex<()>,
     making_service: Semaphore,
 }
@@ -84,6 +87,7 @@ impl MicroVms {
             )?,
             identity: Digest::of(identity),
             waiting: Spares::new(node.config.pool_size),
+            cached_runtimes: Mutex::default(),
             making_generic: Mutex::default(),
             making_service: Semaphore::new(MAX_SNAPSHOTS_AT_ONCE),
             node,
@@ -130,6 +134,7 @@ impl MicroVms {
     }
 
     pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+        self.cache_runtime(images).await;
         if self.node.config.pool_size == 0 {
             return Ok(());
         }
@@ -153,6 +158,21 @@ impl MicroVms {
             Err(error) => self.report_failure("the generic pool", &error),
         }
         Ok(())
+    }
+
+    /// A clone runs code from all over Deno. In huge pages that costs it a few dozen faults, not many hundreds.
+    async fn cache_runtime(&self, images: &ImageSet) {
+        let mut cached = self.cached_runtimes.lock().await;
+        cached.retain(|image| image.strong_count() > 0);
+        let image = images.runtime.clone();
+        if cached.iter().any(|other| other.as_ptr() == Arc::as_ptr(&image)) {
+            return;
+        }
+        cached.push(Arc::downgrade(&image));
+        let cache = move || tindra_sys::cache_in_huge_pages(&File::open(&*image)?, 0..u64::MAX);
+        if let Ok(Err(error)) = spawn_blocking(cache).await {
+            tracing::info!("restores will be slower, as the runtime gets no huge pages: {error}");
+        }
     }
 
     /// Takes `service`'s snapshot, unless it has one or may not have one now.

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, OpenOptions, Permissions},
     io::{self, Read, Seek, SeekFrom},
+    ops::Range,
     os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
     path::Path,
     sync::Arc,
@@ -25,6 +26,9 @@ use crate::{
 pub(super) const STATE: &str = "state";
 pub(super) const MEMORY: &str = "memory";
 const SIZES: &str = "sizes";
+/// Where Linux's code lies in a guest's memory. Huge pages help only here: elsewhere a clone soon writes, and
+/// the first write splits the page.
+const KERNEL_CODE: Range<u64> = 16 << 20..24 << 20;
 
 /// Ends a parked `guest` and stores its snapshot. `base` is the snapshot that it was restored from.
 ///
@@ -74,7 +78,12 @@ pub(super) async fn save(
         file.set_permissions(Permissions::from_mode(0o444))?;
     }
     let store = store.clone();
-    spawn_blocking(move || store.publish(&name, scratch.path())).await??;
+    let publish = move || {
+        // It only makes restores quicker.
+        _ = tindra_sys::cache_in_huge_pages(&File::open(scratch.path().join(MEMORY))?, KERNEL_CODE);
+        store.publish(&name, scratch.path())
+    };
+    spawn_blocking(publish).await??;
     Ok(())
 }
 
