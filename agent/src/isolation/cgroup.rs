@@ -67,7 +67,7 @@ impl Cgroups {
         weaker
     }
 
-    pub(super) fn has_v2(&self) -> bool {
+    fn has_v2(&self) -> bool {
         self.groups.iter().any(|group| group.v2)
     }
 

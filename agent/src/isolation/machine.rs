@@ -69,10 +69,6 @@ impl Machines {
         })
     }
 
-    pub(super) fn has_cgroup_v2(&self) -> bool {
-        self.cgroups.has_v2()
-    }
-
     pub(super) fn slot(&self) -> Result<Slot> {
         ensure!(!self.stopping.is_cancelled(), "the node is stopping");
         let name = format!("{:016x}", fastrand::u64(..));

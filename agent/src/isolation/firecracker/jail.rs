@@ -89,9 +89,7 @@ impl Jailer {
         command
             .arg("--chroot-base-dir")
             .arg(self.machines.dir.parent().context("no folder for jails")?);
-        if self.machines.has_cgroup_v2() {
-            command.args(["--cgroup-version", "2"]);
-        }
+        // Told of cgroups, the jailer may join one of its own choice. The process is added to ours below.
         command.args(["--", "--api-sock", api::SOCKET]);
         let machine = self.machines.launch(slot, command, Signal::SIGKILL, channel)?;
 
