@@ -31,7 +31,7 @@ const PATIENCE: u32 = 10;
 /// A Firecracker built from source has no seccomp filters. One test shows that it is otherwise refused.
 const DEV_FLAGS: &str = "--isolation firecracker --allow-firecracker-without-seccomp \
      --start-timeout 300s --response-timeout 300s --queue-timeout 300s --drain-timeout 300s \
-     --invoke-timeout 900s --prepare-timeout 900s";
+     --invoke-timeout 900s --prepare-timeout 900s --config-seconds 300";
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Flags {
@@ -43,6 +43,9 @@ pub(crate) struct Flags {
     /// Measure restores with the release build, and run no test
     #[arg(long, conflicts_with_all = ["filters", "all"])]
     bench: bool,
+    /// Build nothing, and use this test program, or this `tindra` with --bench
+    #[arg(long, value_name = "PATH")]
+    program: Option<PathBuf>,
     /// Everything is built, and this machine has KVM: run this test program, or this `tindra` with --bench
     #[arg(long, hide = true)]
     built: Option<PathBuf>,
@@ -73,7 +76,11 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         eprintln!("Building the guest kernel, once. It takes several minutes.");
         tindra_images::build_kernel(None)?;
     }
-    let program = if flags.bench { build_release()? } else { build_tests()? };
+    let program = match &flags.program {
+        Some(program) => std::path::absolute(program)?,
+        None if flags.bench => build_release()?,
+        None => build_tests()?,
+    };
     let shares =
         if flags.bench { vec![vec!["--bench".into()]] } else { share_out(&program, flags)? };
 
@@ -82,7 +89,8 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         eprintln!("Running Firecracker on this host's own KVM.");
     } else {
         // The machines have no network, so whatever a first build downloads must be cached by then.
-        serve_once(&tindra(flags.bench)?, tempfile::tempdir()?.path(), "--isolation process")?;
+        let tindra = if flags.bench { program.clone() } else { tindra(false)? };
+        serve_once(&tindra, tempfile::tempdir()?.path(), "--isolation process")?;
         qemu::install()?;
         eprintln!(
             "This CPU has no hardware virtualisation, so Firecracker runs inside QEMU, slowly."

@@ -1,150 +1,110 @@
 //! Under Firecracker: a restore to the first byte, beside a warm request, a pooled start and a boot.
 
-use std::{
-    collections::HashMap,
-    fs,
-    io::{Read, Write},
-    net::{SocketAddr, TcpStream},
-    path::Path,
-    process::Command,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+mod node;
 
-use anyhow::{Context, Result, ensure};
+use std::{path::Path, thread::sleep, time::Duration};
 
-use super::{
-    client,
-    peers::Server,
-    report::{self, Bound, Samples},
-    workloads::HELLO,
-};
+use anyhow::{Context, Result};
 
-const RESTORES: usize = 9;
-const FIRST_STARTS: usize = 3;
+use self::node::{GREETING, Node};
+use super::report::{self, Bound, Samples};
+
+const RESTORES: usize = 7;
 const WARM_REQUESTS: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(600);
 /// For the pool to refill.
-const REST: Duration = Duration::from_secs(2);
+const REST: Duration = Duration::from_secs(1);
+/// The large function has this many pages of 10 kB.
+const PAGES: usize = 2000;
+
+/// What is measured of one function's clones.
+#[derive(Default)]
+struct Figures {
+    restored: Samples,
+    stages: [Samples; STAGES.len()],
+    faults: Samples,
+    own_faults: Samples,
+    second_level: Samples,
+    warm: Samples,
+    private: Samples,
+}
+
+const STAGES: [&str; 3] = ["restore", "handshake", "function"];
 
 pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
-    let [mut booted, mut pooled, mut restored, mut warm, mut faults, mut private]: [Samples; 6] =
-        Default::default();
-    for _ in 0..FIRST_STARTS {
-        booted.push(Node::start(tindra, &format!("{flags} --pool-size 0"))?.request("booted")?);
-        pooled.push(Node::start(tindra, flags)?.request("pooled")?);
+    let hello = format!("export default () => new Response('{GREETING}');");
+    let no_pool = format!("{flags} --pool-size 0");
+    let booted = Node::start(tindra, &no_pool, &hello)?.request("booted")?.first_byte_ms;
+    let mut sites = Vec::new();
+    for function in [hello, large_function()] {
+        let node = Node::start(tindra, flags, &function)?;
+        let pooled = node.request("pooled")?.first_byte_ms;
+        node.wait_for_metric("snapshots_total{outcome=\"made\"} 2")?;
+        node.wait_for_metric("now{of=\"instances\"} 0")?;
+        sites.push((node, pooled, Figures::default()));
+    }
+    for _ in 0..RESTORES {
+        sites.iter_mut().try_for_each(|(node, _, figures)| figures.add_a_clone_of(node))?;
     }
 
-    let node = Node::start(tindra, flags)?;
-    node.request("pooled")?;
-    node.wait_for_metric("snapshots_total{outcome=\"made\"} 2")?;
-    for _ in 0..RESTORES {
-        node.wait_for_metric("now{of=\"instances\"} 0")?;
+    let [(_, pooled, hello), (_, large_pooled, large)] = &sites[..] else { unreachable!() };
+    println!("\nUnder Firecracker: medians of {RESTORES} clones, with the least and the most\n");
+    println!("| | Hello | 20 MB function |\n|---|---|---|");
+    println!("| `booted`, ms, once | {booted:.0} | |");
+    println!("| `pooled`, ms, once | {pooled:.0} | {large_pooled:.0} |");
+    let row = |name: &str, digits: usize, of: &dyn Fn(&Figures) -> &Samples| {
+        println!("| {name} | {:.digits$} | {:.digits$} |", of(hello), of(large));
+    };
+    row("`restored`, ms", 0, &|it| &it.restored);
+    for (index, stage) in STAGES.iter().enumerate() {
+        row(&format!("of which `{stage}`"), 0, &|it| &it.stages[index]);
+    }
+    row("`warm`, ms", 1, &|it| &it.warm);
+    row("Page faults to the first byte: Firecracker's", 0, &|it| &it.faults);
+    row("the edge's and agent's", 0, &|it| &it.own_faults);
+    row("KVM's second-level faults", 0, &|it| &it.second_level);
+    row(&format!("Private MiB after {WARM_REQUESTS} requests"), 1, &|it| &it.private);
+    println!();
+    let Figures { restored, warm, .. } = hello;
+    report::ratio("A restore against a warm request", restored, warm, Bound::AtMost(10.0));
+    report::ratio("20 MB against hello", &large.restored, restored, Bound::AtMost(1.2));
+    Ok(())
+}
+
+impl Figures {
+    fn add_a_clone_of(&mut self, node: &Node) -> Result<()> {
         sleep(REST);
-        let before = firecrackers(node.dir.path())?;
-        restored.push(node.request("restored")?);
+        let (before, own_before) = (node.firecrackers()?, node.own_faults()?);
+        let timing = node.request("restored")?;
         // Of the processes that were waiting, the one that now runs a guest has faulted the most.
-        let after = firecrackers(node.dir.path())?;
+        let (after, own_after) = (node.firecrackers()?, node.own_faults()?);
         let grown = before.iter().filter_map(|(pid, old)| Some((after.get(pid)? - old, *pid)));
-        let (count, pid) = grown.max().context("no Firecracker was waiting")?;
-        faults.push(count.into());
+        let (faults, pid) = grown.max().context("no Firecracker was waiting")?;
+        self.second_level.push(node::second_level_faults(pid)?.into());
+        self.faults.push(faults.into());
+        self.own_faults.push((own_after - own_before).into());
+        self.restored.push(timing.first_byte_ms);
+        for (samples, stage) in self.stages.iter_mut().zip(STAGES) {
+            samples.push(timing.stage(stage)?);
+        }
 
         sleep(REST);
         for _ in 0..WARM_REQUESTS {
-            warm.push(node.request("warm")?);
+            self.warm.push(node.request("warm")?.first_byte_ms);
         }
-        private.push(private_mib(pid)?);
-    }
-
-    println!("\n{} under Firecracker: medians, with the least and the most\n", HELLO.name);
-    println!("| Start | To the first byte, ms |\n|---|---|");
-    for (kind, times) in
-        [("booted", &booted), ("pooled", &pooled), ("restored", &restored), ("warm", &warm)]
-    {
-        println!("| `{kind}` | {times:.1} |");
-    }
-    println!("\n- Host page faults from restore to first byte: {faults:.0}");
-    println!("- Private memory of a clone after {WARM_REQUESTS} requests, MiB: {private:.1}");
-    report::ratio("A restore against a warm request", &restored, &warm, Bound::None);
-    report::ratio("A restore against a boot", &restored, &booted, Bound::None);
-    Ok(())
-}
-
-struct Node {
-    server: Server,
-    metrics: SocketAddr,
-    dir: tempfile::TempDir,
-}
-
-impl Node {
-    fn start(tindra: &Path, flags: &str) -> Result<Self> {
-        let dir = tempfile::tempdir()?;
-        HELLO.write_site(&dir.path().join("site"))?;
-        let (mut server, metrics) = (Server::new()?, Server::new()?.address);
-        let mut command = Command::new(tindra);
-        command.args("dev site --data-dir data --idle-timeout 5s --freeze-after none".split(' '));
-        command
-            .args("--busy-timeout 60s --load-timeout 300s".split(' '))
-            .args(flags.split_whitespace());
-        command
-            .args([format!("--listen={}", server.address), format!("--metrics-listen={metrics}")]);
-        server.spawn(&mut command, dir.path())?;
-        Server::wait_for_log(dir.path(), "Ready in")?;
-        Ok(Self { server, metrics, dir })
-    }
-
-    /// Milliseconds to the first byte of a request that must find its instance in this way.
-    fn request(&self, kind: &str) -> Result<f64> {
-        let began = Instant::now();
-        let answer = client::get(self.server.address, &HELLO)?;
-        ensure!(
-            answer.head.contains(&format!("start;desc={kind}")),
-            "not {kind}:\n{}",
-            answer.head
-        );
-        Ok((answer.first_byte - began).as_secs_f64() * 1e3)
-    }
-
-    fn wait_for_metric(&self, line: &str) -> Result<()> {
-        let metrics = || {
-            let (mut stream, mut text) = (TcpStream::connect(self.metrics)?, String::new());
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-            stream.read_to_string(&mut text).map(|_| text)
-        };
-        wait(|| metrics().is_ok_and(|text| text.contains(line))).with_context(|| line.to_owned())
+        self.private.push(node::private_mib(pid)?);
+        node.wait_for_metric("now{of=\"instances\"} 0")
     }
 }
 
-fn wait(done: impl Fn() -> bool) -> Result<()> {
-    let began = Instant::now();
-    while !done() {
-        ensure!(began.elapsed() < PATIENCE, "gave up waiting");
-        sleep(Duration::from_millis(500));
-    }
-    Ok(())
-}
-
-/// Each Firecracker that is jailed under `dir`, and its page faults so far. A guest's count as its own.
-fn firecrackers(dir: &Path) -> Result<HashMap<u32, u32>> {
-    let jails = fs::read_dir(dir.join("data/agent/run/firecracker"))?.flatten();
-    let faults = |jail: fs::DirEntry| {
-        let pid = fs::read_to_string(jail.path().join("root/firecracker.pid"))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()?;
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let (minor, major) = (fields[7].parse::<u32>().ok()?, fields[9].parse::<u32>().ok()?);
-        Some((pid, minor + major))
+/// Shaped like a framework's server bundle: a function for each page, all of them reachable.
+fn large_function() -> String {
+    let page = |number| {
+        let text = format!("<p>page {number:04}</p> abc").repeat(500);
+        format!("'{number}': (name) => '{text}' + name,\n")
     };
-    Ok(jails.filter_map(faults).collect())
-}
-
-/// Pages that the process has written. The rest are the page cache's, shared by every clone.
-fn private_mib(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
-    Ok(kib.context("no RssAnon")?.parse::<f64>()? / 1024.0)
+    format!(
+        "const pages = {{\n{}}};\nexport default (request) =>\n  \
+         new Response(pages[request.headers.get('page')]?.(request.url) ?? '{GREETING}');",
+        (0..PAGES).map(page).collect::<String>()
+    )
 }

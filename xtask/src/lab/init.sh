@@ -16,6 +16,7 @@ mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work o
 
 mount -t proc proc /merged/proc
 mount -t sysfs sysfs /merged/sys
+mount -t debugfs debugfs /merged/sys/kernel/debug
 mount -t cgroup2 -o favordynmods cgroup2 /merged/sys/fs/cgroup
 mount -t tmpfs -o size=100% tmpfs /merged/run
 mount --move /dev /merged/dev

@@ -167,9 +167,12 @@ fn job_script(job: &Command) -> Result<String> {
     words.extend(passed.map(|(name, value)| format!("{}={}", name.display(), quote(&value))));
     words.extend(std::iter::once(job.get_program()).chain(job.get_args()).map(quote));
     let dir = quote(std::env::current_dir()?.as_ref());
+    // Deno's databases may be in use on the host, and it would wait 10 s for each. They go only in here.
+    let databases = quote(tindra_images::cache_dir().join("site/bundler/deno").as_ref());
     // Through a pipe, so that nothing takes the serial port for a terminal.
     Ok(format!(
-        "(cd {dir} && {} </dev/null; printf '\\n{VERDICT}%s\\n' $?) 2>&1 | cat\n/run/busybox poweroff -f\n",
+        "rm -f {databases}/*_cache_v*\n\
+         (cd {dir} && {} </dev/null; printf '\\n{VERDICT}%s\\n' $?) 2>&1 | cat\n/run/busybox poweroff -f\n",
         words.join(" ")
     ))
 }
