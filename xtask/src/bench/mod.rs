@@ -22,6 +22,7 @@ mod workloads;
 mod wrk;
 
 use std::{
+    cell::RefCell,
     path::PathBuf,
     sync::{
         Arc,
@@ -112,22 +113,17 @@ struct Bench<'a> {
     flags: &'a Flags,
     programs: Programs,
     stop: Arc<AtomicBool>,
+    /// Folders that take long to remove, which can wait until the results are out.
+    leftovers: RefCell<Vec<Arc<tempfile::TempDir>>>,
 }
 
 impl Bench<'_> {
     /// A control plane, an edge and an agent as they are shipped, with metrics on.
     fn cluster(&self, agent_flags: &str) -> Result<Cluster> {
         let words = |text: &str| text.split_whitespace().map(String::from).collect();
-        let help = shell::output(
-            std::process::Command::new(&self.programs.tindra).args(["edge", "--help"]),
-        )?;
         Cluster::start(Plan {
             agent_flags: words(&format!("--metrics-listen 0 --leave-delay 0s {agent_flags}")),
-            edge_flags: words(if help.contains("--metrics-listen") {
-                "--metrics-listen 0"
-            } else {
-                ""
-            }),
+            edge_flags: words("--metrics-listen 0"),
             stop: self.stop.clone(),
             ..Plan::new(&self.programs.tindra)
         })
@@ -178,7 +174,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     let out = flags.out.clone().map_or_else(|| shell::target_dir("bench"), Ok)?;
     let mut results = if flags.keep { Results::read(&out)? } else { Results::default() };
-    let bench = Bench { flags, programs, stop: shell::stop_flag()? };
+    let bench = Bench { flags, programs, stop: shell::stop_flag()?, leftovers: RefCell::default() };
 
     let mut failed = Vec::new();
     for (name, job) in jobs(flags) {

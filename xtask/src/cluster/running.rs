@@ -65,7 +65,7 @@ pub(crate) struct Cluster {
     plan: Plan,
     /// The control plane first.
     members: Vec<(Role, Member)>,
-    dir: TempDir,
+    dir: Arc<TempDir>,
 }
 
 impl Cluster {
@@ -84,7 +84,7 @@ impl Cluster {
             token: String::new(),
             plan,
             members: Vec::new(),
-            dir,
+            dir: dir.into(),
         };
 
         drop((api, internal));
@@ -105,6 +105,11 @@ impl Cluster {
     /// A folder for the task's own files, which goes with the cluster.
     pub(crate) fn dir(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// The data is not removed until this is dropped too.
+    pub(crate) fn hold_data(&self) -> Arc<TempDir> {
+        self.dir.clone()
     }
 
     pub(crate) fn data_dir(&self, role: Role) -> &Path {

@@ -85,23 +85,22 @@ impl Aliases {
         let listed = cluster.admin().call("GET", "/v1/cluster", &Value::Null)?;
         let real = listed["nodes"].get(0).context("no node has registered")?;
         let token = shell::output(cluster.client().args(["join-token", "agent"]))?;
-        let mut nodes = Vec::new();
-        for number in 1..=count {
+        let (dir, control) = (cluster.dir(), cluster.internal);
+        let join = |number: &usize| {
             let name = format!("alias-{number}");
-            let data = cluster.dir().join(&name);
             let mut join = Command::new(tindra);
-            join.args(["join", "--name", &name, "--control", &cluster.internal.to_string()]);
-            shell::output(
-                join.arg("--data-dir").arg(&data).env("TINDRA_JOIN_TOKEN", token.trim()),
-            )?;
+            join.args(["join", "--name", &name, "--control", &control.to_string()]);
+            join.arg("--data-dir").arg(dir.join(&name)).env("TINDRA_JOIN_TOKEN", token.trim());
+            shell::output(&mut join)?;
             let beat = json!({
                 "id": name, "region": real["region"], "fleet": real["fleet"],
                 "endpoint": real["endpoint"], "weight": real["weight"],
                 "release": { "runtime": real["runtime"], "platform": real["platform"] },
                 "started_at": 1, "load": {}, "draining": false, "leaving": false,
             });
-            nodes.push((Caller::new(cluster.internal, &data, Role::Agent)?, beat));
-        }
+            Ok((Caller::new(control, &dir.join(&name), Role::Agent)?, beat))
+        };
+        let mut nodes = super::in_parallel(&Vec::from_iter(1..=count), join)?;
         for (caller, beat) in &mut nodes {
             caller.post(HEARTBEAT_PATH, beat)?;
         }

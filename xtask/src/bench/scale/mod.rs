@@ -33,6 +33,7 @@ pub(super) const BUSY_SITES: usize = 32;
 const LOAD_TIMEOUT: Duration = Duration::from_mins(3);
 const CALM_WITHIN: Duration = Duration::from_secs(3);
 const CHANGES: usize = 3;
+const THREADS: usize = 6;
 
 pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let (sites, nodes) = (bench.flags.sites.into(), usize::from(bench.flags.nodes));
@@ -42,6 +43,7 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     // As the other will be, so that neither's memory holds what the agent's uploads left.
     small.stop(Role::Control, Signal::SIGTERM);
     small.start_again(Role::Control)?;
+    bench.leftovers.borrow_mut().push(large.hold_data());
     let original = Build::of(&large, &seed::site_name(0))?;
     large.stop(Role::Edge, Signal::SIGTERM);
     let _aliases = Aliases::register(&large, &bench.programs.tindra, nodes - 1)?;
@@ -87,6 +89,22 @@ fn one_site(bench: &Bench) -> Result<Cluster> {
     FILE.write_site(&site)?;
     cluster.deploy(&site, &seed::site_name(0))?;
     Ok(cluster)
+}
+
+/// For setting up, where much of the time goes in waiting for the disk.
+fn in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let work = &work;
+    thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(THREADS).max(1));
+        let threads: Vec<_> = shares
+            .map(|share| scope.spawn(move || share.iter().map(work).collect::<Result<Vec<_>>>()))
+            .collect();
+        let shares = threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
+        Ok(shares.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
 }
 
 fn process(cluster: &Cluster, role: Role) -> Result<Group> {

@@ -22,7 +22,6 @@ use crate::{
     http::Connection,
 };
 
-const CLIENTS: usize = 4;
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// The growth from a tenth of the services to all of them, which leaves out what the first few set up.
@@ -45,12 +44,8 @@ pub(super) fn measure(
     let (first, rest) = hosts.split_at(hosts.len() / 10);
     let mut readings = Vec::new();
     for (part, total) in [(first, first.len()), (rest, hosts.len())] {
-        thread::scope(|scope| {
-            let shares = part.chunks(part.len().div_ceil(CLIENTS).max(1));
-            let clients: Vec<_> =
-                shares.map(|share| scope.spawn(move || call_each(edge, share, runs))).collect();
-            clients.into_iter().try_for_each(|client| client.join().expect("it does not panic"))
-        })?;
+        super::in_parallel(part, |host| call(edge, host, runs))?;
+        bench.check_stop()?;
         let began = Instant::now();
         while level(metrics, "instances")? > 0 {
             ensure!(began.elapsed() < PATIENCE, "the instances did not stop");
@@ -66,21 +61,17 @@ pub(super) fn measure(
 }
 
 /// A request is repeated until it reaches the agent, which the edge may still be avoiding after its restart.
-fn call_each(edge: SocketAddr, hosts: &[String], runs: bool) -> Result<()> {
-    let mut connection = Connection::open(edge)?;
-    for host in hosts {
-        let began = Instant::now();
-        loop {
-            let response = connection.get(host, HELLO.path)?;
-            let refused = response.header("x-tindra-error") == Some("image_corrupt");
-            if if runs { response.status == 200 } else { refused } {
-                break;
-            }
-            ensure!(began.elapsed() < PATIENCE, "{host} answered:\n{}", response.head);
-            thread::sleep(Duration::from_millis(100));
+fn call(edge: SocketAddr, host: &str, runs: bool) -> Result<()> {
+    let (began, mut connection) = (Instant::now(), Connection::open(edge)?);
+    loop {
+        let response = connection.get(host, HELLO.path)?;
+        let refused = response.header("x-tindra-error") == Some("image_corrupt");
+        if runs && response.status == 200 || !runs && refused {
+            return Ok(());
         }
+        ensure!(began.elapsed() < PATIENCE, "{host} answered:\n{}", response.head);
+        thread::sleep(Duration::from_millis(100));
     }
-    Ok(())
 }
 
 fn level(metrics: SocketAddr, of: &str) -> Result<usize> {
