@@ -181,11 +181,13 @@ fn request_costs(
     for host in &hosts[..BUSY_SITES] {
         client::get_from(large.edge, host, &HELLO)?;
     }
+    // Twice, so that `wrk` does the same work for each request as it does with many hosts.
+    let one = &[hosts[0].clone(), hosts[0].clone()][..];
     let mut cases = [
-        ("function/small", small, &hosts[..1], &HELLO),
-        ("function/one", large, &hosts[..1], &HELLO),
+        ("function/small", small, one, &HELLO),
+        ("function/one", large, one, &HELLO),
         ("function/many", large, &hosts[..BUSY_SITES], &HELLO),
-        ("file/small", small, &hosts[..1], &FILE),
+        ("file/small", small, one, &FILE),
         ("file/many", large, hosts, &FILE),
     ];
     // The first round warms up, and does not count.
