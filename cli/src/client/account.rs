@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
+use tindra_protocol::format::{self, Marked};
 
 use super::api::{self, Addresses};
 use crate::output::Usage;
@@ -53,6 +54,8 @@ pub(super) struct Logins {
 }
 
 impl Logins {
+    const FORMAT: u64 = 1;
+
     pub(super) fn path() -> Option<PathBuf> {
         Some(xdg("XDG_CONFIG_HOME").or_else(|| in_home(".config"))?.join("tindra/login.json"))
     }
@@ -64,6 +67,8 @@ impl Logins {
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        format::check_json(json, Self::FORMAT)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         // The parser's own message could quote a token.
         let mut stored: Self = serde_json::from_slice(json).map_err(|error| {
             let (file, line) = (path.display(), error.line());
@@ -76,7 +81,8 @@ impl Logins {
     /// Returns the file, which only its owner can read.
     pub(super) fn write(&self) -> Result<PathBuf> {
         let path = Self::path().context("there is no home folder: set XDG_CONFIG_HOME")?;
-        let json = serde_json::to_string_pretty(self)? + "\n";
+        let json =
+            serde_json::to_string_pretty(&Marked { format: Self::FORMAT, value: self })? + "\n";
         let folder = path.parent().unwrap_or(&path);
         let write = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
