@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http_body::{Body as _, Frame, SizeHint};
 use hyper::body::Incoming;
 use tindra_net::{
@@ -20,7 +20,7 @@ use tokio::time::Sleep;
 use super::watch::{Activity, Busy};
 use crate::{Config, request_body::BodyError};
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+type Polled<Data = Bytes> = Poll<Option<Result<Frame<Data>, BoxError>>>;
 
 /// A request's body, which fails if it grows too long or stops coming.
 pub(super) struct Upload {
@@ -104,13 +104,18 @@ impl Download {
 }
 
 impl http_body::Body for Download {
-    type Data = Bytes;
+    type Data = Piece;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<Piece> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.set_held_up(polled.is_ready());
-        polled
+        let activity = &self.busy.0;
+        let piece = |bytes| Piece {
+            bytes,
+            watcher: activity.http2.load(Relaxed).then(|| activity.clone()),
+        };
+        polled.map_ok(|frame| frame.map_data(piece))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -125,5 +130,28 @@ impl http_body::Body for Download {
 impl Drop for Download {
     fn drop(&mut self) {
         self.set_held_up(false);
+    }
+}
+
+/// Some of a response. Over HTTP/2 it reports as it leaves, which may be long after its body has ended.
+pub(super) struct Piece {
+    bytes: Bytes,
+    watcher: Option<Arc<Activity>>,
+}
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        if let Some(activity) = &self.watcher {
+            activity.advanced.store(true, Relaxed);
+        }
     }
 }

@@ -4,10 +4,16 @@ mod bodies;
 mod certificates;
 mod local_ca;
 pub(crate) mod pem_files;
+mod talk;
 pub(crate) mod tls;
 mod watch;
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use http::{HeaderValue, StatusCode, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
@@ -22,6 +28,7 @@ use tokio::{
 
 use self::{
     bodies::{Download, Upload},
+    talk::Talk,
     tls::Tls,
     watch::{Activity, Socket, Trouble},
 };
@@ -118,8 +125,8 @@ async fn converse<S>(
             Ok::<_, Infallible>(response.map(|body| Download::new(body, busy)))
         }
     });
-    let mut connection =
-        pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let stream = TokioIo::new(Talk::new(stream, activity.clone()));
+    let mut connection = pin!(protocols.serve_connection_with_upgrades(stream, service));
     let mut draining = pin!(edge.lifecycle.draining.raised());
     let mut trouble = pin!(activity.trouble(edge.config.timeouts));
     let mut closing = false;
@@ -140,6 +147,12 @@ async fn converse<S>(
                 // An idle client is asked to leave, and gets a moment to do so.
                 let idle = edge.config.timeouts.idle.min(Duration::from_secs(2));
                 trouble.set(activity.trouble(crate::Timeouts { idle, ..edge.config.timeouts }));
+                if found == Trouble::SlowHead {
+                    // The connection's next read answers it.
+                    activity.overdue.store(true, Relaxed);
+                    closing = true;
+                    continue;
+                }
             }
         }
         closing = true;

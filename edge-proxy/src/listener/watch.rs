@@ -32,6 +32,14 @@ pub(super) struct Activity {
     blocked: AtomicBool,
     /// Something has been written since the last look.
     wrote: AtomicBool,
+    /// A response has ended, or some of one has left over HTTP/2, since the last look.
+    pub advanced: AtomicBool,
+    /// Writes prove nothing, as they may only answer pings.
+    pub http2: AtomicBool,
+    /// The client was the last to speak.
+    pub unanswered: AtomicBool,
+    /// A request's head has taken too long, and is to be refused.
+    pub overdue: AtomicBool,
     /// A request's body was left unread.
     pub unread: AtomicBool,
 }
@@ -40,6 +48,8 @@ pub(super) struct Activity {
 pub(super) enum Trouble {
     /// No request has been in progress.
     Idle,
+    /// As `Idle`, but an HTTP/1 request's head has begun.
+    SlowHead,
     /// The client has taken nothing of what waits for it.
     Stalled,
 }
@@ -50,6 +60,7 @@ pub(super) struct Busy(pub Arc<Activity>);
 impl Drop for Busy {
     fn drop(&mut self) {
         self.0.requests.fetch_sub(1, Relaxed);
+        self.0.advanced.store(true, Relaxed);
     }
 }
 
@@ -64,7 +75,9 @@ impl Activity {
         let (mut idle, mut stalled) = (Duration::ZERO, Duration::ZERO);
         loop {
             tokio::time::sleep(tick).await;
-            let silent = !self.wrote.swap(false, Relaxed);
+            let http1 = !self.http2.load(Relaxed);
+            let wrote = self.wrote.swap(false, Relaxed) && http1;
+            let silent = !self.advanced.swap(false, Relaxed) && !wrote;
             let waiting = self.blocked.load(Relaxed) || self.held_up.load(Relaxed) > 0;
             let unused = !waiting && self.requests.load(Relaxed) == 0;
             stalled = if silent && waiting { stalled + tick } else { Duration::ZERO };
@@ -72,7 +85,8 @@ impl Activity {
             if stalled >= timeouts.stall {
                 return Trouble::Stalled;
             } else if idle >= timeouts.idle {
-                return Trouble::Idle;
+                let begun = http1 && self.unanswered.load(Relaxed);
+                return if begun { Trouble::SlowHead } else { Trouble::Idle };
             }
         }
     }

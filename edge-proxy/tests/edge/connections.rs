@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::rig::{Invocation, Reply, Rig, pipe, respond, route};
 
-const SHORT: Duration = Duration::from_millis(200);
+pub(crate) const SHORT: Duration = Duration::from_millis(200);
 
 async fn reads_the_body(asked: Invocation) -> http::Response<Body> {
     match body::collect(asked.caller.open("/call/body", &[], "").await.into_body(), usize::MAX)
@@ -25,14 +25,14 @@ async fn reads_the_body(asked: Invocation) -> http::Response<Body> {
     }
 }
 
-async fn rig(configure: impl FnOnce(&mut Config)) -> Rig {
+pub(crate) async fn rig(configure: impl FnOnce(&mut Config)) -> Rig {
     let rig = Rig::with(configure, reads_the_body).await;
     rig.publish(rig.site(vec![route("f", "/read")], &["/file"]));
     rig
 }
 
 /// All that the edge says to `text` until it hangs up.
-async fn raw(rig: &Rig, text: &str) -> String {
+pub(crate) async fn raw(rig: &Rig, text: &str) -> String {
     let mut socket = TcpStream::connect(rig.address).await.unwrap();
     socket.write_all(text.as_bytes()).await.unwrap();
     let mut answer = Vec::new();
@@ -80,7 +80,7 @@ async fn a_client_that_stops_sending_is_let_go_and_frees_its_place() {
     })
     .await;
     assert_eq!(raw(&rig, "").await, "");
-    assert_eq!(raw(&rig, "GET /file HTTP/1.1\r\nhost: ").await, "");
+    assert!(raw(&rig, "GET /file HTTP/1.1\r\nhost: ").await.starts_with("HTTP/1.1 408"));
     assert!(raw(&rig, "GET /file HTTP/1.1\r\nhost: a\r\n\r\n").await.ends_with("/file"));
     let stalled = raw(&rig, "POST /read HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\n1").await;
     assert!(stalled.starts_with("HTTP/1.1 408"), "{stalled}");
@@ -122,7 +122,7 @@ async fn a_client_that_stops_reading_lets_go_of_its_function() {
     assert!(streams.recv().await.unwrap().await.is_err());
 }
 
-async fn http2(rig: &Rig) -> hyper::client::conn::http2::SendRequest<Body> {
+pub(crate) async fn http2(rig: &Rig) -> hyper::client::conn::http2::SendRequest<Body> {
     let socket = TokioIo::new(TcpStream::connect(rig.address).await.unwrap());
     let (sender, connection) =
         hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();

@@ -1,5 +1,6 @@
 //! The edge alone, over real sockets, with a scripted agent in place of a node.
 
+mod awkward;
 mod cache;
 mod connections;
 mod functions;
