@@ -43,4 +43,5 @@ mod postgres;
 mod quick_start;
 mod rollouts;
 mod scenarios;
+mod tenants;
 mod tls;
