@@ -17,6 +17,9 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// Ends a page, and the wait for more.
+const THE_END: &[u8] = b"the end.";
+
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
@@ -35,7 +38,10 @@ async fn drip(rig: &Rig, start: &[u8], again: Vec<u8>) -> Vec<u8> {
     writer.write_all(start).await.unwrap();
     let (writing, mut said) = (tokio::spawn(repeat(writer, again)), Vec::new());
     // A reset is a way of hanging up too.
-    _ = timeout(DEADLINE, reader.read_to_end(&mut said)).await.expect("the edge holds on");
+    let listen = async {
+        while !said.ends_with(THE_END) && matches!(reader.read_buf(&mut said).await, Ok(1..)) {}
+    };
+    timeout(DEADLINE, listen).await.expect("the edge holds on");
     writing.abort();
     said
 }
@@ -99,8 +105,8 @@ async fn pings_keep_neither_an_idle_nor_a_stalled_http2_connection() {
 #[tokio::test]
 async fn a_slow_http2_reader_that_keeps_reading_gets_everything() {
     let rig = rig(|config| config.timeouts.idle = Duration::from_secs(1)).await;
-    let (mut site, page) = (rig.site(vec![], &[]), [b'x'; 6000]);
-    site.manifest.files.insert("/index.html".into(), rig.store(page));
+    let (mut site, page) = (rig.site(vec![], &[]), [&[b'x'; 5992], THE_END].concat());
+    site.manifest.files.insert("/index.html".into(), rig.store(&page));
     rig.publish(site);
     // The page is one piece, which takes three times the timeout to leave.
     let more = frame(WINDOW_UPDATE, 0, 1, &100_u32.to_be_bytes());
