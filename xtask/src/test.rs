@@ -87,7 +87,7 @@ fn checks(deno: &Path) -> Vec<Command> {
         cargo("fmt --all --check"),
         deno(".", "fmt --check"),
         deno(".", "lint"),
-        deno(".", "check images/platform"),
+        deno(".", "check images/platform xtask"),
         deno("site/bundler", "fmt --check"),
         deno("site/bundler", "lint"),
         deno("site/bundler", "check ."),
