@@ -89,14 +89,17 @@ impl Watch {
 
     /// Whether anything of interest happened since the last call.
     pub(crate) fn stirred(&self) -> bool {
+        // Something beside the site may write faster than this reads. The rest then counts as a stir.
+        const MAX_READS: usize = 1024;
         let mut stirred = false;
-        loop {
+        for _ in 0..MAX_READS {
             match self.inotify.read_events() {
                 Ok(events) => stirred |= events.iter().any(|event| self.matters(event)),
                 Err(Errno::EAGAIN) => return stirred,
-                Err(_) => return true,
+                Err(_) => break,
             }
         }
+        true
     }
 
     fn matters(&self, event: &InotifyEvent) -> bool {
