@@ -26,7 +26,7 @@ fn the_images_hold_all_that_deno_and_the_platform_need() {
     let mut info = Command::new(&deno);
     info.args(["info", "--no-config", "--no-remote", "--no-npm", "--json", PLATFORM_ENTRY]);
     let graph = String::from_utf8(info.current_dir(&platform).output().unwrap().stdout).unwrap();
-    assert!(graph.contains("\"JavaScript\""), "{graph}");
+    assert!(graph.contains("\"Mjs\""), "{graph}");
     assert!(!graph.contains("\"error\"") && !graph.contains("\"TypeScript\""), "{graph}");
 
     let inside = |root: &Path, command: &[&str]| {
