@@ -12,7 +12,9 @@ fn root() -> &'static Path {
 fn pages_in(dir: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(root().join(dir)).unwrap().map(|entry| entry.unwrap().path());
     let pages = paths.map(|path| if path.is_dir() { path.join("README.md") } else { path });
-    pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")).collect()
+    pages
+        .filter(|path| path.exists() && path.extension().is_some_and(|ending| ending == "md"))
+        .collect()
 }
 
 /// A page without its blocks of code.
