@@ -24,11 +24,14 @@ impl Store {
     fn find(&self) -> Result<(Config, String)> {
         let (folder, command) = match (&self.config, &self.data_dir) {
             (Some(file), _) => {
-                return Ok((Config::from_file(file)?, format!("tindra control {file:?}")));
+                let config = Config::from_file(file)?;
+                server::data_dir::check_format(&config.data_dir)?;
+                return Ok((config, format!("tindra control {file:?}")));
             }
             (_, Some(folder)) => (folder.clone(), format!("tindra up --data-dir {folder:?}")),
             _ => (node::default_folders("up")?.join("0"), "tindra up".into()),
         };
+        server::data_dir::check_format(&folder)?;
         Ok((Config::new(server::data_dir::control_in(&folder)), command))
     }
 }

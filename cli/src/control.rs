@@ -35,6 +35,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     };
     monitor.set_log_format();
     console::limit_repeats();
+    server::data_dir::mark(&config.data_dir)?;
     let inheritance = Inheritance::from_manager()?;
     server::run(async |mut stop| {
         let mut service = Service::start(inheritance, &monitor)?;

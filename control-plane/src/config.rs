@@ -8,6 +8,7 @@ use std::{
 };
 
 use serde::{Deserialize, Deserializer, de::Error as _};
+use tindra_protocol::format::{self, Mark};
 
 use crate::{Acme, Error, LogFormat, Result, Rollouts};
 
@@ -19,6 +20,8 @@ pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Of the file.
+    pub format: u64,
     /// Holds `admin.token`, and by default the key, the database and the objects.
     pub data_dir: PathBuf,
     /// For the caller to bind: the public API.
@@ -50,6 +53,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            format: 1,
             data_dir: "control".into(),
             api_listen: (Ipv4Addr::LOCALHOST, 0).into(),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -83,11 +87,14 @@ impl Config {
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        let mut config: Self = toml::from_str(text).map_err(|error| {
+        let located = |error: toml::de::Error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = before.filter(|&byte| byte == b'\n').count() + 1;
             Error::Invalid(format!("{}:{line}: {}", path.display(), error.message()))
-        })?;
+        };
+        format::check(toml::from_str::<Mark>(text).map_err(located)?.format, format::SETTINGS)
+            .map_err(|newer| Error::file("read", path, newer))?;
+        let mut config: Self = toml::from_str(text).map_err(located)?;
         let tls = config.api_tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
         let root = config.acme.iter_mut().flat_map(|acme| &mut acme.root);
         for relative in tls.chain(root).chain([&mut config.data_dir]).chain(&mut config.key_file) {

@@ -101,6 +101,7 @@ impl Control {
         let request = Request::post(path)
             .header(header::HOST, Role::Edge.dns_name())
             .header(header::CONTENT_TYPE, "application/json")
+            .header(fleet::FORMAT_HEADER, fleet::FORMAT)
             .body(body::full(json))
             .map_err(|error| failed(&error.to_string()))?;
         let exchange = async {

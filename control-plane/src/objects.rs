@@ -63,8 +63,7 @@ impl Objects {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
         let (objects, key) = (Self::connect(config)?, Path::from("format"));
         if objects.has(&key).await? {
-            let found = String::from_utf8_lossy(&objects.get(&key).await?).trim().parse();
-            format::check(found.unwrap_or(FORMAT), FORMAT)
+            format::check_text(&objects.get(&key).await?, FORMAT)
                 .map_err(|newer| Error::Broken(format!("cannot use the object store: {newer}")))?;
         }
         // A wrong bucket or key should stop the start, not the first deploy.

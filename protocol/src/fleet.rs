@@ -21,7 +21,7 @@ use crate::{Digest, Release, SiteName, api::DeployId};
 
 /// The format of all the messages here. It rises only for a change that an older reader cannot ignore.
 pub const FORMAT: u64 = 1;
-/// On every call from a node: its [`FORMAT`]. A control plane refuses one above its own.
+/// On every call, either way: its [`FORMAT`]. Whoever is called refuses one above its own.
 pub const FORMAT_HEADER: HeaderName = HeaderName::from_static("x-tindra-format");
 
 /// `POST` a [`Join`], for an [`Issued`]. The server's chain ends in the CA that the token pins.

@@ -8,7 +8,13 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Variables};
+use crate::{
+    Digest, Variables,
+    format::{self, Newer},
+};
+
+/// Of all that an agent and an instance say to each other. The instance states it in [`Report::Listening`].
+pub const FORMAT: u64 = 1;
 
 /// The longest line that an instance may send.
 pub const MAX_LINE_BYTES: usize = 128 * 1024;
@@ -92,7 +98,12 @@ pub struct Load {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Report {
-    Listening,
+    /// Its first word, but for log lines.
+    Listening {
+        /// The platform code leaves it out, and init, which is of the same release, fills it in.
+        #[serde(default = "own_format")]
+        format: u64,
+    },
     Ready,
     LoadFailed {
         message: String,
@@ -110,6 +121,29 @@ pub enum Report {
         cause: String,
         memory: bool,
     },
+}
+
+fn own_format() -> u64 {
+    FORMAT
+}
+
+/// Why a line is no [`Report`].
+#[derive(Debug, thiserror::Error)]
+pub enum BadReport {
+    #[error("cannot read the instance's report: {0} on this node")]
+    Newer(Newer),
+    #[error("the instance sent nonsense")]
+    Nonsense,
+}
+
+impl Report {
+    pub fn from_line(line: &[u8]) -> Result<Self, BadReport> {
+        let report = serde_json::from_slice(line).map_err(|_| BadReport::Nonsense)?;
+        if let Self::Listening { format: found } = report {
+            format::check(found, FORMAT).map_err(BadReport::Newer)?;
+        }
+        Ok(report)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

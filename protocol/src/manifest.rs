@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 
-/// The version of the format that this release writes.
-pub const VERSION: u32 = 1;
+/// It also covers what the function image exports.
+pub const FORMAT: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    pub version: u32,
+    /// It stays first, so that a later one is refused before the rest is read.
+    #[serde(deserialize_with = "crate::format::check_field::<_, FORMAT>")]
+    pub format: u64,
     /// The function image. Absent when no route names a function.
     pub image: Option<Digest>,
     pub functions: BTreeMap<String, Function>,
@@ -31,7 +33,7 @@ pub struct Manifest {
 impl Default for Manifest {
     fn default() -> Self {
         Self {
-            version: VERSION,
+            format: FORMAT,
             image: None,
             functions: BTreeMap::new(),
             routes: Vec::new(),

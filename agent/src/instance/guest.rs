@@ -71,7 +71,7 @@ impl Guest {
             node.metrics.boot.record(began.elapsed());
             let mut guest = Self::new(node, machine, listeners, control);
             match guest.next_report().await {
-                Ok(Report::Listening) => node.metrics.first_port.record(began.elapsed()),
+                Ok(Report::Listening { .. }) => node.metrics.first_port.record(began.elapsed()),
                 Ok(other) => bail!("the instance said {other:?} as it booted"),
                 Err(failure) => bail!("the instance ended as it booted: {failure}"),
             }
@@ -218,9 +218,7 @@ impl Guest {
                     format!("over {limit} bytes of log a second"),
                 ));
             }
-            match serde_json::from_slice(&line)
-                .map_err(|_| crashed("the instance sent nonsense"))?
-            {
+            match Report::from_line(&line).map_err(|bad| crashed(&bad.to_string()))? {
                 Report::Log(line) => match &self.service {
                     Some(service) => self.node.log(service, line),
                     None => self.machine.output.push(&line.message),

@@ -6,12 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use tindra_protocol::SiteName;
+use tindra_protocol::{SiteName, format};
 
 use crate::output::Usage;
 
 /// In a site's folder. It holds the site's name, and is never deployed.
 const FILE: &str = ".tindra/site";
+/// Format 1 is the bare name. A later one is JSON that states its `format`.
+const FORMAT: u64 = 1;
 const VARIABLE: &str = "TINDRA_SITE";
 
 #[derive(Clone, clap::Args)]
@@ -61,15 +63,22 @@ pub(super) fn read(dir: &Path) -> Result<Option<SiteName>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
+    check_format(&path, &bytes)?;
     let name = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().parse();
     name.map(Some).map_err(|_| {
         anyhow!("{} does not hold a site's name: run `tindra init --site NAME`", path.display())
     })
 }
 
+fn check_format(path: &Path, bytes: &[u8]) -> Result<()> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    format::check_json(json, FORMAT).with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// Returns the file.
 pub(super) fn write(dir: &Path, name: &SiteName) -> Result<PathBuf> {
     let path = dir.join(FILE);
+    check_format(&path, &fs::read(&path).unwrap_or_default())?;
     fs::create_dir_all(path.parent().unwrap_or(dir))
         .and_then(|()| fs::write(&path, format!("{name}\n")))
         .with_context(|| format!("cannot write {}", path.display()))?;

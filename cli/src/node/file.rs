@@ -1,7 +1,7 @@
 //! A command's settings in a TOML file.
 //!
-//! Each key is one of the command's flags, so the two can never differ in what they cover or accept. A flag
-//! on the command line overrides the file.
+//! Each key but `format` is one of the command's flags, so the two can never differ in what they cover or
+//! accept. A flag on the command line overrides the file.
 
 use std::{
     collections::BTreeMap,
@@ -16,6 +16,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches, error::ContextKind};
 use serde::de::DeserializeOwned;
+use tindra_protocol::format::{self, Mark};
 use toml::{Spanned, Value};
 
 #[derive(Default)]
@@ -28,9 +29,11 @@ impl File {
     /// With no path, it has no settings.
     pub(super) fn read(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let text =
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: path.into(), text: text.trim_start_matches('\u{feff}').into() })
+        let unreadable = || format!("cannot read {}", path.display());
+        let text = fs::read_to_string(path).with_context(unreadable)?;
+        let file = Self { path: path.into(), text: text.trim_start_matches('\u{feff}').into() };
+        format::check(file.parse::<Mark>()?.format, format::SETTINGS).with_context(unreadable)?;
+        Ok(file)
     }
 
     /// This program's flags over the file's keys. The `tables` named are left for [`Self::parse`].
@@ -49,7 +52,9 @@ impl File {
             words.iter().enumerate().skip(1).find_map(named).context("no command")?;
 
         let mut keys = self.parse::<BTreeMap<Spanned<String>, Value>>()?;
-        keys.retain(|key, _| !tables.contains(&key.get_ref().as_str()));
+        keys.retain(|key, _| {
+            key.get_ref() != "format" && !tables.contains(&key.get_ref().as_str())
+        });
         let mut from_file = Vec::new();
         for (key, value) in &keys {
             let found = self.words(command, key.get_ref(), value);

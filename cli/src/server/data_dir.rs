@@ -12,11 +12,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 use tindra_net::Endpoint;
-use tindra_protocol::Digest;
+use tindra_protocol::{Digest, format};
 
 const PRIVATE: u32 = 0o700;
 const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
+/// Holds [`FORMAT`].
+const MARKER: &str = "tindra.format";
+/// Of any role's data folder: what lies where, and each file in it that states no format of its own.
+const FORMAT: u64 = 1;
 
 pub(crate) struct DataDir {
     path: PathBuf,
@@ -41,7 +46,7 @@ impl DataDir {
             "the data folder in use is {}: to change it, stop and start",
             path.display()
         );
-        Ok(Self { path, lock })
+        Self::prepare(&path, lock).with_context(|| unusable(&path))
     }
 
     pub(super) fn lock_file(&self) -> BorrowedFd<'_> {
@@ -55,7 +60,7 @@ impl DataDir {
     }
 
     fn try_open(path: &Path) -> Result<Option<Self>> {
-        Self::lock(path).with_context(|| format!("cannot use the data folder {}", path.display()))
+        Self::lock(path).with_context(|| unusable(path))
     }
 
     /// Nothing if another process holds it.
@@ -68,22 +73,28 @@ impl DataDir {
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(error),
         }
+        Self::prepare(&path, lock).map(Some)
+    }
+
+    /// An earlier release may have left it with fewer folders.
+    fn prepare(path: &Path, lock: File) -> io::Result<Self> {
+        write_marker(path)?;
         // A folder that holds other things, such as /tmp, keeps its mode. Ours inside it are private anyway.
         let is_ours = |entry: io::Result<fs::DirEntry>| {
-            entry.is_ok_and(|entry| FOLDERS.iter().any(|name| entry.file_name() == *name))
+            entry.is_ok_and(|entry| own_names().any(|name| entry.file_name() == name))
         };
-        if fs::read_dir(&path)?.all(is_ours) {
+        if fs::read_dir(path)?.all(is_ours) {
             lock.set_permissions(Permissions::from_mode(PRIVATE))?;
         }
         for name in FOLDERS {
             DirBuilder::new().recursive(true).mode(PRIVATE).create(path.join(name))?;
         }
-        Ok(Some(Self { path, lock }))
+        Ok(Self { path: path.into(), lock })
     }
 
     /// All that Tindra keeps here, none of which may be published.
     pub(crate) fn contents(&self) -> impl Iterator<Item = PathBuf> {
-        FOLDERS.iter().map(|name| self.path.join(name))
+        own_names().map(|name| self.path.join(name))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -123,16 +134,59 @@ impl DataDir {
     pub(crate) fn key(&self, fresh: [u8; 32]) -> Result<[u8; 32]> {
         let path = self.path.join("keys/edge");
         let store = || {
-            let mut draft = tempfile::NamedTempFile::new_in(self.keys())?;
-            draft.write_all(&fresh)?;
-            draft.as_file().sync_all()?;
-            draft.persist_noclobber(&path)?;
+            draft(&self.keys(), &fresh)?.persist_noclobber(&path)?;
             Ok(fresh.to_vec())
         };
         let key: io::Result<_> = if path.exists() { fs::read(&path) } else { store() };
         let key = key.with_context(|| format!("cannot use {}", path.display()))?;
         key.try_into().ok().with_context(|| format!("{} is not a key of 32 bytes", path.display()))
     }
+}
+
+fn own_names() -> impl Iterator<Item = &'static str> {
+    FOLDERS.into_iter().chain([MARKER])
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot use the data folder {}", path.display())
+}
+
+/// Refuses a folder that a later release has used. It changes nothing, and the folder need not exist.
+pub(crate) fn check_format(path: &Path) -> Result<()> {
+    read_marker(path).map(drop).with_context(|| unusable(path))
+}
+
+/// [`check_format`], and then notes that this release has used the folder, which it makes if need be.
+pub(crate) fn mark(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(PRIVATE).create(path);
+    made.and_then(|()| write_marker(path)).with_context(|| unusable(path))
+}
+
+/// Empty if there is none.
+fn read_marker(path: &Path) -> io::Result<Vec<u8>> {
+    let found = match fs::read(path.join(MARKER)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        found => found?,
+    };
+    format::check_text(&found, FORMAT).map_err(io::Error::other)?;
+    Ok(found)
+}
+
+/// Only if it differs, so that a node can start on a full disk.
+fn write_marker(path: &Path) -> io::Result<()> {
+    let ours = format!("{FORMAT}\n").into_bytes();
+    if read_marker(path)? != ours {
+        draft(path, &ours)?.persist(path.join(MARKER))?;
+    }
+    Ok(())
+}
+
+/// A private file that has reached the disk, and has yet to get its name.
+fn draft(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft)
 }
 
 /// The control plane's part of a data folder, which need not be locked.

@@ -2,7 +2,7 @@
 //!
 //! They travel over a socket that is the new process's standard input, in one message: the lock first, and
 //! the sockets' names as its text. A successor that runs beside the old process answers with a byte once it
-//! serves. Releases must go on understanding each other here.
+//! serves. The two are often of different releases.
 
 use std::{
     env,
@@ -17,12 +17,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use tindra_protocol::format;
 use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{data_dir::DataDir, sockets::Sockets};
 
 /// Holds the ID of the process that hands over.
 const MARK: &str = "TINDRA_HANDOVER";
+/// Holds [`FORMAT`].
+const FORMAT_VARIABLE: &str = "TINDRA_HANDOVER_FORMAT";
+const FORMAT: u64 = 1;
 const MAX_NAMES_BYTES: usize = 1024;
 /// How long a successor has to begin serving.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -49,6 +53,7 @@ impl Inheritance {
     }
 
     fn read(still_runs: bool) -> Result<Self> {
+        format::check_text(env::var(FORMAT_VARIABLE).unwrap_or_default().as_bytes(), FORMAT)?;
         let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         let mut names = [0; MAX_NAMES_BYTES];
@@ -118,6 +123,7 @@ fn bequeath(data: &DataDir, sockets: &Sockets) -> Result<(Command, UnixStream)> 
     let mut words = env::args_os();
     let mut command = Command::new(words.next().context("this program has no name")?);
     command.args(words).stdin(OwnedFd::from(theirs)).env(MARK, process::id().to_string());
+    command.env(FORMAT_VARIABLE, FORMAT.to_string());
     for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"] {
         command.env_remove(name);
     }

@@ -34,7 +34,12 @@ fn make(name: &str, until: i32) -> Made {
 }
 
 /// The server's certificate and its whole response, if it proves to be `name` to one who trusts only `root`.
-fn get(to: SocketAddr, name: &str, root: &str, path: &str) -> anyhow::Result<(Vec<u8>, String)> {
+pub(crate) fn get(
+    to: SocketAddr,
+    name: &str,
+    root: &str,
+    path: &str,
+) -> anyhow::Result<(Vec<u8>, String)> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(root.as_bytes())?)?;
     let config = ClientConfig::builder_with_provider(Arc::new(

@@ -190,3 +190,27 @@ async fn account(control: &Control, acme: &Acme) -> Result<Account, BoxError> {
 fn account_setting(acme: &Acme) -> String {
     format!("the account at {}", acme.directory)
 }
+
+#[cfg(test)]
+mod tests {
+    use instant_acme::AccountCredentials;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::secrets::MasterKey;
+
+    /// Its shape is the ACME library's, which an update could change. Pebble issued this one.
+    #[test]
+    fn the_first_releases_account_still_opens() {
+        let fixture = include_str!("../../../cli/tests/fixtures/formats/acme-account-1.json");
+        let fixture: Value = serde_json::from_str(fixture).unwrap();
+        let text = |field: &str| fixture[field].as_str().unwrap();
+        let name = account_setting(&Acme::new(text("directory")).unwrap());
+        assert_eq!(name, text("setting"));
+        let key = MasterKey::parse(text("master_key")).unwrap();
+        let stored: Value = key.open(&name, text("sealed")).unwrap();
+        let account: AccountCredentials = key.open(&name, text("sealed")).unwrap();
+        let read = serde_json::to_value(account).unwrap();
+        assert!(stored.as_object().unwrap().iter().all(|(field, value)| read[field] == *value));
+    }
+}

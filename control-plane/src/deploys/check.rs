@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::{HeaderName, HeaderValue, Method};
 use tindra_protocol::{
     Pattern,
-    manifest::{self, HeaderCondition, Manifest, RateLimit, Redirect, Route},
+    manifest::{HeaderCondition, Manifest, RateLimit, Redirect, Route},
 };
 
 use crate::DeployLimits;
@@ -16,13 +16,6 @@ type Checked = Result<(), String>;
 
 /// CPU-bound: it compiles every pattern.
 pub(super) fn check(manifest: &Manifest, limits: &DeployLimits) -> Checked {
-    if manifest.version != manifest::VERSION {
-        return Err(format!(
-            "it is of version {}, and this control plane reads version {}: use the same release",
-            manifest.version,
-            manifest::VERSION
-        ));
-    }
     let rules = manifest.redirects.len() + manifest.headers.len();
     for (what, count, limit) in [
         ("files", manifest.files.len(), limits.files),
@@ -158,8 +151,7 @@ mod tests {
     #[test]
     fn each_fault_is_named() {
         type Change = fn(&mut Manifest);
-        let cases: [(Change, &str); 15] = [
-            (|m| m.version += 1, "of version"),
+        let cases: [(Change, &str); 14] = [
             (|m| _ = m.files.insert("/d".into(), file("d", 0)), "3 files"),
             (|m| m.routes.push(Route::default()), "2 routes"),
             (|m| m.headers.push(HeaderRule::default()), "3 redirect and header rules"),

@@ -49,9 +49,11 @@ impl Control {
         let key = objects::manifest(&deploy.site, deploy.id, deploy.manifest);
         let (bytes, digest) = (self.objects.get(&key).await?, deploy.manifest);
         let manifest = off_thread(move || {
-            serde_json::from_slice::<Manifest>(&bytes).ok().filter(|_| Digest::of(&bytes) == digest)
+            (Digest::of(&bytes) == digest).then(|| serde_json::from_slice::<Manifest>(&bytes))
         });
         let manifest = manifest.await?.ok_or_else(|| Error::Broken(format!("{key} is corrupt")))?;
+        let manifest =
+            manifest.map_err(|error| Error::Broken(format!("cannot read {key}: {error}")))?;
         let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
         let blobs = Arc::new(
             manifest.image.map(|image| (image, None)).into_iter().chain(files).collect::<Blobs>(),

@@ -7,10 +7,7 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tindra_net::{Body, Listener, Stream, body, error_chain};
-use tindra_protocol::{
-    fleet::{self, Identity},
-    format,
-};
+use tindra_protocol::{fleet::Identity, format};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -159,8 +156,7 @@ impl Server {
 
 /// Before the route is looked for, since a later release may call one that this release lacks.
 fn check_format(headers: &HeaderMap) -> Result<()> {
-    let found = headers.get(fleet::FORMAT_HEADER).and_then(|text| text.to_str().ok()?.parse().ok());
-    format::check(found.unwrap_or(fleet::FORMAT), fleet::FORMAT).map_err(|newer| {
+    format::check_call(headers).map_err(|newer| {
         Error::Invalid(format!("cannot read this node's call: {newer} on the control plane first"))
     })
 }

@@ -73,8 +73,8 @@ pub(super) async fn the_server_checks_each_digest_and_size_itself(mut backend: B
     rig.upload("shop", 2, "true").await.ok();
     rig.step("shop", 2, "finish").await.refused(400, "is 4 bytes, not 9");
 
-    let future = Manifest { version: 99, ..Manifest::default() };
-    rig.create("shop", 3, &future).await.refused(400, "version 99");
+    let future = Manifest { format: 99, ..Manifest::default() };
+    rig.create("shop", 3, &future).await.refused(400, "format 99");
     rig.admin.send(&at("PUT", "shop", 3, ""), "{\n nope").await.refused(400, "line 2");
 }
 

@@ -13,10 +13,7 @@ pub(crate) mod routes;
 mod template;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use tindra_protocol::{
-    ErrorCode,
-    manifest::{self, Manifest},
-};
+use tindra_protocol::{ErrorCode, manifest::Manifest};
 
 use self::{
     files::{Files, Found, StaticFile},
@@ -85,12 +82,6 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn new(manifest: &Manifest, upstream: Option<&str>) -> Result<Self, DeployError> {
-        if manifest.version != manifest::VERSION {
-            let (found, known) = (manifest.version, manifest::VERSION);
-            let problem =
-                format!("it is of version {found}, and this release reads version {known}");
-            return Err(DeployError::at("the manifest", problem));
-        }
         Ok(Self {
             routes: Routes::new(manifest)?,
             header_rules: HeaderRules::new(&manifest.headers)?,

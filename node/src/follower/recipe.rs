@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fs, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use tindra_protocol::{
     Digest, Limits, SiteName, Variables,
     api::DeployId,
     fleet::{self, DeployView, SiteView},
-    manifest::{self, Manifest},
+    manifest::Manifest,
 };
 use tokio::sync::Semaphore;
 
@@ -62,6 +62,12 @@ pub(super) enum BuildError {
     Unusable(anyhow::Error),
 }
 
+impl From<anyhow::Error> for BuildError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Missing(error)
+    }
+}
+
 pub(super) struct Builder<P> {
     pub(super) proxy: Arc<P>,
     pub(super) blobs: Arc<Blobs>,
@@ -100,18 +106,10 @@ impl<P: Proxy> Builder<P> {
         recipe: &Arc<Recipe>,
         source: Option<(&SiteView, &DeployView)>,
     ) -> Result<P::Deploy, BuildError> {
-        let (manifest, variables) =
-            self.gather(recipe, source).await.map_err(BuildError::Missing)?;
+        let (manifest, variables) = self.gather(recipe, source).await?;
         let (proxy, recipe) = (self.proxy.clone(), recipe.clone());
         let _turn = self.compiling.acquire().await;
-        let deploy = blocking(move || {
-            let version = manifest.version;
-            ensure!(
-                version == manifest::VERSION,
-                "its manifest is of version {version}: upgrade this edge"
-            );
-            proxy.compile(&recipe, manifest, variables)
-        });
+        let deploy = blocking(move || proxy.compile(&recipe, manifest, variables));
         deploy.await.map_err(BuildError::Unusable)
     }
 
@@ -119,14 +117,14 @@ impl<P: Proxy> Builder<P> {
         &self,
         recipe: &Recipe,
         source: Option<(&SiteView, &DeployView)>,
-    ) -> Result<(Manifest, Variables)> {
+    ) -> Result<(Manifest, Variables), BuildError> {
         if let Some((site, deploy)) = source {
             self.fetch(&site.manifest_path(deploy), recipe.manifest).await?;
         }
         let (manifest, missing) = {
             let _turn = self.compiling.acquire().await;
             let (blobs, digest) = (self.blobs.clone(), recipe.manifest);
-            blocking(move || read_manifest(&blobs, digest)).await?
+            blocking(move || Ok(read_manifest(&blobs, digest))).await??
         };
         self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
         let known = self.variables.lock().get(&recipe.variables).cloned();
@@ -159,13 +157,17 @@ fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, u64)> {
 }
 
 /// With those of its parts that are not here. A damaged copy is removed, so that it is fetched again.
-fn read_manifest(blobs: &Blobs, digest: Digest) -> Result<(Manifest, HashMap<Digest, u64>)> {
+fn read_manifest(
+    blobs: &Blobs,
+    digest: Digest,
+) -> Result<(Manifest, HashMap<Digest, u64>), BuildError> {
     let json = fs::read(blobs.path(digest)).context("cannot read its manifest")?;
     if Digest::of(&json) != digest {
-        fs::remove_file(blobs.path(digest))?;
-        bail!("the copy of its manifest was damaged");
+        fs::remove_file(blobs.path(digest)).context("cannot remove its damaged manifest")?;
+        return Err(anyhow!("the copy of its manifest was damaged").into());
     }
-    let manifest = serde_json::from_slice(&json).context("cannot parse its manifest")?;
+    let manifest = serde_json::from_slice(&json).context("cannot read its manifest");
+    let manifest = manifest.map_err(BuildError::Unusable)?;
     let missing = parts(&manifest).filter(|&(digest, _)| !blobs.has(digest)).collect();
     Ok((manifest, missing))
 }

@@ -11,7 +11,7 @@ use tindra_protocol::{
     ErrorCode, Variables,
     api::CertificatePair,
     fleet::{self, EdgeReport, Load, NodeView, Role, View},
-    link,
+    format, link,
     manifest::Manifest,
 };
 
@@ -97,8 +97,12 @@ pub(super) async fn serve_control(
         let (stream, edge, follower) = (listener.accept().await, edge.clone(), follower.clone());
         let owners = owners.clone();
         tokio::spawn(async move {
-            let answer = async |request| {
-                if Owners::takes(&request) {
+            let answer = async |request: Request<Body>| {
+                if let Err(newer) = format::check_call(request.headers()) {
+                    let cause =
+                        format!("cannot read the control plane's call: {newer} on this edge");
+                    respond(Err(PrepareError { code: ErrorCode::BadRequest, cause }))
+                } else if Owners::takes(&request) {
                     owners.answer(request).await
                 } else {
                     respond(load(&edge, &follower, request).await)

@@ -65,6 +65,20 @@ impl Postgres {
         self.url_of(name)
     }
 
+    /// Its tables as plain statements, without what ties a dump to one version of PostgreSQL.
+    pub(crate) fn dump(&self, name: &str) -> String {
+        let dump = self.run("pg_dump", &["--inserts", "--no-owner", &self.url_of(name)]);
+        let tied =
+            |line: &str| ["--", "SET ", "SELECT pg_", "\\"].iter().any(|it| line.starts_with(it));
+        let lines = dump.lines().filter(|line| !line.is_empty() && !tied(line));
+        lines.flat_map(|line| [line, "\n"]).collect()
+    }
+
+    pub(crate) fn load(&self, name: &str, dump: &Path) {
+        let statements = fs::read_to_string(dump).unwrap();
+        self.run("psql", &["-X", "-c", &statements, &self.url_of(name)]);
+    }
+
     fn url_of(&self, database: &str) -> String {
         format!("postgres://tindra@127.0.0.1:{}/{database}", self.port)
     }
@@ -87,9 +101,10 @@ impl Postgres {
         fs::read_to_string(self.home.path().join("log")).unwrap()
     }
 
-    fn run(&self, program: &str, arguments: &[&str]) {
+    fn run(&self, program: &str, arguments: &[&str]) -> String {
         let output = self.command(program).args(arguments).output().unwrap();
         assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn command(&self, program: &str) -> Command {

@@ -47,7 +47,7 @@ impl S3Server {
             let mut ended = false;
             wait_until("SeaweedFS", || {
                 ended = s3.server.try_wait().unwrap().is_some();
-                ended || status(s3.ports[0], "GET /status", "") == Some(200)
+                ended || status(s3.ports[0], "GET /status", b"") == Some(200)
             });
             if !ended {
                 return Some(s3);
@@ -66,10 +66,15 @@ impl S3Server {
         // A bucket is a folder of the filer's, which needs no signature.
         let filer = self.ports[1];
         wait_until("a bucket", || {
-            status(filer, &format!("POST /buckets/{name}/"), "") == Some(201)
+            status(filer, &format!("POST /buckets/{name}/"), b"") == Some(201)
         });
-        let probe = format!("PUT /buckets/{name}/probe");
-        wait_until("a volume", || status(filer, &probe, &"x".repeat(4096)) == Some(201));
+        self.put(&format!("{name}/probe"), &[b'x'; 4096]);
+    }
+
+    /// `key` begins with the bucket.
+    pub(crate) fn put(&self, key: &str, bytes: &[u8]) {
+        let line = format!("PUT /buckets/{key}");
+        wait_until("a volume", || status(self.ports[1], &line, bytes) == Some(201));
     }
 
     fn launch(program: &Path) -> Self {
@@ -114,9 +119,10 @@ impl Drop for S3Server {
     }
 }
 
-fn status(port: u16, line: &str, body: &str) -> Option<u16> {
+fn status(port: u16, line: &str, body: &[u8]) -> Option<u16> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
-    write!(stream, "{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok()?;
+    write!(stream, "{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()).ok()?;
+    stream.write_all(body).ok()?;
     let mut reply = String::new();
     BufReader::new(stream).read_line(&mut reply).ok()?;
     reply.split(' ').nth(1)?.parse().ok()

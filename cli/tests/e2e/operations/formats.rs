@@ -1,16 +1,25 @@
-//! What earlier releases stored still opens, and what a later one stored is refused.
+//! What earlier releases stored still opens.
 //!
 //! Each `fixtures/formats/stored-N.tar.gz` is what one release left on a machine. They are never changed. To
 //! add this release's, run the first test with `TINDRA_WRITE_FIXTURE=N`.
 
+mod later;
 mod messages;
+mod shared;
 mod write;
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
+    fs::{self, File},
+    io::Read,
+    net::SocketAddr,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::{Path, PathBuf},
-    process::Command,
+    process::{self, Command},
     time::Duration,
 };
 
@@ -22,7 +31,8 @@ use tindra_protocol::{Digest, api::CertificatePair, fleet::Role};
 use tokio::net::TcpListener;
 
 use crate::{
-    harness::{Site, isolation, patient_flag, tindra},
+    certificates,
+    harness::{Request, Site, deadline, isolation, patient_flag, tindra, wait_for},
     operations::up::{Up, succeed},
 };
 
@@ -30,6 +40,10 @@ const DOMAIN: &str = "shop.example";
 const ANSWER: &str = "a page, and a variable";
 const LOGGED: &str = "written for the fixture";
 const LOGIN: &str = "config/tindra/login.json";
+const LINK: &str = "site/.tindra/site";
+const MARKER: &str = "data/tindra.format";
+const OWNER_TOKEN: &str = "owner.token";
+const TLS: &str = "tls_listen = '127.0.0.1:0'";
 const BACKUP: &str = "backup.tar";
 const UPGRADE: &str = "upgrade Tindra";
 
@@ -49,50 +63,91 @@ fn fixtures_of(kind: &str) -> Vec<PathBuf> {
 #[test]
 fn what_each_release_stored_is_served_by_this_one() {
     if let Ok(number) = env::var("TINDRA_WRITE_FIXTURE") {
-        write::fixture(&fixtures().join(format!("stored-{number}.tar.gz")));
+        write::fixtures(&fixtures().join(format!("stored-{number}.tar.gz")));
     }
     for fixture in fixtures_of("stored") {
         let home = unpack(&fixture);
         assert!(stored_log(&unpack(&fixture)).contains(LOGGED));
-        assert!(saved_certificates(&home).unwrap().contains_key(DOMAIN));
+        let (_, uploaded) = saved_certificates(&home).unwrap().remove(DOMAIN).unwrap();
+        let local_ca = fs::read_to_string(home.data_dir().join("tls/ca.pem")).unwrap();
         // Whatever today's date is, both nodes join again.
         [Role::Edge, Role::Agent].into_iter().for_each(|role| set_expiry(&home, role, 0));
 
-        let up = start(&home, "");
+        let up = start(&home, up(&home, TLS));
         up.wait_for_log("from the disk");
         assert!(!up.log().contains("cannot restore"), "{}", up.log());
         assert_eq!(up.visit(DOMAIN, "/old").send().header("location"), Some("/hello"));
-        assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), ANSWER);
-
-        let call = up.api(&up.token(), "GET", "/v1/sites").header("x-tindra-format", "999").send();
-        assert!(call.status == 400 && call.text().contains(UPGRADE), "{}", call.text());
-
-        let mut restore = client(&home);
-        restore.arg("restore").arg(home.root().join(BACKUP));
-        let said = succeed(restore.arg("--data-dir").arg(home.root().join("restored")));
-        assert!(said.contains("1 site"), "{said}");
+        for (host, trusted) in [(DOMAIN, &uploaded.chain), ("shop.localhost", &local_ca)] {
+            let get =
+                || certificates::get(up.printed("Listening on https"), host, trusted, "/hello");
+            let (_, response) = wait_for("the stored certificate", || get().ok());
+            assert!(response.contains(ANSWER), "{response}");
+        }
+        holds_what_was_set(&home, up.printed("API on"));
+        later::calls_are_refused(&up);
     }
 }
 
+/// The server is started as a release with handover format 1 starts its successor.
 #[test]
-fn what_a_later_release_stored_is_refused_and_left_alone() {
-    let home = unpack(&fixtures().join("stored-1.tar.gz"));
-    let refused = |file: &str, newer: &str, open: &dyn Fn() -> String| {
-        let path = home.root().join(file);
-        let before = fs::read(&path).unwrap();
-        fs::write(&path, newer).unwrap();
-        let said = open();
-        assert!(said.contains("format 999") && said.contains(UPGRADE), "{file}: {said}");
-        assert_eq!(fs::read_to_string(&path).unwrap(), newer);
-        fs::write(&path, before).unwrap();
+fn each_releases_backup_is_restored_and_served_from_a_socket_handed_over() {
+    for fixture in fixtures_of("stored") {
+        let home = unpack(&fixture);
+        fs::remove_dir_all(home.data_dir()).unwrap();
+        let mut restore = client(&home);
+        succeed(
+            restore
+                .arg("restore")
+                .arg(home.root().join(BACKUP))
+                .arg("--data-dir")
+                .arg(home.data_dir()),
+        );
+
+        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        let folder = File::open(home.data_dir()).unwrap();
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        tindra_sys::send_descriptors(&ours, b"http", &[folder.as_fd(), socket.as_fd()]).unwrap();
+        let mut command = up(&home, "");
+        command.stdin(OwnedFd::from(theirs)).env("TINDRA_HANDOVER", process::id().to_string());
+        command.env("TINDRA_HANDOVER_FORMAT", "1");
+        let up = start(&home, command);
+        ours.set_read_timeout(Some(deadline())).unwrap();
+        ours.read_exact(&mut [0]).unwrap();
+
+        assert_eq!(up.printed("Listening on"), socket.local_addr().unwrap());
+        assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), ANSWER);
+        holds_what_was_set(&home, up.printed("API on"));
+    }
+}
+
+/// Each `settings-N` has a file for each command, with every key that it took. They are read before the data
+/// folder is opened, and one that is refused keeps anything from starting.
+#[test]
+fn each_releases_settings_are_accepted() {
+    for fixture in fixtures_of("settings") {
+        let folder = Site::copy_of(fixture).file(MARKER, "999\n");
+        for role in ["up", "control", "edge", "agent"] {
+            let mut command = tindra();
+            command.arg(role).arg(folder.path().join(format!("{role}.toml")));
+            let said = folder.run(command).wait().log;
+            assert!(said.contains("cannot use the data folder"), "{role}: {said}");
+        }
+    }
+}
+
+/// What `write` set through the API, and no page shows.
+fn holds_what_was_set(home: &Site, api: SocketAddr) {
+    let login: Value = serde_json::from_slice(&fs::read(home.root().join(LOGIN)).unwrap()).unwrap();
+    let get = |token: &str, path| {
+        let request = Request::new(api, "GET", path);
+        request.header("authorization", &format!("Bearer {token}")).send().json()
     };
-    let json = r#"{ "format": 999, "shape": "another" }"#;
-    refused(LOGIN, json, &|| home.run(with(client(&home), "logs")).wait().log);
-    refused("data/control/objects/format", "999\n", &|| home.run(up(&home, "")).wait().log);
-    refused("data/keys/edge.json", json, &|| format!("{:#}", edge(&home).err().unwrap()));
-    refused("data/state/certificates", "tindra vault 999\n", &|| {
-        format!("{:#}", saved_certificates(&home).unwrap_err())
-    });
+    let admin = login["logins"][0]["token"].as_str().unwrap();
+    let owner = fs::read_to_string(home.root().join(OWNER_TOKEN)).unwrap();
+    assert_eq!(get(&owner, "/v1/sites/shop")["settings"]["limits"]["connections"], 7);
+    assert_eq!(get(admin, "/v1/rollouts/1")["to"], "green");
+    assert!(get(admin, "/v1/shifts").to_string().contains("west"));
+    assert!(get(admin, "/v1/certificates").to_string().contains(DOMAIN));
 }
 
 fn unpack(fixture: &Path) -> Site {
@@ -101,11 +156,6 @@ fn unpack(fixture: &Path) -> Site {
         Command::new("tar").args(["--no-same-owner", "-xzf"]).arg(fixture).current_dir(home.root()),
     );
     home
-}
-
-fn with(mut command: Command, word: &str) -> Command {
-    command.arg(word);
-    command
 }
 
 fn up(home: &Site, more: &str) -> Command {
@@ -119,13 +169,13 @@ fn up(home: &Site, more: &str) -> Command {
     );
     let file = home.root().join("up.toml");
     fs::write(&file, settings).unwrap();
-    let mut command = with(tindra(), "up");
-    command.arg(file);
+    let mut command = tindra();
+    command.arg("up").arg(file);
     command
 }
 
-fn start(home: &Site, more: &str) -> Up {
-    let server = home.run(up(home, more));
+fn start(home: &Site, command: Command) -> Up {
+    let server = home.run(command);
     server.wait_for_log("Ready in");
     Up(server)
 }
@@ -140,7 +190,7 @@ fn client(home: &Site) -> Command {
 /// Through the stored login and the folder's link. `tindra up` would drop lines as old as a fixture's.
 fn stored_log(home: &Site) -> String {
     let mut config = Config::new(home.data_dir().join("control"));
-    config.logs.age = Duration::from_secs(40 * 365 * 24 * 3600);
+    config.logs.age = Duration::from_secs(99 * 365 * 24 * 3600);
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let control = runtime.block_on(Control::open(config)).unwrap();
     let api = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();

@@ -7,13 +7,15 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tindra_net::{body, serve_link};
 use tindra_protocol::{
-    MachineSpec,
-    fleet::{Heartbeat, HeartbeatReply, Issued, Join, JoinToken, Load, Poll, Shipment, View},
+    MachineSpec, Variables,
+    api::{CertificatePair, EdgeInquiry, Explanation, Problem, PurgeExchange, PurgeNews},
+    fleet::{Heartbeat, HeartbeatReply, Issued, Join, Load, Poll, Renew, Shipment, View},
+    guest::{Order, Relay, Report},
     manifest::Manifest,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
-use super::{UPGRADE, fixtures_of};
+use super::fixtures_of;
 
 /// A later release may add fields, and may not drop or change one.
 fn covers(new: &Value, old: &Value) -> bool {
@@ -46,18 +48,21 @@ fn each_releases_messages_are_read_and_written_back_whole() {
         survives::<View>(&old["view"]);
         survives::<Shipment>(&old["shipment"]);
         survives::<Load>(&old["load"]);
+        survives::<Renew>(&old["renew"]);
+        survives::<Problem>(&old["problem"]);
+        survives::<Variables>(&old["variables"]);
+        survives::<CertificatePair>(&old["certificate"]);
+        survives::<PurgeExchange>(&old["purge_exchange"]);
+        survives::<PurgeNews>(&old["purge_news"]);
+        survives::<EdgeInquiry>(&old["inquiry"]);
+        survives::<Explanation>(&old["explanation"]);
+        survives::<Vec<Order>>(&old["orders"]);
+        survives::<Vec<Report>>(&old["reports"]);
+        survives::<Vec<Relay>>(&old["relays"]);
         survives::<Manifest>(&old["manifest"]);
         let spec = old["spec"].as_str().unwrap();
         assert_eq!(spec.parse::<MachineSpec>().unwrap().to_string(), spec);
     }
-}
-
-#[test]
-fn a_later_join_token_or_spec_asks_for_an_upgrade() {
-    let token = "tindra-join999.another.shape".parse::<JoinToken>().unwrap_err();
-    assert!(token.to_string().contains(UPGRADE), "{token}");
-    let spec = "v999;another=shape".parse::<MachineSpec>().unwrap_err();
-    assert!(spec.to_string().contains("upgrade this node"), "{spec}");
 }
 
 #[test]
