@@ -5,7 +5,8 @@ use std::{collections::HashSet, fs, thread, time::Duration};
 use nix::{sys::signal::Signal, unistd::geteuid};
 
 use crate::harness::{
-    Dev, METRICS, Reply, Site, in_microvm, patient, patient_flag, skip, wait_for, wait_until,
+    Dev, METRICS, Process, Reply, Site, in_microvm, patient, patient_flag, skip, wait_for,
+    wait_until,
 };
 
 /// Every answer begins with the instance's name.
@@ -206,7 +207,7 @@ fn each_instance_has_its_own_user_and_cgroup_limits() {
     let users: HashSet<_> = all.iter().map(|process| process.status("Uid")).collect();
     assert!(users.len() == all.len() && !users.contains(&0), "{users:?}");
 
-    let limit = |process: &crate::harness::Process| {
+    let limit = |process: &Process| {
         let groups = process.read("cgroup");
         let read = |line: &str| {
             let (kinds, path) = line.split_once(':')?.1.split_once(':')?;
@@ -219,4 +220,14 @@ fn each_instance_has_its_own_user_and_cgroup_limits() {
         return skip("the CPU limit: there is no cpu cgroup");
     }
     assert!(all.iter().filter_map(limit).any(|limit| limit.starts_with("50000")));
+}
+
+#[test]
+fn a_host_out_of_memory_would_kill_an_instance_before_the_agent() {
+    let dev = serve(&["--pool-size", "0"]);
+    dev.get("/").ok();
+    let score = |process: &Process| process.read("oom_score_adj").trim().parse::<i32>().ok();
+    let program = if in_microvm() { "firecracker" } else { "deno" };
+    let highest = dev.descendants().iter().filter(|it| it.name == program).filter_map(score).max();
+    assert!(highest.unwrap() > score(&dev.process()).unwrap(), "{highest:?}");
 }

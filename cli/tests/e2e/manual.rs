@@ -1,9 +1,11 @@
-//! The manual's links.
+//! The manual's links, and the defaults and tests that it names.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
+
+use regex::Regex;
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -65,4 +67,43 @@ fn the_readme_lists_every_page() {
     let mut pages = pages_in("docs");
     pages.retain(|page| !listed.iter().any(|target| root().join(target) == *page));
     assert!(pages.is_empty(), "README.md does not link {pages:?}");
+}
+
+#[test]
+fn each_default_in_the_configuration_page_is_one_that_help_gives() {
+    let help = fs::read_to_string(root().join("cli/tests/help.txt")).unwrap();
+    let page = prose(&root().join("docs/configuration.md"));
+    // A default of several words describes a value, and is not one.
+    let row = Regex::new(r"(?m)^\| `(--[a-z-]+) [^|]*\| (\S+) \|").unwrap();
+    let rows: Vec<_> = row.captures_iter(&page).map(|row| row.extract().1).collect();
+    let wrong = rows.iter().filter(|[flag, default]| {
+        // A flag's text goes on in lines that are indented further than any flag.
+        let given = format!(r"{flag} <(?:.|\n {{8}})*\[default: {}\]", regex::escape(default));
+        !Regex::new(&given).unwrap().is_match(&help)
+    });
+    let wrong: Vec<_> = wrong.collect();
+    assert!(rows.len() > 50, "only {} defaults were found", rows.len());
+    assert!(wrong.is_empty(), "--help does not give these defaults: {wrong:?}");
+}
+
+/// All the Rust in a folder and below it.
+fn source(path: &Path) -> String {
+    if path.extension().is_some_and(|ending| ending == "rs") {
+        return fs::read_to_string(path).unwrap();
+    }
+    let entries = fs::read_dir(path).into_iter().flatten().map(|entry| entry.unwrap());
+    let is_ours =
+        |name: &str| !name.starts_with('.') && !["target", "node_modules"].contains(&name);
+    let ours = entries.filter(|entry| is_ours(&entry.file_name().to_string_lossy()));
+    ours.map(|entry| source(&entry.path())).collect()
+}
+
+#[test]
+fn every_test_behind_a_promise_exists() {
+    let (page, source) = (prose(&root().join("docs/reliability.md")), source(root()));
+    let name = Regex::new(r"`((?:[a-z0-9]+_){3,}[a-z0-9]+)`").unwrap();
+    let mut names: Vec<_> = name.captures_iter(&page).map(|it| it.extract::<1>().1[0]).collect();
+    assert!(names.len() > 50, "only {} tests were found", names.len());
+    names.retain(|name| !source.contains(&format!("fn {name}()")));
+    assert!(names.is_empty(), "docs/reliability.md names tests that are gone: {names:?}");
 }
