@@ -113,7 +113,8 @@ fn a_node_that_passes_probes_is_ejected_when_several_sites_crawl_or_cannot_start
         ((Outcome::Hung, 2000 * MILLI), Symptom::Slow),
         ((Outcome::Refused, MILLI), Symptom::Failing),
     ] {
-        assert_eq!(troubled(3, trouble).state("a").symptom, Some(symptom));
+        let rig = troubled(3, trouble);
+        assert_eq!((rig.state("a").symptom, rig.ejected()), (Some(symptom), vec!["a".into()]));
     }
 }
 
