@@ -81,7 +81,7 @@ impl Agent {
             edges: Edges::new(config.credentials.clone()),
             dns: Dns::new(egress.clone(), !host::has_ipv6()),
             egress,
-            metrics: Metrics::new(),
+            metrics: Metrics::default(),
             logs: Box::new(logs),
             config,
         });

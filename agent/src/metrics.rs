@@ -1,40 +1,64 @@
-//! What the agent counts, in Prometheus's text format. No label holds a tenant's text.
+//! What the agent counts. Counting takes no lock, and no label holds a tenant's text.
 
-use std::time::Duration;
-
-use prometheus_client::{
-    encoding::text::encode,
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
+use std::{
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
-    registry::{Metric, Registry},
+    time::Duration,
 };
 
-type Label = [(&'static str, &'static str); 1];
+use tindra_protocol::{ErrorCode, metrics::Text};
 
-/// Counters that differ in one label.
-pub(crate) struct Counters(&'static str, Family<Label, Counter>);
+/// Of one label. The error codes are the most numerous.
+const MAX_VALUES: usize = ErrorCode::ALL.len();
+
+/// Upper bounds of a histogram's buckets, doubling from half a millisecond to half a minute.
+const BOUNDS: [Duration; 17] = {
+    let (mut bounds, mut index) = ([Duration::ZERO; 17], 0);
+    while index < bounds.len() {
+        bounds[index] = Duration::from_micros(500 << index);
+        index += 1;
+    }
+    bounds
+};
+
+/// Counters that differ in one label. Each value takes the first free place when it is first counted.
+pub(crate) struct Counters([(OnceLock<&'static str>, AtomicU64); MAX_VALUES]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Default::default()))
+    }
+}
 
 impl Counters {
     pub(crate) fn count(&self, value: &'static str) {
-        self.1.get_or_create(&[(self.0, value)]).inc();
+        if let Some((_, count)) = self.0.iter().find(|(of, _)| *of.get_or_init(|| value) == value) {
+            count.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn samples(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.iter().map_while(|(of, count)| Some((*of.get()?, count.load(Relaxed))))
     }
 }
 
-pub(crate) struct Times(Histogram);
+#[derive(Default)]
+pub(crate) struct Times {
+    counts: [AtomicU64; BOUNDS.len() + 1],
+    micros: AtomicU64,
+}
 
 impl Times {
     pub(crate) fn record(&self, time: Duration) {
-        self.0.observe(time.as_secs_f64());
+        self.counts[BOUNDS.partition_point(|&bound| bound < time)].fetch_add(1, Relaxed);
+        self.micros.fetch_add(time.as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Metrics {
-    registry: Registry,
-    levels: Family<Label, Gauge>,
     pub(crate) requests: Counters,
     pub(crate) errors: Counters,
     pub(crate) starts: Counters,
@@ -49,64 +73,60 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn new() -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
-        let mut registry = Registry::with_prefix("tindra_agent");
-        let mut counters =
-            |name, label, help| Counters(label, add(&mut registry, name, help, Family::default()));
-        let requests =
-            counters("requests", "start", "Requests given to an instance, by how they found it");
-        let errors = counters("errors", "code", "Requests that failed, by error code");
-        let starts = counters("starts", "kind", "Instances started");
-        let snapshots =
-            counters("snapshots", "outcome", "Snapshots made, refused, failed or quarantined");
-        let dns_queries = counters("dns_queries", "outcome", "DNS queries from instances");
-        let connections = counters("connections", "outcome", "Outbound connections from instances");
-
-        let mut times = |name, help| {
-            Times(add(
-                &mut registry,
-                name,
-                help,
-                Histogram::new(exponential_buckets(0.000_5, 2.0, 17)),
-            ))
-        };
-        let boot = times("boot_seconds", "From a boot's beginning until init calls the agent");
-        let first_port =
-            times("first_port_seconds", "From a boot's beginning until the server listens");
-        let first_user_code =
-            times("first_user_code_seconds", "From a start's beginning until it can serve");
-        let restore =
-            times("restore_seconds", "From claiming a Firecracker process until its guest answers");
-        let queue = times("queue_seconds", "Waits for an instance, of the requests that waited");
-
-        let levels = add(&mut registry, "now", "How many there are now", Family::default());
-        Self {
-            registry,
-            levels,
-            requests,
-            errors,
-            starts,
-            snapshots,
-            dns_queries,
-            connections,
-            boot,
-            first_port,
-            first_user_code,
-            restore,
-            queue,
-        }
-    }
-
     pub(crate) fn render(&self, levels: &[(&'static str, u64)]) -> String {
-        for &(of, level) in levels {
-            self.levels.get_or_create(&[("of", of)]).set(level.cast_signed());
+        let mut out = String::new();
+        let mut text = Text::new(&mut out, "tindra_agent_");
+
+        let mut counters = |name: &str, label: &str, counters: &Counters, help: &str| {
+            text.family(&format!("{name}_total"), help).by(label, counters.samples());
+        };
+        let help = "Requests given to an instance, by how they found it";
+        counters("requests", "start", &self.requests, help);
+        counters("errors", "code", &self.errors, "Requests that failed, by error code");
+        counters("starts", "kind", &self.starts, "Instances started");
+        let help = "Snapshots made, refused, failed or quarantined";
+        counters("snapshots", "outcome", &self.snapshots, help);
+        counters("dns_queries", "outcome", &self.dns_queries, "DNS queries from instances");
+        let help = "Outbound connections from instances";
+        counters("connections", "outcome", &self.connections, help);
+
+        let mut times = |name: &str, times: &Times, help: &str| {
+            let counts = times.counts.each_ref().map(|count| count.load(Relaxed));
+            let sum = Duration::from_micros(times.micros.load(Relaxed));
+            text.histogram(&format!("{name}_seconds"), help, &BOUNDS, &counts, sum);
+        };
+        times("boot", &self.boot, "From a boot's beginning until init calls the agent");
+        times("first_port", &self.first_port, "From a boot's beginning until the server listens");
+        let help = "From a start's beginning until it can serve";
+        times("first_user_code", &self.first_user_code, help);
+        let help = "From claiming a Firecracker process until its guest answers";
+        times("restore", &self.restore, help);
+        times("queue", &self.queue, "Waits for an instance, of the requests that waited");
+
+        text.family("now", "How many there are now").by("of", levels.iter().copied());
+        out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_code_has_a_counter_and_a_time_counts_in_each_bucket_that_holds_it() {
+        let metrics = Metrics::default();
+        for code in ErrorCode::ALL.iter().chain(ErrorCode::ALL.iter()) {
+            metrics.errors.count(code.as_str());
         }
-        let mut text = String::new();
-        encode(&mut text, &self.registry).expect("writing to a string cannot fail");
-        text
+        for micros in [1000, 1001, 60_000_000] {
+            metrics.queue.record(Duration::from_micros(micros));
+        }
+        let text = metrics.render(&[]);
+        let errors = ErrorCode::ALL.iter().map(|code| format!("errors_total{{code=\"{code}\"}} 2"));
+        let times = [("0.0005", 0), ("0.001", 1), ("32.768", 2), ("+Inf", 3)]
+            .map(|(bound, count)| format!("queue_seconds_bucket{{le=\"{bound}\"}} {count}"));
+        for line in errors.chain(times).chain(["queue_seconds_sum 60.002001".into()]) {
+            assert!(text.contains(&format!("\ntindra_agent_{line}\n")), "{line} in {text}");
+        }
     }
 }

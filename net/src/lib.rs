@@ -4,6 +4,7 @@
 //! It must not know what a site, a service or an instance is.
 
 pub mod body;
+mod clock;
 mod credentials;
 mod egress;
 mod endpoint;
@@ -22,6 +23,7 @@ mod tls_tests;
 mod workers;
 
 pub use body::Body;
+pub use clock::unix_millis;
 pub use credentials::Credentials;
 pub use egress::{DialError, Egress};
 pub use endpoint::Endpoint;

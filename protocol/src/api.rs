@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Limits, ParseError, SiteName,
+    Digest, Limits, ParseError, SiteName, Variables,
     fleet::{JoinToken, NodeLoad, Role},
     manifest::Manifest,
 };
@@ -72,6 +72,17 @@ impl FromStr for DeployId {
 }
 
 crate::serde_as_text!(DeployId);
+
+impl NewSite {
+    /// So that a deploy's ID, two hyphens and the name fit in one DNS label.
+    pub const MAX_NAME_BYTES: usize = 49;
+}
+
+/// The variables that every site has, under its own.
+pub fn standard_variables(id: &str, name: &SiteName, url: &str) -> Variables {
+    let variables = [("SITE_ID", id), ("SITE_NAME", name.as_str()), ("URL", url)];
+    variables.map(|(name, value)| (name.into(), value.into())).into()
+}
 
 bodies! {
     /// The body of every refusal.

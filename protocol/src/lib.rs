@@ -12,14 +12,17 @@ pub mod format;
 pub mod guest;
 pub mod link;
 pub mod manifest;
+pub mod metrics;
 mod pattern;
 mod spec;
+mod start_kind;
 
 pub use digest::{Digest, Hasher};
 pub use egress::EgressPolicy;
 pub use error_code::{ErrorCode, Fault};
 pub use pattern::{Pattern, PatternError};
 pub use spec::{Limits, MachineSpec, Release, ServiceId, SiteName, Variables};
+pub use start_kind::StartKind;
 
 /// Text that is not the value it should spell.
 #[derive(Debug, thiserror::Error)]

@@ -1,3 +1,5 @@
+//! Descriptors that come from, or go to, another process.
+
 use std::{
     env,
     io::{self, IoSliceMut},

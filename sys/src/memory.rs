@@ -1,3 +1,5 @@
+//! Files in memory: mapped, or cached in huge pages.
+
 use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
 
 use memmap2::{Mmap, MmapOptions};

@@ -1,3 +1,5 @@
+//! Mounts that are made in one namespace and attached in another.
+
 use std::{
     io,
     os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},

@@ -1,3 +1,5 @@
+//! Starting a child in namespaces, and tying its life to its parent's.
+
 use std::{
     fs,
     io::{self, PipeReader, PipeWriter},

@@ -1,3 +1,5 @@
+//! The kernel's random number generator.
+
 use std::{fs::File, io, os::fd::AsRawFd};
 
 use nix::{errno::Errno, request_code_none, request_code_write};

@@ -1,3 +1,5 @@
+//! Another process's seccomp filters.
+
 use std::{io, ptr::null_mut};
 
 use nix::{

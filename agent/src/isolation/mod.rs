@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+pub(crate) use tindra_protocol::StartKind;
 use tindra_protocol::{MachineSpec, guest::Load};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
@@ -35,32 +36,6 @@ use crate::{
 
 /// Lets a first response, which has only just left its instance, reach the visitor.
 const RESTOCK_DELAY: Duration = Duration::from_millis(5);
-
-/// How a request found its instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StartKind {
-    Warm,
-    Thawed,
-    Restored,
-    Pooled,
-    Booted,
-}
-
-impl StartKind {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Warm => "warm",
-            Self::Thawed => "thawed",
-            Self::Restored => "restored",
-            Self::Pooled => "pooled",
-            Self::Booted => "booted",
-        }
-    }
-
-    pub(crate) fn is_cold(self) -> bool {
-        !matches!(self, Self::Warm | Self::Thawed)
-    }
-}
 
 /// A guest that has finished its handshake.
 pub(crate) struct Started {

@@ -1,8 +1,13 @@
 //! What an edge counts of one site's traffic.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Latency, Starts, Statuses, Traffic};
+use crate::{
+    StartKind,
+    api::{Latency, Starts, Statuses, Traffic},
+};
 
 /// Upper bounds of the buckets of [`SiteCounts::latency`]. One more bucket holds the rest.
 const BOUNDS_MICROS: [u32; SiteCounts::LATENCY_BUCKETS - 1] = [
@@ -27,11 +32,16 @@ pub struct SiteCounts {
 }
 
 impl SiteCounts {
-    pub const LATENCY_BUCKETS: usize = 32;
-    /// As in `Server-Timing`.
-    pub const START_KINDS: [&str; 5] = ["warm", "thawed", "restored", "pooled", "booted"];
+    const LATENCY_BUCKETS: usize = 32;
+    /// The name of each [`StartKind`].
+    pub const START_KINDS: [&str; 5] = StartKind::NAMES;
 
-    pub fn latency_bucket(time: std::time::Duration) -> usize {
+    /// The upper bound of each bucket of [`Self::latency`] but the last.
+    pub fn latency_bounds() -> Vec<Duration> {
+        BOUNDS_MICROS.map(|micros| Duration::from_micros(micros.into())).into()
+    }
+
+    pub fn latency_bucket(time: Duration) -> usize {
         let micros = time.as_micros();
         BOUNDS_MICROS.partition_point(|&bound| u128::from(bound) < micros)
     }
@@ -92,8 +102,6 @@ fn sum(counts: &[u64]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
