@@ -1,10 +1,8 @@
 //! Wall time in milliseconds since 1970, the one form that replicas can compare.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-pub(crate) fn now() -> u64 {
-    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
-}
+pub(crate) use tindra_net::unix_millis as now;
 
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)

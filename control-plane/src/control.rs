@@ -1,8 +1,6 @@
 //! One replica: what it holds, and its life from opening to shutdown.
 
-use std::{
-    fs, net::SocketAddr, ops::Deref, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration,
-};
+use std::{net::SocketAddr, ops::Deref, sync::Arc, time::Duration};
 
 use tindra_net::{Listener, error_chain};
 use tindra_protocol::{
@@ -32,8 +30,10 @@ use crate::{
     vitals::Answers,
 };
 
+/// In the data folder, with the secret of the last token that was made unasked.
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 /// The audit log's name for what a replica does unasked.
-pub(crate) const SELF_ACTOR: &str = "control plane";
+const SELF_ACTOR: &str = "control plane";
 
 /// A replica of the control plane. Cheap to clone.
 #[derive(Clone)]
@@ -72,9 +72,7 @@ impl Control {
     /// Opens the store and starts the background work. If the store has no admin token, one is made and
     /// written to `admin.token` in the data folder.
     pub async fn open(config: Config) -> Result<Self> {
-        let folder = &config.data_dir;
-        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        created.map_err(|error| Error::file("create", folder, error))?;
+        config.create_data_dir()?;
         let api_tls = config.api_tls.as_ref().map(http::acceptor).transpose()?;
         let store = Store::open(&config).await?;
         let telemetry = Telemetry::open(&config).await?;
@@ -93,9 +91,7 @@ impl Control {
         let replica = hex::encode(secrets::random::<6>());
         let authority = Authority::open(&mut tx, &key, &replica, config.timing.certificate).await?;
         if !tx.valid_tokens(clock::now()).await?.iter().any(|token| token.scope == Scope::Admin) {
-            let first = tx.add_token("first admin", Scope::Admin, None).await?;
-            tx.audit(SELF_ACTOR, "token.create", None, &api::describe_token(&first.token)).await?;
-            secrets::write_private(&folder.join("admin.token"), &first.secret, true)?;
+            api::add_admin_token(&config, &mut tx, SELF_ACTOR, "first admin").await?;
         }
 
         let control = Self(Arc::new(State {
@@ -177,11 +173,6 @@ impl Control {
             self.telemetry.store.close().await;
         };
         _ = tokio::time::timeout(self.config.timing.lease, hand_over).await;
-    }
-
-    /// How many times this replica has read from the database.
-    pub fn database_reads(&self) -> u64 {
-        self.store.reads()
     }
 
     /// Runs `work` until it ends or the replica stops.

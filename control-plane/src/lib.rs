@@ -34,7 +34,7 @@ mod vitals;
 pub use acme::Acme;
 pub use backup::{Backup, BackupSummary, back_up};
 pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
-pub use control::Control;
+pub use control::{ADMIN_TOKEN_FILE, Control};
 pub use error::Error;
 pub use rollout::Rollouts;
 pub use vitals::{LogFormat, Vitals};

@@ -6,16 +6,19 @@
 use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
-use tindra_protocol::fleet::{EdgeReport, NodeLoad, Role};
+use tindra_protocol::{
+    api::Edge,
+    fleet::{EdgeReport, NodeLoad, Role},
+};
 use tokio::sync::watch;
 
 use crate::{
-    Error, Result, clock,
+    Control, Error, Result, clock,
     store::{Db, Store, args, json},
 };
 
 /// Edges, and agents, in one cluster.
-pub(crate) const MAX_MEMBERS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
 /// Older pulses are forgotten.
 const KEPT: Duration = Duration::from_secs(24 * 3600);
 /// How long an edge must be silent before an older process of its name is heard again.
@@ -127,6 +130,17 @@ impl Pulses {
     fn edges_since(&self, oldest: u64) -> Vec<Pulse<EdgeReport>> {
         let counts = |edge: &&Pulse<EdgeReport>| edge.seen_at >= oldest && !edge.report.leaving;
         self.edges.borrow().values().filter(counts).cloned().collect()
+    }
+}
+
+impl Control {
+    /// The live ones, as the API shows them.
+    pub(crate) fn edges(&self) -> Vec<Edge> {
+        let edge = |Pulse { seen_at, report }| {
+            let EdgeReport { id, region, endpoint, applied, .. } = report;
+            Edge { id, region, endpoint, applied, seen_at }
+        };
+        self.pulses.live_edges(self.config.timing.edge_timeout).into_iter().map(edge).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::Write,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -33,6 +34,12 @@ pub(crate) fn write_private(path: &Path, text: &str, replace: bool) -> Result<()
 }
 
 impl Config {
+    /// For its owner alone, since it holds secrets.
+    pub(crate) fn create_data_dir(&self) -> Result<()> {
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
+        created.map_err(|error| Error::file("create", &self.data_dir, error))
+    }
+
     /// Where the master key is.
     pub fn key_file(&self) -> PathBuf {
         self.key_file.clone().unwrap_or_else(|| self.data_dir.join("master.key"))

@@ -6,7 +6,7 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use tindra_protocol::{
     Digest, SiteName, Variables,
-    api::DeployId,
+    api::{DeployId, standard_variables},
     fleet::{DeployView, NodeView, SiteView, View},
 };
 
@@ -117,6 +117,10 @@ impl Sites {
         format!("{site}.{}", self.domain)
     }
 
+    pub(crate) fn site_url(&self, site: &SiteName) -> String {
+        self.url(&self.host(site))
+    }
+
     /// One label, so that a wildcard certificate covers it. No site's name has `--` in it.
     pub(crate) fn preview_host(&self, site: &SiteName, deploy: DeployId) -> String {
         format!("{deploy}--{site}.{}", self.domain)
@@ -126,12 +130,8 @@ impl Sites {
 impl Control {
     /// Those that every site has, then its own.
     fn all_variables(&self, site: &SiteRow) -> Result<Variables> {
-        let sites = &self.config.sites;
-        let mut variables = Variables::from([
-            ("SITE_ID".into(), site.id.clone()),
-            ("SITE_NAME".into(), site.name.to_string()),
-            ("URL".into(), sites.url(&sites.host(&site.name))),
-        ]);
+        let url = self.config.sites.site_url(&site.name);
+        let mut variables = standard_variables(&site.id, &site.name, &url);
         variables.extend(site.variables(&self.key)?);
         Ok(variables)
     }

@@ -18,7 +18,7 @@ use crate::{
         Access::{self, Admin},
         Call, Json, Routes, json_response,
     },
-    store::{Tx, json},
+    store::json,
 };
 
 /// Hosts with an uploaded certificate. Each is a line in every view.
@@ -82,7 +82,7 @@ async fn upload(call: Call, Json(pair): Json<CertificatePair>) -> Result<()> {
         )));
     }
     store::save(&call.control, &mut tx, &host, &pair, false).await?;
-    commit(&call, tx, "certificate.upload", &host).await
+    call.commit(tx, "certificate.upload", &host).await
 }
 
 async fn remove(call: Call, (): ()) -> Result<()> {
@@ -91,13 +91,7 @@ async fn remove(call: Call, (): ()) -> Result<()> {
     if !store::remove(&mut tx, &host).await? {
         return Err(Error::NotFound(format!("there is no certificate for {host}")));
     }
-    commit(&call, tx, "certificate.remove", &host).await
-}
-
-async fn commit(call: &Call, mut tx: Tx, action: &str, host: &str) -> Result<()> {
-    call.audit(&mut tx, action, host).await?;
-    call.control.confirm(call.control.publish(tx).await?).await;
-    Ok(())
+    call.commit(tx, "certificate.remove", &host).await
 }
 
 async fn fetch(call: Call, (): ()) -> Result<Response<Body>> {
@@ -108,7 +102,8 @@ async fn fetch(call: Call, (): ()) -> Result<Response<Body>> {
 
 fn host_or_wildcard(call: &Call) -> Result<String> {
     let text: String = call.param("host")?;
-    match text.strip_prefix("*.") {
+    // Many clients write the star as an escape.
+    match ["*.", "%2A.", "%2a."].into_iter().find_map(|star| text.strip_prefix(star)) {
         Some(parent) => Ok(format!("*.{}", host_name(parent)?)),
         None => host_name(&text),
     }

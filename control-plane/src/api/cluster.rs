@@ -1,15 +1,14 @@
 //! Nodes, edges and regions. A change returns once the edges have it.
 
 use tindra_protocol::{
-    api::{Cluster, Edge, NewShift},
-    fleet::{EdgeReport, RegionShift},
+    api::{Cluster, NewShift},
+    fleet::RegionShift,
 };
 
-use super::{check_name, sites::commit};
+use super::check_name;
 use crate::{
     Error, Result,
     http::{Access::Admin, Call, Json, Routes},
-    pulses::Pulse,
     store::NodeRow,
 };
 
@@ -35,16 +34,11 @@ pub(super) fn add_routes(routes: &mut Routes) {
 
 async fn show(call: Call, (): ()) -> Result<Json<Cluster>> {
     let control = &call.control;
-    let edge = |Pulse { seen_at, report }| {
-        let EdgeReport { id, region, endpoint, applied, .. } = report;
-        Edge { id, region, endpoint, applied, seen_at }
-    };
-    let edges = control.pulses.live_edges(control.config.timing.edge_timeout);
     Ok(Json(Cluster {
         nodes: control.nodes(),
         // After the nodes, so that an edge at this version knows them all.
         version: control.snapshot().version,
-        edges: edges.into_iter().map(edge).collect(),
+        edges: control.edges(),
         protecting: control.is_protecting(),
     }))
 }
@@ -56,7 +50,7 @@ async fn mark(call: Call, action: &str, change: fn(&mut NodeRow)) -> Result<()> 
     let mut node = node.ok_or_else(|| Error::NotFound(format!("there is no node {id:?}")))?;
     change(&mut node);
     tx.save_node(&node).await?;
-    commit(&call, tx, action, &id).await
+    call.commit(tx, action, &id).await
 }
 
 async fn shifts(call: Call, (): ()) -> Result<Vec<RegionShift>> {
@@ -75,7 +69,7 @@ async fn shift(call: Call, Json(NewShift { to, percent }): Json<NewShift>) -> Re
     }
     let detail = format!("{percent}% of {from} to {to}");
     tx.save_shift(&RegionShift { from, to, percent }).await?;
-    commit(&call, tx, "region.shift", &detail).await
+    call.commit(tx, "region.shift", &detail).await
 }
 
 async fn unshift(call: Call, (): ()) -> Result<()> {
@@ -84,5 +78,5 @@ async fn unshift(call: Call, (): ()) -> Result<()> {
     if !tx.remove_shift(&region).await? {
         return Err(Error::NotFound(format!("the region {region:?} has no shift")));
     }
-    commit(&call, tx, "region.unshift", &region).await
+    call.commit(tx, "region.unshift", &region).await
 }

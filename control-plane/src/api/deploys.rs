@@ -2,7 +2,6 @@
 
 use tindra_protocol::api::Deploy;
 
-use super::sites::{begin, commit};
 use crate::{
     Error, Result,
     deploys::{create, finish, publish, roll_back, upload},
@@ -43,7 +42,7 @@ async fn show(call: Call, (): ()) -> Result<Json<Deploy>> {
 }
 
 async fn delete(call: Call, (): ()) -> Result<()> {
-    let (mut tx, site) = begin(&call).await?;
+    let (mut tx, site) = call.begin().await?;
     let deploy = tx.deploy(&site.id, call.param("deploy")?).await?;
     if Stack::of(&tx.deploys(&site.id).await?).published == Some(deploy.id) {
         return Err(Error::Conflict(format!(
@@ -52,5 +51,5 @@ async fn delete(call: Call, (): ()) -> Result<()> {
         )));
     }
     tx.remove_deploy(&deploy).await?;
-    commit(&call, tx, "deploy.delete", &deploy.id.to_string()).await
+    call.commit(tx, "deploy.delete", &deploy.id.to_string()).await
 }

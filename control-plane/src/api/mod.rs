@@ -3,6 +3,7 @@
 mod cluster;
 mod deploys;
 mod explain;
+mod placement;
 mod purges;
 mod sites;
 mod tokens;
@@ -15,15 +16,13 @@ pub(crate) use purges::KEPT_PURGES;
 pub(crate) use purges::add_purge_exchange;
 use tindra_net::Body;
 use tindra_protocol::{api::AuditEntry, fleet};
-pub(crate) use tokens::{add_join_token, describe_token};
+pub(crate) use tokens::{add_admin_token, add_join_token};
 
 use crate::{
     Error, Result,
     http::{Access, Call, Routes, document, json_response},
     store::json,
 };
-
-const MAX_AUDIT_PAGE: u64 = 1000;
 
 pub(crate) fn routes() -> Routes {
     let mut routes = Routes::default();
@@ -39,10 +38,10 @@ pub(crate) fn routes() -> Routes {
     explain::add_routes(&mut routes);
     tokens::add_routes(&mut routes);
     cluster::add_routes(&mut routes);
+    placement::add_routes(&mut routes);
     crate::acme::add_routes(&mut routes);
     crate::rollout::add_routes(&mut routes);
     crate::telemetry::add_routes(&mut routes);
-    crate::console::add_routes(&mut routes);
     routes
 }
 
@@ -51,10 +50,7 @@ async fn openapi(_: Call, (): ()) -> Result<Response<Body>> {
 }
 
 async fn audit(call: Call, (): ()) -> Result<Vec<AuditEntry>> {
-    let limit = call.query("limit")?.unwrap_or(100);
-    if !(1..=MAX_AUDIT_PAGE).contains(&limit) {
-        return Err(Error::Invalid(format!("`limit` is from 1 to {MAX_AUDIT_PAGE}")));
-    }
+    let limit = call.page_limit()?;
     let (site, before) = (call.query("site")?, call.query("before")?.unwrap_or(u64::MAX));
     call.control.store.db().await?.audit_entries(site.as_ref(), before, limit).await
 }

@@ -8,7 +8,6 @@ use tindra_protocol::{
 };
 use tokio::time::timeout;
 
-use super::sites::begin;
 use crate::{
     Error, Result, clock,
     http::{Access, Call, Json, Routes, json_response, read_json},
@@ -35,7 +34,7 @@ async fn purge(call: Call, Json(NewPurge { tags }): Json<NewPurge>) -> Result<Js
     if tags.as_ref().is_some_and(|tags| tags.is_empty() || tags.iter().any(String::is_empty)) {
         return Err(Error::Invalid("a tag is empty: to purge the whole site, give none".into()));
     }
-    let (mut tx, site) = begin(&call).await?;
+    let (mut tx, site) = call.begin().await?;
     let purge = Purge { site: site.name, tags };
     tx.add_purge("", &purge).await?;
     call.audit(&mut tx, "cache.purge", &purge.tags.unwrap_or_default().join(",")).await?;

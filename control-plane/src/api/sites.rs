@@ -9,11 +9,9 @@ use super::host_name;
 use crate::{
     Control, Error, Result,
     http::{Access, Call, Json, Routes},
-    store::{Db, SiteRow, Stack, Tx, json},
+    store::{Db, SiteRow, Stack, json},
 };
 
-/// So that a deploy's ID, two hyphens and the name fit in one DNS label.
-const MAX_NAME_BYTES: usize = 49;
 /// One site's, as JSON.
 const MAX_VARIABLE_BYTES: usize = 256 * 1024;
 const MAX_DOMAINS: usize = 100;
@@ -34,7 +32,7 @@ pub(super) fn add_routes(routes: &mut Routes) {
 async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site> {
     let Stack { published, previous } = Stack::of(&db.deploys(&site.id).await?);
     let domains = db.domains_of(&site.id).await?;
-    let url = control.config.sites.url(&control.config.sites.host(&site.name));
+    let url = control.config.sites.site_url(&site.name);
     let SiteRow { id, name, settings, created_at, .. } = site;
     Ok(Site { id, name, url, domains, published, previous, settings, created_at })
 }
@@ -51,9 +49,10 @@ async fn list(call: Call, (): ()) -> Result<Vec<Site>> {
 }
 
 async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Json<Site>> {
-    if name.as_str().len() > MAX_NAME_BYTES || name.as_str().contains("--") {
+    let most = NewSite::MAX_NAME_BYTES;
+    if name.as_str().len() > most || name.as_str().contains("--") {
         return Err(Error::Invalid(format!(
-            "a site's name has {MAX_NAME_BYTES} characters at most, and no two hyphens together"
+            "a site's name has {most} characters at most, and no two hyphens together"
         )));
     }
     let control = &call.control;
@@ -78,9 +77,9 @@ async fn show(call: Call, (): ()) -> Result<Json<Site>> {
 }
 
 async fn delete(call: Call, (): ()) -> Result<()> {
-    let (mut tx, site) = begin(&call).await?;
+    let (mut tx, site) = call.begin().await?;
     tx.remove_site(&site).await?;
-    commit(&call, tx, "site.delete", &site.id).await
+    call.commit(tx, "site.delete", &site.id).await
 }
 
 async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()> {
@@ -95,10 +94,10 @@ async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()>
             return Err(Error::Invalid(format!("`{name}` is from {least} to {most}")));
         }
     }
-    let (mut tx, mut site) = begin(&call).await?;
+    let (mut tx, mut site) = call.begin().await?;
     site.settings = settings;
     tx.save_site(&site).await?;
-    commit(&call, tx, "site.configure", &json(&site.settings)).await
+    call.commit(tx, "site.configure", &json(&site.settings)).await
 }
 
 async fn variables(call: Call, (): ()) -> Result<Json<VariableValues>> {
@@ -107,7 +106,7 @@ async fn variables(call: Call, (): ()) -> Result<Json<VariableValues>> {
 }
 
 async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
-    let (mut tx, mut site) = begin(&call).await?;
+    let (mut tx, mut site) = call.begin().await?;
     let mut variables = site.variables(&call.control.key)?;
     let mut names = Vec::new();
     for (name, value) in changes {
@@ -128,7 +127,7 @@ async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges
     }
     site.set_variables(&call.control.key, &variables);
     tx.save_site(&site).await?;
-    commit(&call, tx, "variables.change", &names.join(" ")).await
+    call.commit(tx, "variables.change", &names.join(" ")).await
 }
 
 fn check_variable(name: &str, value: &str) -> Result<()> {
@@ -152,7 +151,7 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
             "names directly under {own} belong to sites by name: create such a site, or use another domain"
         )));
     }
-    let (mut tx, site) = begin(&call).await?;
+    let (mut tx, site) = call.begin().await?;
     match tx.owner_of(&host).await? {
         Some(owner) if owner == site.name => {}
         Some(owner) => {
@@ -167,28 +166,14 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
         }
         None => tx.add_domain(&host, &site.id).await?,
     }
-    commit(&call, tx, "domain.add", &host).await
+    call.commit(tx, "domain.add", &host).await
 }
 
 async fn remove_domain(call: Call, (): ()) -> Result<()> {
     let host = host_name(&call.param::<String>("host")?)?;
-    let (mut tx, site) = begin(&call).await?;
+    let (mut tx, site) = call.begin().await?;
     if !tx.remove_domain(&host, &site.id).await? {
         return Err(Error::NotFound(format!("{} has no domain {host}", site.name)));
     }
-    commit(&call, tx, "domain.remove", &host).await
-}
-
-pub(super) async fn begin(call: &Call) -> Result<(Tx, SiteRow)> {
-    let mut tx = call.control.store.write().await?;
-    let site = tx.site(&call.site()?).await?;
-    Ok((tx, site))
-}
-
-/// Records and publishes a change, and waits for the edges.
-pub(super) async fn commit(call: &Call, mut tx: Tx, action: &str, detail: &str) -> Result<()> {
-    call.audit(&mut tx, action, detail).await?;
-    let version = call.control.publish(tx).await?;
-    call.control.confirm(version).await;
-    Ok(())
+    call.commit(tx, "domain.remove", &host).await
 }

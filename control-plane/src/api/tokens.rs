@@ -9,13 +9,14 @@ use tindra_protocol::{
 
 use super::check_length;
 use crate::{
-    Control, Error, Result, clock,
+    ADMIN_TOKEN_FILE, Config, Control, Error, Result, clock,
     config::MAX_DURATION,
     http::{
         Access::{Admin, AnyToken},
         Call, Json, Routes,
     },
-    store::{NewSecret, json},
+    secrets,
+    store::{NewSecret, Tx, json},
 };
 
 const MAX_NAME_BYTES: usize = 100;
@@ -29,7 +30,7 @@ pub(super) fn add_routes(routes: &mut Routes) {
     routes.add("POST /v1/join-tokens", Admin, "Let edges or agents join for a while", create_join);
 }
 
-pub(crate) fn describe_token(token: &Token) -> String {
+fn describe_token(token: &Token) -> String {
     format!("{} ({}), scope {}", token.name, token.id, json(&token.scope))
 }
 
@@ -94,6 +95,18 @@ pub(crate) async fn add_join_token(
     let token =
         JoinToken { role, secret: new.secret, ca: control.authority.credentials.ca_digest() };
     Ok(CreatedJoinToken { id: new.token.id, token, expires_at })
+}
+
+/// For an operator who has none: its secret is written to the data folder.
+pub(crate) async fn add_admin_token(
+    config: &Config,
+    tx: &mut Tx,
+    actor: &str,
+    name: &str,
+) -> Result<()> {
+    let NewSecret { token, secret } = tx.add_token(name, Scope::Admin, None).await?;
+    tx.audit(actor, "token.create", None, &describe_token(&token)).await?;
+    secrets::write_private(&config.data_dir.join(ADMIN_TOKEN_FILE), &secret, true)
 }
 
 fn expiry(ttl: Duration) -> Result<u64> {

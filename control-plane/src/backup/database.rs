@@ -3,17 +3,17 @@
 //! This has a connection of its own, since opening the store would migrate a database that an older release
 //! may be serving.
 
-use std::{
-    io::{BufRead, Write},
-    path::PathBuf,
-};
+use std::io::{BufRead, Write};
 
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 use serde_json::{Map, Value};
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row, any::AnyRow};
 
-use crate::{Config, Error, Result, clock, objects, store::migrate::MAIN};
+use crate::{
+    Config, Error, Result, clock, objects,
+    store::{SQLITE_FILE, corrupt, migrate::MAIN},
+};
 
 /// What only describes the processes that run now.
 const LEFT_OUT: [&str; 2] = ["leases", "pulses"];
@@ -35,7 +35,7 @@ pub(super) struct Database {
 impl Database {
     /// `None` if there is no SQLite file.
     pub(super) async fn find(config: &Config) -> Result<Option<Self>> {
-        let file = sqlite_file(config);
+        let file = config.data_dir.join(SQLITE_FILE);
         let exists = || file.try_exists().map_err(|error| Error::file("read", &file, error));
         if config.database.is_none() && !exists()? {
             return Ok(None);
@@ -45,17 +45,7 @@ impl Database {
 
     pub(super) async fn open(config: &Config) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let url = match &config.database {
-            Some(url) => url.clone(),
-            None => {
-                let file = sqlite_file(config);
-                let url = std::path::absolute(&file).ok();
-                let url = url.and_then(|file| url::Url::from_file_path(file).ok());
-                let url = url.ok_or_else(|| Error::file("open", &file, "it has no URL"))?;
-                format!("sqlite://{}?mode=rwc", url.path())
-            }
-        };
-        let postgres = config.database.is_some();
+        let (url, postgres) = (config.database_url(SQLITE_FILE)?, config.database.is_some());
         Ok(Self { connection: AnyConnection::connect(&url).await?, postgres })
     }
 
@@ -94,21 +84,18 @@ impl Database {
 
     /// The manifests and blobs that its rows promise. Agents upload a release's images again.
     pub(super) async fn objects(&mut self) -> Result<Vec<Path>> {
-        let parse = |error: &dyn std::fmt::Display| {
-            Error::Broken(format!("the database holds a value that cannot be read: {error}"))
-        };
         let mut keys = Vec::new();
         let query = sqlx::query("SELECT site, id, manifest FROM deploys");
         for row in query.fetch_all(&mut self.connection).await? {
-            let id = text(&row, 1)?.parse().map_err(|error| parse(&error))?;
-            let digest = text(&row, 2)?.parse().map_err(|error| parse(&error))?;
+            let id = text(&row, 1)?.parse().map_err(corrupt)?;
+            let digest = text(&row, 2)?.parse().map_err(corrupt)?;
             keys.push(objects::manifest(&text(&row, 0)?, id, digest));
         }
         let sql =
             "SELECT site, digest FROM blobs WHERE doomed = 0 AND site IN (SELECT id FROM sites)";
         let mut rows = sqlx::query(sql).fetch(&mut self.connection);
         while let Some(row) = rows.try_next().await? {
-            let digest = text(&row, 1)?.parse().map_err(|error| parse(&error))?;
+            let digest = text(&row, 1)?.parse().map_err(corrupt)?;
             keys.push(objects::blob(&text(&row, 0)?, digest));
         }
         Ok(keys)
@@ -184,10 +171,6 @@ impl Database {
     pub(super) async fn close(self) {
         _ = self.connection.close().await;
     }
-}
-
-fn sqlite_file(config: &Config) -> PathBuf {
-    config.data_dir.join("tindra.db")
 }
 
 fn text(row: &AnyRow, column: usize) -> Result<String> {

@@ -6,14 +6,12 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, Read},
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
-use tindra_protocol::api::Scope;
 
 use super::{
     AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY,
@@ -81,9 +79,7 @@ impl Backup {
             ))
         })?;
 
-        let folder = &config.data_dir;
-        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        created.map_err(|error| Error::file("create", folder, error))?;
+        config.create_data_dir()?;
         let (objects, unfinished) = (Objects::connect(config)?, Key::from(UNFINISHED));
         if objects.has_any_under(SITES).await? && !objects.has(&unfinished).await? {
             return Err(Error::Conflict(
@@ -193,9 +189,7 @@ impl Backup {
         let mut tx = store.write().await?;
         let made = humantime::format_rfc3339_seconds(self.summary.time());
         tx.audit(ACTOR, "backup.restore", None, &format!("made at {made}")).await?;
-        let admin = tx.add_token("admin after restore", Scope::Admin, None).await?;
-        tx.audit(ACTOR, "token.create", None, &api::describe_token(&admin.token)).await?;
-        secrets::write_private(&config.data_dir.join("admin.token"), &admin.secret, true)?;
+        api::add_admin_token(config, &mut tx, ACTOR, "admin after restore").await?;
         tx.commit().await?;
         store.close().await;
         Ok(())

@@ -45,7 +45,7 @@ impl Control {
     async fn served(&self, deploy: Deploy, version: u64) -> Served {
         let confirmed = self.confirm(version).await;
         let url = match deploy.state {
-            DeployState::Published => self.config.sites.url(&self.config.sites.host(&deploy.site)),
+            DeployState::Published => self.config.sites.site_url(&deploy.site),
             _ => deploy.preview_url.clone(),
         };
         Served { deploy, url, edges: confirmed.edges, lagging: confirmed.lagging }

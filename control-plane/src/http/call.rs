@@ -9,7 +9,13 @@ use tindra_protocol::{
     fleet::{Identity, Role},
 };
 
-use crate::{Control, Error, Result, clock, store::Tx};
+use crate::{
+    Control, Error, Result, clock,
+    store::{SiteRow, Tx},
+};
+
+const USUAL_PAGE: u64 = 100;
+const MAX_PAGE: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -77,6 +83,13 @@ impl Call {
         parsed.map_err(|error: T::Err| Error::Invalid(format!("`{name}` is wrong: {error}")))
     }
 
+    /// How many entries the query asks for.
+    pub(crate) fn page_limit(&self) -> Result<u64> {
+        let limit = Some(self.query("limit")?.unwrap_or(USUAL_PAGE))
+            .filter(|limit| (1..=MAX_PAGE).contains(limit));
+        limit.ok_or_else(|| Error::Invalid(format!("`limit` is from 1 to {MAX_PAGE}")))
+    }
+
     pub(crate) fn peer(&self) -> Result<&Identity> {
         let missing = || Error::Forbidden("this call needs a certificate: join first".into());
         self.peer.as_ref().ok_or_else(missing)
@@ -104,6 +117,21 @@ impl Call {
     /// Records a change by this caller, to the path's site if it has one.
     pub(crate) async fn audit(&self, tx: &mut Tx, action: &str, detail: &str) -> Result<()> {
         tx.audit(&self.actor(), action, self.site().ok().as_ref(), detail).await
+    }
+
+    /// Begins a change to the path's site.
+    pub(crate) async fn begin(&self) -> Result<(Tx, SiteRow)> {
+        let mut tx = self.control.store.write().await?;
+        let site = tx.site(&self.site()?).await?;
+        Ok((tx, site))
+    }
+
+    /// Records and publishes a change, and waits for the edges.
+    pub(crate) async fn commit(&self, mut tx: Tx, action: &str, detail: &str) -> Result<()> {
+        self.audit(&mut tx, action, detail).await?;
+        let version = self.control.publish(tx).await?;
+        self.control.confirm(version).await;
+        Ok(())
     }
 
     fn text(&self, name: &str) -> &str {

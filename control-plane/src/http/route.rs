@@ -14,7 +14,7 @@ use super::{Access, Call, openapi::Content};
 use crate::{Error, Result, store::json};
 
 /// A JSON body, unless its route reads it with another limit.
-pub(crate) const MAX_JSON_BYTES: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 1 << 20;
 /// How long a caller may send none of a body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 

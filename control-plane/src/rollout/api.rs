@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tindra_protocol::{
-    api::{Edge, Fleets, NewRollout, Phase, Rollout},
-    fleet::EdgeReport,
-};
+use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
 
 use super::{
     driver::observe,
@@ -20,7 +17,6 @@ use crate::{
     api::{check_length, check_name},
     clock,
     http::{Access::Admin, Call, Json, Routes},
-    pulses::Pulse,
     snapshot::SHARES,
     store::NodeRow,
 };
@@ -49,21 +45,10 @@ pub(crate) fn add_routes(routes: &mut Routes) {
 async fn fleets(call: Call, (): ()) -> Result<Json<Fleets>> {
     let control = &call.control;
     let mut db = control.store.db().await?;
-    let edge = |Pulse { seen_at, report }| {
-        let EdgeReport { id, region, endpoint, applied, .. } = report;
-        Edge { id, region, endpoint, applied, seen_at }
-    };
     let shares = db.setting(SHARES).await?.unwrap_or_default();
     let rollout = store::latest(&mut db).await?.map(|state| state.public);
-    let edges = control.pulses.live_edges(control.config.timing.edge_timeout);
     let (nodes, version) = (control.nodes(), control.snapshot().version);
-    Ok(Json(Fleets {
-        shares,
-        nodes,
-        edges: edges.into_iter().map(edge).collect(),
-        version,
-        rollout,
-    }))
+    Ok(Json(Fleets { shares, nodes, edges: control.edges(), version, rollout }))
 }
 
 async fn show(call: Call, (): ()) -> Result<Json<Rollout>> {
@@ -184,7 +169,8 @@ fn serving_fleet(
     Err(Error::Conflict(problem))
 }
 
-/// An edge that has lost the control plane goes on sending to blue, which must not stop under it.
+/// An edge that has lost the control plane goes on sending to blue, which must not stop under it. One that
+/// has said that it is leaving sends nothing.
 fn required_edges(
     observed: &Observed,
     without: &[String],
@@ -192,7 +178,7 @@ fn required_edges(
     now: u64,
 ) -> Result<BTreeSet<String>> {
     let (mut live, mut silent) = (BTreeSet::new(), Vec::new());
-    for (id, edge) in &observed.edges {
+    for (id, edge) in observed.edges.iter().filter(|(_, edge)| !edge.report.leaving) {
         if now <= edge.seen_at + observed.edge_timeout {
             live.insert(id.clone());
         } else if edge.seen_at >= oldest && !without.contains(id) {

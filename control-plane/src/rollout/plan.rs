@@ -235,7 +235,8 @@ impl Planner<'_> {
 
     fn new_edges(&self) -> Vec<Step> {
         let live = self.observed.edges.iter().filter(|(id, edge)| {
-            self.now <= edge.seen_at + self.observed.edge_timeout && !self.state.edges.contains(*id)
+            let is_live = self.now <= edge.seen_at + self.observed.edge_timeout;
+            is_live && !edge.report.leaving && !self.state.edges.contains(*id)
         });
         live.map(|(id, _)| Step::RequireEdge(id.clone())).collect()
     }

@@ -12,10 +12,7 @@ mod tokens;
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -23,12 +20,14 @@ pub(crate) use deploys::{DeployRow, Stack};
 pub(crate) use nodes::NodeRow;
 pub(crate) use sites::SiteRow;
 use sql::Link;
-pub(crate) use sql::{Db, Row, ToArg, args, json};
+pub(crate) use sql::{Db, Row, ToArg, args, corrupt, json};
 use sqlx::{AnyPool, any::AnyPoolOptions};
 pub(crate) use tokens::NewSecret;
 
 use crate::{Config, Error, Result, clock};
 
+/// In the data folder.
+pub(crate) const SQLITE_FILE: &str = "tindra.db";
 const MAX_CONNECTIONS: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(20);
 const SQLITE_SESSION: &str =
@@ -39,6 +38,20 @@ const SQLITE_LOGS_SESSION: &str =
 /// A replica that hangs or is cut off in a transaction must not hold the lock for ever.
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '20s'";
 
+impl Config {
+    /// That of PostgreSQL, or else that of `sqlite_file` in the data folder.
+    pub(crate) fn database_url(&self, sqlite_file: &str) -> Result<String> {
+        if let Some(url) = &self.database {
+            return Ok(url.clone());
+        }
+        let path = self.data_dir.join(sqlite_file);
+        let url =
+            std::path::absolute(&path).ok().and_then(|path| url::Url::from_file_path(path).ok());
+        let url = url.ok_or_else(|| Error::file("open", &path, "it has no URL"))?;
+        Ok(format!("sqlite://{}?mode=rwc", url.path()))
+    }
+}
+
 pub(crate) struct Store {
     pool: AnyPool,
     reads: Arc<AtomicU64>,
@@ -47,7 +60,7 @@ pub(crate) struct Store {
 impl Store {
     /// Connects, and brings the schema up to date.
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        Self::connect(config, "tindra.db", SQLITE_SESSION, &migrate::MAIN).await
+        Self::connect(config, SQLITE_FILE, SQLITE_SESSION, &migrate::MAIN).await
     }
 
     /// The same for the sites' logs and counts. It has no lock for [`Self::write`] to take.
@@ -62,17 +75,8 @@ impl Store {
         schema: &migrate::Schema,
     ) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let (url, session) = match &config.database {
-            Some(url) => (url.clone(), POSTGRES_SESSION),
-            None => {
-                let path = config.data_dir.join(sqlite_file);
-                let url = std::path::absolute(&path)
-                    .ok()
-                    .and_then(|path| url::Url::from_file_path(path).ok());
-                let url = url.ok_or_else(|| Error::file("open", &path, "it has no URL"))?;
-                (format!("sqlite://{}?mode=rwc", url.path()), sqlite_session)
-            }
-        };
+        let url = config.database_url(sqlite_file)?;
+        let session = if config.database.is_some() { POSTGRES_SESSION } else { sqlite_session };
         let options = AnyPoolOptions::new()
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(ACQUIRE_TIMEOUT)
@@ -109,8 +113,9 @@ impl Store {
     }
 
     /// How many queries have returned rows since the start.
+    #[cfg(test)]
     pub(crate) fn reads(&self) -> u64 {
-        self.reads.load(Ordering::Relaxed)
+        self.reads.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     pub(crate) async fn close(&self) {

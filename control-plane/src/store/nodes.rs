@@ -2,7 +2,7 @@
 
 use tindra_protocol::fleet::{NodeView, RegionShift};
 
-use super::{Db, Row, Tx, args, json, sql::corrupt};
+use super::{Db, Row, Tx, args, corrupt, json};
 use crate::Result;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -160,6 +160,6 @@ impl Row {
     }
 }
 
-pub(super) fn corrupt(error: impl Display) -> Error {
+pub(crate) fn corrupt(error: impl Display) -> Error {
     Error::Broken(format!("the database holds a value that cannot be read: {error}"))
 }

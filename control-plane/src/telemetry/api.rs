@@ -17,7 +17,6 @@ use crate::{
     http::{Access, Call, Json, Routes},
 };
 
-const MAX_PAGE: u64 = 1000;
 /// A page ends with the message that takes it past this.
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -72,10 +71,7 @@ async fn stats(call: Call, (): ()) -> Result<Json<Stats>> {
 
 async fn logs(call: Call, (): ()) -> Result<Json<LogPage>> {
     let control = &call.control;
-    let limit = call.query("limit")?.unwrap_or(100);
-    if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(Error::Invalid(format!("`limit` is from 1 to {MAX_PAGE}")));
-    }
+    let limit = call.page_limit()?;
     let text = |name| Ok::<_, Error>(call.query::<String>(name)?.unwrap_or_default().trim().into());
     let filter = Filter {
         since: control.config.logs.oldest(clock::now()).max(call.query("since")?.unwrap_or(0)),

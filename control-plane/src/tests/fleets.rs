@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tindra_protocol::{
     api::{Certificate, CertificatePair, Fleets, Phase, Rollout},
-    fleet::Role,
+    fleet::{EdgeReport, Role},
 };
 
 use super::{
     DEADLINE, eventually,
     rig::{Backend, poll},
 };
+use crate::store::args;
 
 pub(super) async fn a_rollout_needs_every_recent_edge_and_outlives_its_replica(
     mut backend: Backend,
@@ -28,7 +29,11 @@ pub(super) async fn a_rollout_needs_every_recent_edge_and_outlives_its_replica(
     rig.member(Role::Edge, "e").await.call("POST /view", poll("e", 0, 0)).await.ok();
     let silent_since = crate::clock::now() - 2 * crate::clock::millis(DEADLINE);
     rig.control.pulses.hear_edge(poll("lost", 0, 0).report, silent_since).unwrap();
-    rig.admin.call(begin, &green).await.refused(409, "the old fleet: lost");
+    for (name, at) in [("left", silent_since), ("leaving", crate::clock::now())] {
+        let last_word = EdgeReport { leaving: true, ..poll(name, 0, 0).report };
+        rig.control.pulses.hear_edge(last_word, at).unwrap();
+    }
+    rig.admin.call(begin, &green).await.refused(409, "the old fleet: lost.");
     let begun: Rollout =
         rig.admin.call(begin, json!({ "to": "green", "without_edges": ["lost"] })).await.json();
     assert_eq!(rig.view().shares, [(begun.from.clone(), 100)].into());
@@ -38,6 +43,10 @@ pub(super) async fn a_rollout_needs_every_recent_edge_and_outlives_its_replica(
     let latest = async || rig.admin.get("GET /v1/fleets").await.json::<Fleets>().rollout.unwrap();
     eventually("the rollout to go on", async || latest().await.phase == Phase::Joining).await;
     rig.admin.call(begin, &green).await.refused(409, "still joining");
+    let mut db = rig.control.store.db().await.unwrap();
+    let stored = db.first("SELECT state FROM rollouts", args![], |row| row.json::<Value>(0)).await;
+    assert_eq!(stored.unwrap().unwrap()["edges"], json!(["e"]), "those that must confirm");
+    drop(db);
     for _ in 0..2 {
         let aborted: Rollout = rig.admin.get("POST /v1/rollouts/1/abort").await.json();
         assert!(aborted.failure.unwrap().starts_with("aborted by"));
@@ -66,4 +75,5 @@ pub(super) async fn a_certificate_reaches_edges_by_its_version_and_a_bad_one_cha
     assert!(matches!(&listed[..], [only] if only.host == "shop.test" && !only.from_acme));
     rig.admin.get("DELETE /v1/certificates/shop.test").await.ok();
     edge.get(&fetch).await.refused(404, "replaced");
+    rig.admin.get("DELETE /v1/certificates/%2A.shop.test").await.refused(404, "for *.shop.test");
 }

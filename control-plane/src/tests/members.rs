@@ -140,7 +140,7 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
         edges.push((rig.member(Role::Edge, &name).await, name));
     }
 
-    let before = rig.control.database_reads();
+    let before = rig.control.store.reads();
     for (requests, (edge, name)) in (0..).zip(&edges) {
         let view: View = edge.call("POST /view", poll(name, 0, 0)).await.json();
         assert_eq!(edge.call("POST /view", poll(name, view.version, 1)).await.status, 204);
@@ -152,9 +152,9 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
         let load = NodeLoad { requests, instances: 1 };
         agent.call("POST /heartbeat", Heartbeat { load, ..heartbeat("a") }).await.ok();
     }
-    assert_eq!(rig.control.database_reads(), before);
+    assert_eq!(rig.control.store.reads(), before);
     rig.control.catch_up().await.unwrap();
-    assert_eq!(rig.control.database_reads(), before + 2, "a tick");
+    assert_eq!(rig.control.store.reads(), before + 2, "a tick");
 
     let (seen, (edge, name)) = (rig.view().version, &edges[0]);
     let waiting = edge.call("POST /view", poll(name, seen, u64::MAX));

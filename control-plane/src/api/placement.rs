@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_SERVICES: usize = 500;
 
-pub(crate) fn add_routes(routes: &mut Routes) {
+pub(super) fn add_routes(routes: &mut Routes) {
     let summary = "Show each edge's breakers, and the nodes of the busiest services";
     routes.add("GET /v1/placement", Admin, summary, show);
 }

@@ -1,4 +1,5 @@
-//! The console's files. They hold no secret, so anyone may have them; all that they show needs a token.
+//! Serves the web console. Its source is in `control-plane/console`, and it is a client of the public API
+//! like any other. Its files hold no secret, so anyone may have them; all that they show needs a token.
 
 use http::{HeaderValue, Response, header};
 use tindra_net::{Body, body};
