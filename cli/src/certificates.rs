@@ -11,7 +11,7 @@ use serde_json::json;
 use tindra_net::{CertificateError, HostCertificate};
 use tindra_protocol::api::{Certificate, CertificatePair};
 
-use crate::{client::ApiFlags, console, table::table};
+use crate::{client::ApiFlags, table::table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -41,12 +41,7 @@ pub(crate) fn run(command: &Command) -> Result<()> {
         Command::Add { chain, key, api } => add(chain, key.as_ref().unwrap_or(chain), api),
         Command::Remove { host, api } => {
             api.connect()?.delete(&format!("/v1/certificates/{host}"))?;
-            console::print(if api.json {
-                json!({ "host": host }).to_string()
-            } else {
-                format!("Removed {host}")
-            });
-            Ok(())
+            api.print(&json!({ "host": host }), format_args!("Removed {host}"))
         }
     }
 }
@@ -59,10 +54,6 @@ fn host(text: &str) -> Result<String, &'static str> {
 
 fn list(api: &ApiFlags) -> Result<()> {
     let all: Vec<Certificate> = api.connect()?.get("/v1/certificates")?;
-    if api.json {
-        console::print(serde_json::to_string(&all)?);
-        return Ok(());
-    }
     let time =
         |millis| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis));
     let time =
@@ -76,11 +67,8 @@ fn list(api: &ApiFlags) -> Result<()> {
             error.unwrap_or_default(),
         ]
     };
-    console::print(table(
-        ["HOST", "SOURCE", "EXPIRES", "NEXT ORDER", "LAST FAILURE"],
-        all.into_iter().map(row),
-    ));
-    Ok(())
+    let heads = ["HOST", "SOURCE", "EXPIRES", "NEXT ORDER", "LAST FAILURE"];
+    api.print(&all, table(heads, all.iter().cloned().map(row)))
 }
 
 fn add(chain: &Path, key: &Path, api: &ApiFlags) -> Result<()> {
@@ -102,10 +90,5 @@ fn add(chain: &Path, key: &Path, api: &ApiFlags) -> Result<()> {
         let uploaded = client.put::<()>(&format!("/v1/certificates/{name}"), &pair);
         uploaded.with_context(|| format!("cannot use {} for {name}", chain.display()))?;
     }
-    console::print(if api.json {
-        json!({ "hosts": names }).to_string()
-    } else {
-        format!("Uploaded for {}", names.join(", "))
-    });
-    Ok(())
+    api.print(&json!({ "hosts": names }), format_args!("Uploaded for {}", names.join(", ")))
 }

@@ -13,7 +13,7 @@ use tindra_protocol::{
 use crate::{
     client::{ApiFlags, Client, SiteFlag},
     output,
-    project::{Project, SiteFlags},
+    project::{self, Project, SiteFlags},
     table::table,
 };
 
@@ -88,17 +88,12 @@ fn build_and_ask(mut inquiry: Inquiry, project: &Project) -> Result<Report> {
     let mut options = project.options(project.deno()?, blobs.path().into());
     options.variables = project.variables(ORIGIN)?;
     options.exclude.extend(blobs.path().canonicalize());
-    let spinner = output::spinner("Building");
-    let build = tindra_site::build(&project.dir, &options)?;
-    drop(spinner);
-    for warning in &build.warnings {
-        tracing::warn!("{warning}");
-    }
+    let manifest = project::build(&project.dir, &options)?;
     if inquiry.url.starts_with('/') {
         inquiry.url.insert_str(0, ORIGIN);
     }
     let question = Question { upstream: project.upstream(), ..inquiry.try_into()? };
-    Ok(tindra_edge::explain(&build.manifest, &question)?)
+    Ok(tindra_edge::explain(&manifest, &question)?)
 }
 
 fn ask_an_edge(inquiry: Inquiry, remote: Remote, api: &ApiFlags) -> Result<()> {

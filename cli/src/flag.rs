@@ -143,6 +143,15 @@ impl<K: Kind> Kind for OrNone<K> {
     }
 }
 
+/// A [`Size`], as a number of them.
+pub(crate) fn mebibytes<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let bytes =
+        Some(Size::<u64>::parse(text)?).filter(|&bytes| bytes > 0 && bytes.trailing_zeros() >= 20);
+    let mebibytes = bytes.and_then(|bytes| (bytes >> 20).try_into().ok());
+    mebibytes
+        .ok_or_else(|| "expected a size in whole mebibytes, with its unit, such as 256MiB".into())
+}
+
 /// `IP:PORT`, `localhost:PORT`, or a port on loopback.
 pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();

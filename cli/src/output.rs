@@ -1,7 +1,7 @@
 //! What commands give to people and to scripts: results, prompts, progress, and two special failures.
 
 use std::{
-    fmt::{self, Display, Write as _},
+    fmt::{self, Display},
     io::{self, IsTerminal, Read, Write},
     time::Duration,
 };
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::console;
+use crate::console::{self, escape};
 
 /// Of a secret or a value on standard input.
 const MAX_INPUT_BYTES: u64 = 256 << 10;
@@ -51,37 +51,12 @@ pub(crate) fn exact(text: &str) -> Result<()> {
 
 /// On one line.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
-    exact(&json_line(value)?)
-}
-
-/// JSON lets some control characters stand, and a terminal would obey them.
-fn json_line(value: &impl Serialize) -> Result<String> {
-    let mut line = String::new();
-    for character in serde_json::to_string(value)?.chars() {
-        if character.is_control() {
-            write!(line, "\\u{:04x}", u32::from(character))?;
-        } else {
-            line.push(character);
-        }
-    }
-    Ok(line + "\n")
+    exact(&escape::json_line(&serde_json::to_string(value)?))
 }
 
 /// Lines for people, with control characters shown as text.
 pub(crate) fn text(text: impl Display) -> Result<()> {
-    exact(&text.to_string().lines().map(|line| one_line(line) + "\n").collect::<String>())
-}
-
-pub(crate) fn one_line(text: &str) -> String {
-    let mut line = String::new();
-    for character in text.chars() {
-        if character.is_control() {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    line
+    exact(&text.to_string().lines().map(|line| escape::one_line(line) + "\n").collect::<String>())
 }
 
 /// Shows `what` and the time that it takes, on a terminal, until it is dropped.
@@ -127,17 +102,4 @@ pub(crate) fn ask_secret(prompt: &str) -> Result<String> {
 fn show(prompt: &str) {
     console::flush();
     _ = write!(io::stderr(), "{prompt}: ");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn json_holds_no_control_character_and_reads_back_the_same() {
-        let value = "å\u{1b}[1m\u{7f}\u{9b}\n";
-        let line = json_line(&value).unwrap();
-        assert!(!line.trim_end().contains(char::is_control), "{line:?}");
-        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), value);
-    }
 }

@@ -1,15 +1,20 @@
-//! How a site's folder is built, which `dev` and `explain` must agree on.
+//! How a site's folder is built, which `dev`, `deploy` and `explain` must agree on.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tindra_protocol::{Digest, SiteName, Variables};
+use tindra_protocol::{
+    Digest, SiteName, Variables,
+    api::{NewSite, standard_variables},
+    manifest::Manifest,
+};
 use tindra_site::{Limits, Options};
 
-use crate::flag::{self, Count, Size, settings};
-
-/// The longest name that a control plane gives a site.
-const MAX_NAME_BYTES: usize = 49;
+use crate::{
+    client::count,
+    flag::{self, Count, Size, settings},
+    output,
+};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Site")]
@@ -101,12 +106,8 @@ impl Project {
 
     /// Those that every site has, then the file's, then the flags'.
     pub(crate) fn variables(&self, url: &str) -> Result<Variables> {
-        let mut variables = Variables::from([
-            ("DENO_REGION".into(), self.region.clone()),
-            ("SITE_ID".into(), self.id()),
-            ("SITE_NAME".into(), self.name.to_string()),
-            ("URL".into(), url.into()),
-        ]);
+        let mut variables = standard_variables(&self.id(), &self.name, url);
+        variables.insert("DENO_REGION".into(), self.region.clone());
         variables.extend(tindra_site::parse_env(&self.env_file())?);
         variables.extend(self.flags.env.iter().cloned());
         Ok(variables)
@@ -114,13 +115,36 @@ impl Project {
 
     /// All but the variables, which may change from one build to the next.
     pub(crate) fn options(&self, deno: PathBuf, blobs: PathBuf) -> Options {
+        self.flags.limits.options(&self.flags.context, deno, blobs)
+    }
+}
+
+impl BuildFlags {
+    /// With no variables.
+    pub(crate) fn options(&self, context: &str, deno: PathBuf, blobs: PathBuf) -> Options {
         let cache = tindra_images::cache_dir();
         let mut options = Options::new(deno, blobs, cache.join("site"));
-        options.context = self.flags.context.clone();
-        options.limits = self.flags.limits.apply(options.limits);
+        options.context = context.into();
+        options.limits = self.apply(options.limits);
         options.exclude.extend(cache.canonicalize());
         options
     }
+}
+
+/// Builds once, behind a spinner, and shows the warnings.
+pub(crate) fn build(dir: &Path, options: &Options) -> Result<Manifest> {
+    let spinner = output::spinner("Building");
+    let build = tindra_site::build(dir, options)?;
+    drop(spinner);
+    for warning in &build.warnings {
+        tracing::warn!("{warning}");
+    }
+    Ok(build.manifest)
+}
+
+/// Such as `2 functions, 1 file`.
+pub(crate) fn summary(Manifest { functions, files, .. }: &Manifest) -> String {
+    format!("{}, {}", count(functions.len(), "function"), count(files.len(), "file"))
 }
 
 /// As much of the folder's name as a site's name can hold.
@@ -128,7 +152,7 @@ pub(crate) fn site_name(dir: &Path) -> SiteName {
     let name = dir.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let words = name.split(|character: char| !character.is_ascii_alphanumeric());
     let mut label = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    label.truncate(MAX_NAME_BYTES);
+    label.truncate(NewSite::MAX_NAME_BYTES);
     label
         .trim_end_matches('-')
         .parse()

@@ -1,16 +1,20 @@
 //! `tindra simulate`: replays a trace under each scheduling policy, to help size a node.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tindra_scheduler::simulate::{MAX_REQUESTS, Outcome, Source, Trace, Workload, replay};
-use tindra_scheduler::{Config, KeepAlive, Order};
+use tindra_scheduler::{
+    Config, KeepAlive, Order,
+    simulate::{MAX_REQUESTS, Outcome, Source, Trace, Workload, replay},
+};
 
-use crate::flag::{Count, Kind, Size, Time};
+use crate::flag::{Count, Kind, Time, mebibytes};
 
 /// Each file's short name, and how its name begins in the original dataset.
 const FILES: [(&str, &str); 3] = [
@@ -27,7 +31,7 @@ pub(crate) struct Flags {
     #[arg(long, default_value_t = 1, value_name = "N")]
     day: u8,
     /// Memory for instances
-    #[arg(long, default_value = "16GiB", value_name = "SIZE", value_parser = mebibytes)]
+    #[arg(long, default_value = "16GiB", value_name = "SIZE", value_parser = mebibytes::<u64>)]
     memory: u64,
     /// Multiplies the number of requests
     #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = factor)]
@@ -220,13 +224,6 @@ fn to_json(order: Order, keep_alive: KeepAlive, outcome: &Outcome) -> serde_json
         "mean_memory_mib": outcome.mean_memory_mib,
         "peak_memory_mib": outcome.peak_memory_mib,
     })
-}
-
-fn mebibytes(text: &str) -> Result<u64, String> {
-    let mebibytes = Size::<u64>::parse(text)? >> 20;
-    (mebibytes > 0)
-        .then_some(mebibytes)
-        .ok_or_else(|| "expected at least 1MiB, with its unit, such as 16GiB".into())
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

@@ -1,6 +1,6 @@
 //! Rows in aligned columns, for people.
 
-use crate::output::one_line;
+use crate::console::escape::one_line;
 
 /// It has no final line break.
 pub(crate) fn table<const N: usize>(

@@ -1,22 +1,11 @@
 //! What the edge counts: for each site's owner, and in total for the operator's metrics.
 
-use std::{
-    collections::HashMap,
-    fmt::{Display, Write},
-    mem,
-    time::Duration,
-};
+use std::{collections::HashMap, mem, time::Duration};
 
 use http::StatusCode;
 use parking_lot::Mutex;
 use tindra_net::lane;
-use tindra_protocol::{ErrorCode, Fault, SiteName, fleet::SiteCounts};
-
-/// Upper bounds of the operator's histogram.
-const BOUNDS_MICROS: [u64; 14] = [
-    250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
-    2_500_000, 10_000_000,
-];
+use tindra_protocol::{ErrorCode, Fault, SiteName, fleet::SiteCounts, metrics::Text};
 
 /// What a request met on its way.
 #[derive(Clone, Copy, Default)]
@@ -43,7 +32,7 @@ struct Shard {
 struct Totals {
     all: SiteCounts,
     errors: HashMap<ErrorCode, u64>,
-    latency: [u64; BOUNDS_MICROS.len() + 1],
+
     waited: Duration,
 }
 
@@ -60,10 +49,9 @@ impl Counts {
         met: Met,
         took: Duration,
     ) {
+        let bucket = SiteCounts::latency_bucket(took);
         let Shard { sites, totals } = &mut *self.0[lane() % self.0.len()].lock();
-        add(&mut totals.all, status, met);
-        totals.latency
-            [BOUNDS_MICROS.partition_point(|&most| u128::from(most) < took.as_micros())] += 1;
+        add(&mut totals.all, status, met, bucket);
         totals.waited += took;
         if let Some(code) = met.error {
             *totals.errors.entry(code).or_default() += 1;
@@ -73,8 +61,7 @@ impl Counts {
             Some(counts) => counts,
             None => sites.entry(site.clone()).or_default(),
         };
-        add(counts, status, met);
-        counts.latency[SiteCounts::latency_bucket(took)] += 1;
+        add(counts, status, met, bucket);
     }
 
     pub(crate) fn take(&self) -> Vec<(SiteName, SiteCounts)> {
@@ -88,42 +75,33 @@ impl Counts {
         merged.into_iter().collect()
     }
 
-    pub(crate) fn expose(&self, text: &mut Exposition) {
+    pub(crate) fn expose(&self, text: &mut Text) {
         let mut sum = Totals::default();
         for shard in &self.0 {
-            let Totals { all, errors, latency, waited } = &shard.lock().totals;
+            let Totals { all, errors, waited } = &shard.lock().totals;
             sum.all.add(all);
             errors.iter().for_each(|(code, count)| *sum.errors.entry(*code).or_default() += count);
-            sum.latency.iter_mut().zip(latency).for_each(|(sum, count)| *sum += count);
             sum.waited += *waited;
         }
-        let Totals { all, errors, latency, waited } = sum;
+        let Totals { all, errors, waited } = sum;
 
-        let classes =
-            (1..).zip(all.statuses).map(|(n, count)| (format!("status=\"{n}xx\""), count));
-        text.counter("requests", "Responses to visitors, by the class of their status", classes);
+        let classes = (1..).zip(all.statuses).map(|(n, count)| (format!("{n}xx"), count));
+        text.family("requests_total", "Responses to visitors, by the class of their status")
+            .by("status", classes);
         let codes = ErrorCode::ALL.iter().map(|code| {
             let fault = format!("{:?}", code.fault()).to_lowercase();
             (format!("code=\"{code}\",fault=\"{fault}\""), errors.get(code).copied().unwrap_or(0))
         });
-        text.counter("errors", "Responses with an error code", codes);
-        let lookups = [("result=\"hit\"", all.cache_hits), ("result=\"miss\"", all.cache_misses)];
-        text.counter("cache_lookups", "Requests that reached the cache", lookups);
-
-        text.family("response_seconds", "histogram", "Time to a response's headers");
-        let bounds =
-            BOUNDS_MICROS.map(|most| Duration::from_micros(most).as_secs_f64().to_string());
-        let mut count = 0;
-        for (bound, more) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(latency) {
-            count += more;
-            text.sample("response_seconds_bucket", format_args!("le=\"{bound}\""), count);
-        }
-        _ = writeln!(text.0, "{PREFIX}response_seconds_sum {}", waited.as_secs_f64());
-        _ = writeln!(text.0, "{PREFIX}response_seconds_count {count}");
+        text.family("errors_total", "Responses with an error code").labelled(codes);
+        text.family("cache_lookups_total", "Requests that reached the cache")
+            .by("result", [("hit", all.cache_hits), ("miss", all.cache_misses)]);
+        let (help, bounds) = ("Time to a response's headers", SiteCounts::latency_bounds());
+        text.histogram("response_seconds", help, &bounds, &all.latency, waited);
     }
 }
 
-fn add(counts: &mut SiteCounts, status: StatusCode, met: Met) {
+fn add(counts: &mut SiteCounts, status: StatusCode, met: Met, latency_bucket: usize) {
+    counts.latency[latency_bucket] += 1;
     // A function may answer with a status of up to 999.
     counts.statuses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
     match met.error.map(ErrorCode::fault) {
@@ -138,41 +116,6 @@ fn add(counts: &mut SiteCounts, status: StatusCode, met: Met) {
     }
     if let Some(kind) = met.start {
         counts.starts[kind] += 1;
-    }
-}
-
-const PREFIX: &str = "tindra_edge_";
-
-/// OpenMetrics text, without its final line. No label holds a tenant's text, so nothing is escaped.
-#[derive(Default)]
-pub(crate) struct Exposition(pub String);
-
-impl Exposition {
-    fn counter(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (impl Display, u64)>,
-    ) {
-        self.family(name, "counter", help);
-        for (labels, count) in samples {
-            self.sample(&format!("{name}_total"), labels, count);
-        }
-    }
-
-    pub(crate) fn gauge(&mut self, name: &str, help: &str, label: &str, levels: &[(&str, usize)]) {
-        self.family(name, "gauge", help);
-        for (value, level) in levels {
-            self.sample(name, format_args!("{label}=\"{value}\""), level);
-        }
-    }
-
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        _ = writeln!(self.0, "# HELP {PREFIX}{name} {help}.\n# TYPE {PREFIX}{name} {kind}");
-    }
-
-    fn sample(&mut self, name: &str, labels: impl Display, value: impl Display) {
-        _ = writeln!(self.0, "{PREFIX}{name}{{{labels}}} {value}");
     }
 }
 
@@ -196,15 +139,15 @@ mod tests {
         assert_eq!((taken.site_errors, taken.platform_errors, taken.cache_hits), (1, 0, 1));
         assert!(counts.take().is_empty());
 
-        let mut text = Exposition::default();
-        counts.expose(&mut text);
+        let mut text = String::new();
+        counts.expose(&mut Text::new(&mut text, "tindra_edge_"));
         for line in [
             "tindra_edge_requests_total{status=\"4xx\"} 1",
             "tindra_edge_errors_total{code=\"function_error\",fault=\"site\"} 1",
             "tindra_edge_response_seconds_bucket{le=\"0.0005\"} 2",
             "tindra_edge_response_seconds_bucket{le=\"+Inf\"} 3",
         ] {
-            assert!(text.0.lines().any(|found| found == line), "{line}");
+            assert!(text.lines().any(|found| found == line), "{line}");
         }
     }
 }

@@ -22,7 +22,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use crate::{
     Config, Deploy, DeployError, DeploySpec, Member, Node, NodeState, Tls, Topology,
     cache::Cache,
-    counts::{Counts, Exposition},
+    counts::Counts,
     deploy::Compiled,
     functions::{Functions, invoke::empty_call},
     geo::Locator,
@@ -162,18 +162,19 @@ impl Edge {
         self.0.counts.take()
     }
 
-    /// Every metric, as OpenMetrics text without the final `# EOF`.
+    /// Every metric, in Prometheus's text format.
     pub fn metrics(&self) -> String {
-        let (mut text, nodes) = (Exposition::default(), self.node_states());
+        let (mut out, nodes) = (String::new(), self.node_states());
+        let mut text = tindra_protocol::metrics::Text::new(&mut out, "tindra_edge_");
         self.0.counts.expose(&mut text);
         let (most, free) =
             (self.0.config.sizes.connections, self.0.connections.available_permits());
         let connections = [("used", most - free), ("free", free)];
-        text.gauge("connections", "Places for visitors' connections", "state", &connections);
+        text.family("connections", "Places for visitors' connections").by("state", connections);
         let ejected = nodes.iter().filter(|node| node.ejected).count();
         let nodes = [("serving", nodes.len() - ejected), ("ejected", ejected)];
-        text.gauge("nodes", "Compute nodes in the view", "state", &nodes);
-        text.0
+        text.family("nodes", "Compute nodes in the view").by("state", nodes);
+        out
     }
 
     /// [`Edge::set_topology`], with every node in one fleet in this edge's region.

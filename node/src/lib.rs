@@ -16,9 +16,7 @@ mod shipper;
 mod standing;
 mod vault;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-pub use backoff::Backoff;
+use backoff::Backoff;
 pub use certificates::{Certificates, Shelf};
 pub use follower::{Follower, Following, Proxy, Recipe};
 pub use heartbeat::Heartbeats;
@@ -26,13 +24,8 @@ pub use link::{CallError, Link};
 pub use member::{Joining, Member};
 pub use shipper::{Outbox, Shipper};
 pub use standing::Standing;
+use tindra_net::unix_millis;
 pub use vault::Vault;
-
-/// Now, as the control plane writes times.
-pub fn unix_millis() -> u64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(u64::MAX)
-}
 
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,

@@ -57,7 +57,7 @@ impl Link {
         Self { replicas, turn, standing: Arc::default() }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CallError> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CallError> {
         let response = self.send(Request::get(path), body::empty(), CALL_TIMEOUT).await?;
         Ok(read(response).await?.context("the control plane's answer is empty")?)
     }

@@ -36,7 +36,7 @@ impl Vault {
         Self { path: folder.join(name), key }
     }
 
-    pub fn save(&self, value: &impl Serialize) -> Result<()> {
+    pub(crate) fn save(&self, value: &impl Serialize) -> Result<()> {
         let mut bytes = serde_json::to_vec(value)?;
         let nonce = self.cipher().seal_in_place_append_tag(Aad::empty(), &mut bytes)?;
         let line = format!("{MARK}{FORMAT}\n");

@@ -2,7 +2,6 @@
 //! `tindra up` that runs on this machine. Such a token goes to the API that it came with, and to no other.
 
 use std::{
-    env,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
@@ -11,14 +10,17 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
+use tindra_control::ADMIN_TOKEN_FILE;
 use tindra_protocol::format::{self, Marked};
 
-use super::api::{self, Addresses};
+use super::{
+    api::{self, Addresses},
+    home,
+};
 use crate::output::Usage;
 
 /// In the data folder of `tindra up`, which holds a lock on it for as long as it runs.
 const API_FILE: &str = "api.url";
-const TOKEN_FILE: &str = "admin.token";
 /// The data folder of the package's service.
 const SYSTEM_DATA: &str = "/var/lib/tindra";
 
@@ -57,7 +59,7 @@ impl Logins {
     const FORMAT: u64 = 1;
 
     pub(super) fn path() -> Option<PathBuf> {
-        Some(xdg("XDG_CONFIG_HOME").or_else(|| in_home(".config"))?.join("tindra/login.json"))
+        Some(home::config()?.join("login.json"))
     }
 
     pub(super) fn read() -> Result<Self> {
@@ -112,12 +114,10 @@ pub(crate) fn announce(data_dir: &Path, api: &str) -> Result<File> {
 
 /// This user's own, or if there is none the system's. One who sets `XDG_STATE_HOME` means that alone.
 fn running_here() -> Vec<Account> {
-    let chosen = xdg("XDG_STATE_HOME");
-    let state = chosen.clone().or_else(|| in_home(".local/state"));
-    let slots = state.and_then(|state| fs::read_dir(state.join("tindra/up")).ok());
+    let slots = home::state().and_then(|state| fs::read_dir(state.join("up")).ok());
     let mut running: Vec<_> =
         slots.into_iter().flatten().filter_map(|slot| running_in(&slot.ok()?.path())).collect();
-    if running.is_empty() && chosen.is_none() {
+    if running.is_empty() && !home::state_is_chosen() {
         running.extend(running_in(SYSTEM_DATA.as_ref()));
     }
     running
@@ -126,21 +126,13 @@ fn running_here() -> Vec<Account> {
 fn running_in(data_dir: &Path) -> Option<Account> {
     let file = File::open(data_dir.join(API_FILE)).ok()?;
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
-    let source = data_dir.join(TOKEN_FILE);
+    let source = data_dir.join(ADMIN_TOKEN_FILE);
     Some(Account {
         api: api::addresses(&io::read_to_string(file).ok()?).ok()?,
         token: api::token(&fs::read_to_string(&source).ok()?).ok()?,
         api_ca: None,
         source: Some(source),
     })
-}
-
-fn xdg(name: &str) -> Option<PathBuf> {
-    env::var_os(name).map(PathBuf::from).filter(|dir| dir.is_absolute())
-}
-
-fn in_home(path: &str) -> Option<PathBuf> {
-    Some(env::home_dir()?.join(path))
 }
 
 #[cfg(test)]
@@ -150,7 +142,7 @@ mod tests {
     #[test]
     fn a_server_counts_only_while_it_holds_its_file() {
         let data = tempfile::tempdir().unwrap();
-        fs::write(data.path().join(TOKEN_FILE), "secret\n").unwrap();
+        fs::write(data.path().join(ADMIN_TOKEN_FILE), "secret\n").unwrap();
         fs::write(data.path().join(API_FILE), "http://127.0.0.1:1\n").unwrap();
         assert!(running_in(data.path()).is_none());
 

@@ -9,13 +9,16 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tindra_protocol::{
     Variables,
-    api::{DeployId, DeployPlan, NewDeploy, Served, Site, VariableValues},
+    api::{DeployId, DeployPlan, NewDeploy, Served, Site, VariableValues, standard_variables},
     manifest::Manifest,
 };
-use tindra_site::Options;
 
-use super::{ApiFlags, Client, SiteFlag, count, deploys, report, sites, upload::upload};
-use crate::{output, project::BuildFlags, server};
+use super::{ApiFlags, Client, SiteFlag, deploys, guess, report, sites, upload::upload};
+use crate::{
+    output,
+    project::{self, BuildFlags},
+    server,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -62,11 +65,12 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     tracing::info!("Deploying {name} to {}", account.api);
     let client = flags.api.connect_as(&account)?;
     let site = sites::find_or_create(&client, &name)?;
+    guess::settle(&client, &flags.dir, &flags.site, &site)?;
     let default_context = if flags.prod { "production" } else { "deploy-preview" };
     let context = flags.context.as_deref().unwrap_or(default_context).to_owned();
     let manifest = build(flags, &context, variables(&client, &site)?, blobs)?;
     let (files, functions) = (manifest.files.len(), manifest.functions.len());
-    tracing::info!("Built {}, {}", count(functions, "function"), count(files, "file"));
+    tracing::info!("Built {}", project::summary(&manifest));
 
     let id = DeployId(std::array::from_fn(|_| fastrand::u8(..)));
     let path = format!("/v1/sites/{}/deploys/{id}", site.name);
@@ -92,11 +96,7 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
 /// As the functions will see them, since a module may need one to load.
 fn variables(client: &Client, site: &Site) -> Result<Variables> {
     let VariableValues(own) = client.get(&format!("/v1/sites/{}/variables", site.name))?;
-    let mut variables = Variables::from([
-        ("SITE_ID".into(), site.id.clone()),
-        ("SITE_NAME".into(), site.name.to_string()),
-        ("URL".into(), site.url.clone()),
-    ]);
+    let mut variables = standard_variables(&site.id, &site.name, &site.url);
     variables.extend(own);
     Ok(variables)
 }
@@ -110,18 +110,8 @@ fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Re
             unset.join(", ")
         );
     }
-    let cache = tindra_images::cache_dir();
     let deno = tindra_images::deno(flags.deno.as_deref())?;
-    let mut options = Options::new(deno, blobs, cache.join("site"));
-    options.context = context.into();
+    let mut options = flags.limits.options(context, deno, blobs.into());
     options.variables = variables;
-    options.limits = flags.limits.apply(options.limits);
-    options.exclude.extend(cache.canonicalize());
-    let spinner = output::spinner("Building");
-    let build = tindra_site::build(&flags.dir, &options)?;
-    drop(spinner);
-    for warning in &build.warnings {
-        tracing::warn!("{warning}");
-    }
-    Ok(build.manifest)
+    project::build(&flags.dir, &options)
 }

@@ -13,7 +13,7 @@ use tindra_protocol::{
     api::{VariableChanges, VariableValues},
 };
 
-use super::{ApiFlags, Client, SiteFlag, count, sites};
+use super::{ApiFlags, Client, SiteFlag, count, guess, sites};
 use crate::{
     output::{self, Usage},
     table::table,
@@ -148,7 +148,10 @@ impl Env<'_> {
         // A function may need a variable to load at all, so this can come before the first deploy. A name
         // that was typed may be mistyped, and creates nothing.
         if self.site.given().is_none() {
-            sites::find_or_create(&self.client, &self.name)?;
+            let site = sites::find_or_create(&self.client, &self.name)?;
+            for dir in std::env::current_dir().unwrap_or_default().ancestors() {
+                guess::settle(&self.client, dir, self.site, &site)?;
+            }
         }
         let old = if replace { self.current()? } else { Variables::new() };
         let mut changes: BTreeMap<_, _> = old.into_keys().map(|name| (name, None)).collect();

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tindra_protocol::SiteName;
 
-use super::link;
+use super::{guess, link};
 use crate::{output, project};
 
 const STARTER: [(&str, &str); 4] = [
@@ -53,10 +53,13 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     } else {
         tracing::info!("The folder already has files, so no starter was added");
     }
-    if link::read(&dir).ok().flatten().as_ref() != Some(&name) {
+    let is_noted = link::read(&dir).ok().flatten().as_ref() == Some(&name);
+    if !is_noted {
         written.push(link::write(&dir, &name)?);
     }
-
+    if !is_noted || flags.site.is_some() {
+        guess::mark(&dir, flags.site.is_none())?;
+    }
     if flags.json {
         return output::json(&json!({ "site": name, "dir": dir, "written": written }));
     }

@@ -1,12 +1,6 @@
 //! `tindra logs`.
 
-use std::{
-    fmt::Write as _,
-    io,
-    os::fd::AsFd,
-    process, thread,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{fmt::Write as _, io, os::fd::AsFd, process, thread};
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -16,8 +10,14 @@ use tindra_protocol::{
     guest::{Level, Source},
 };
 
-use super::{ApiFlags, SiteFlag, query};
-use crate::output;
+use super::{
+    ApiFlags, SiteFlag, query,
+    times::{since, timestamp},
+};
+use crate::{
+    console::escape::{one_line, tabbed_line},
+    output,
+};
 
 const USUAL_LINES: u16 = 100;
 const PAGE: u16 = 1000;
@@ -56,24 +56,6 @@ pub(crate) struct Flags {
 /// An empty one, as from a shell's unset variable, would match everything.
 fn label(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it must not be empty")
-}
-
-/// A time, or how long ago, as milliseconds since 1970.
-pub(super) fn since(text: &str) -> Result<u64, &'static str> {
-    let ago = |time| SystemTime::now().checked_sub(time).unwrap_or(UNIX_EPOCH);
-    let time = humantime::parse_duration(text.trim()).map(ago);
-    let time = time.or_else(|_| humantime::parse_rfc3339_weak(text.trim()));
-    let time = time.map_err(|_| "expected a time such as 15m, 2d or 2030-01-31T12:00:00Z")?;
-    let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-    Ok(millis.try_into().unwrap_or(u64::MAX))
-}
-
-/// In UTC, to the millisecond.
-pub(super) fn timestamp(millis: u64) -> String {
-    /// The end of the year 9999, past which there is no spelling.
-    const LAST: u64 = 253_402_300_799_999;
-    let time = UNIX_EPOCH + Duration::from_millis(millis.min(LAST));
-    humantime::format_rfc3339_millis(time).to_string()
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
@@ -172,15 +154,13 @@ fn show(entry: &LogEntry) -> String {
     _ = match entry.source {
         Source::Platform => write!(text, "tindra"),
         Source::Function => {
-            write!(text, "[{}]", output::one_line(entry.function.as_deref().unwrap_or("functions")))
+            write!(text, "[{}]", one_line(entry.function.as_deref().unwrap_or("functions")))
         }
     };
     if let Some(request) = &entry.request {
-        _ = write!(text, " {}", dim(output::one_line(request)));
+        _ = write!(text, " {}", dim(one_line(request)));
     }
-    let as_text =
-        |line: &str| line.split('\t').map(output::one_line).collect::<Vec<_>>().join("\t");
-    let lines: Vec<_> = entry.message.lines().map(as_text).collect();
+    let lines: Vec<_> = entry.message.lines().map(tabbed_line).collect();
     format!("{text} {}\n", lines.join("\n    "))
 }
 
@@ -199,20 +179,11 @@ mod tests {
             function: Some("a\nb".into()),
             request: Some("\u{7}".into()),
             deploy: None,
-            message: "å\t\u{1b}[2J\u{9b}\rover\r\nnext\n".into(),
+            message: "å\t\u{1b}[2J\u{9b}\rover\r\nnext\u{202e}\n".into(),
             dropped: 0,
         };
         let expected = "1970-01-01T00:00:01.500Z warn  [a\\nb] \\u{7} \
-                        å\t\\u{1b}[2J\\u{9b}\\rover\n    next\n";
+                        å\t\\u{1b}[2J\\u{9b}\\rover\n    next\\u{202e}\n";
         assert_eq!(show(&entry), expected);
-    }
-
-    #[test]
-    fn since_takes_a_printed_time_or_an_age() {
-        assert_eq!(since(&timestamp(1_900_000_000_123)), Ok(1_900_000_000_123));
-        assert_eq!(since(" 1970-01-01 00:01:00 "), Ok(60_000));
-        assert_eq!(since("500years"), Ok(0));
-        assert!(since("2h").unwrap() < since("1h").unwrap());
-        assert!(["", "5", "yesterday"].iter().all(|text| since(text).is_err()));
     }
 }

@@ -6,6 +6,8 @@ pub(crate) mod deploy;
 pub(crate) mod deploys;
 pub(crate) mod domains;
 pub(crate) mod env;
+mod guess;
+pub(crate) mod home;
 pub(crate) mod init;
 mod link;
 pub(crate) mod login;
@@ -15,6 +17,7 @@ mod refusal;
 pub(crate) mod rollback;
 pub(crate) mod sites;
 pub(crate) mod stats;
+mod times;
 pub(crate) mod tokens;
 mod upload;
 
@@ -24,7 +27,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use tindra_protocol::api::Served;
 
-use self::account::Account;
+use self::{account::Account, times::ago};
 pub(crate) use self::{account::announce, api::Client, link::SiteFlag};
 use crate::{
     flag::{Kind, Time},
@@ -127,31 +130,4 @@ pub(crate) fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) ->
 fn query(parameters: &[(&str, Option<&str>)]) -> String {
     let given = parameters.iter().filter_map(|&(name, value)| Some((name, value?)));
     url::form_urlencoded::Serializer::for_suffix("?".to_owned(), 1).extend_pairs(given).finish()
-}
-
-/// A time of the API's, such as `3m ago` or `in 2d`.
-fn ago(millis: u64) -> String {
-    from_now(millis, tindra_node::unix_millis())
-}
-
-fn from_now(millis: u64, now: u64) -> String {
-    let seconds = millis.abs_diff(now) / 1000;
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')];
-    let Some((size, unit)) = units.into_iter().find(|(size, _)| seconds >= *size) else {
-        return "just now".into();
-    };
-    let number = (seconds + size / 2) / size;
-    if millis < now { format!("{number}{unit} ago") } else { format!("in {number}{unit}") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_told_in_its_largest_unit() {
-        let now = 1_000_000_000;
-        let told = [now - 999, now - 61_000, now - 7_200_000, now + 90 * 86_400_000 - 5];
-        assert_eq!(told.map(|at| from_now(at, now)), ["just now", "1m ago", "2h ago", "in 90d"]);
-    }
 }

@@ -5,6 +5,14 @@ use std::{fmt, path::Path};
 use http::StatusCode;
 use tindra_protocol::api::Problem;
 
+/// The API's names for what commands take as flags.
+const FLAGS: [(&str, &str); 4] = [
+    ("`cpu_millis`", "--cpu-millis"),
+    ("`memory_mib`", "--memory, in MiB,"),
+    ("`connections`", "--connections"),
+    ("`step`", "--step"),
+];
+
 #[derive(Debug)]
 pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
@@ -24,7 +32,7 @@ impl Refusal {
             Ok(Problem { message, .. }) => match advice(status, path, &message, token_file) {
                 Some(advice) if message.contains('\n') => format!("{message}\n{advice}"),
                 Some(advice) => format!("{}; {advice}", message.trim_end_matches('.')),
-                None => message,
+                None => FLAGS.iter().fold(message, |text, (field, flag)| text.replace(field, flag)),
             },
             Err(_) => format!(
                 "{address} answered {status}, and not as Tindra's API would; check that it is the \

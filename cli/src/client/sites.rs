@@ -10,7 +10,7 @@ use tindra_protocol::{
 
 use super::{ApiFlags, Client, SiteFlag, ago, api::Refusal};
 use crate::{
-    flag::{Kind, Size},
+    flag::{Kind, Size, mebibytes},
     output::{self, Usage},
     table::{fields, table},
 };
@@ -63,7 +63,7 @@ struct Changes {
     #[arg(long, value_name = "N")]
     cpu_millis: Option<u32>,
     /// Each instance's memory, such as 256MiB
-    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes::<u32>)]
     memory: Option<u32>,
     /// Each instance's outbound connections at once
     #[arg(long, value_name = "N")]
@@ -72,12 +72,6 @@ struct Changes {
     #[arg(long, value_name = "on|off", hide_possible_values = true,
           value_parser = clap::builder::BoolishValueParser::new())]
     server_timing: Option<bool>,
-}
-
-fn mebibytes(text: &str) -> Result<u32, String> {
-    let bytes = Some(Size::<u64>::parse(text)?).filter(|bytes| bytes.trailing_zeros() >= 20);
-    let mebibytes = bytes.and_then(|bytes| (bytes >> 20).try_into().ok());
-    mebibytes.ok_or_else(|| "expected whole mebibytes with a unit, such as 256MiB or 1GiB".into())
 }
 
 pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {

@@ -6,9 +6,8 @@ use anyhow::Result;
 use tindra_protocol::api::{Latency, Starts, Stats, Traffic};
 
 use super::{
-    ApiFlags, SiteFlag,
-    logs::{since, timestamp},
-    query,
+    ApiFlags, SiteFlag, query,
+    times::{since, timestamp},
 };
 use crate::{
     flag::{Kind, Time},

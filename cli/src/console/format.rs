@@ -8,6 +8,8 @@ use tindra_protocol::{
     guest::{Level, LogLine},
 };
 
+use super::escape::{json_line, tabbed_line};
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
     #[default]
@@ -45,15 +47,7 @@ impl Message {
         for (name, value) in &self.fields {
             _ = write!(object, ",{}:{value}", Value::from(name.as_str()));
         }
-        let mut line = String::with_capacity(object.len() + 2);
-        for character in object.chars() {
-            if is_unsafe(character) {
-                _ = write!(line, "\\u{:04x}", u32::from(character));
-            } else {
-                line.push(character);
-            }
-        }
-        line + "}\n"
+        json_line(&(object + "}"))
     }
 }
 
@@ -86,23 +80,8 @@ fn severity(level: Level) -> &'static str {
 
 /// Each line of `message` after `prefix`.
 pub(super) fn as_text(prefix: &str, message: &str) -> String {
-    let mut text = String::new();
-    for line in message.lines().chain(message.is_empty().then_some("")) {
-        for character in prefix.chars().chain(line.chars()) {
-            if is_unsafe(character) && character != '\t' {
-                text.extend(character.escape_default());
-            } else {
-                text.push(character);
-            }
-        }
-        text.push('\n');
-    }
-    text
-}
-
-/// Controls, and what breaks a line or turns its direction.
-fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let lines = message.lines().chain(message.is_empty().then_some(""));
+    lines.map(|line| tabbed_line(&format!("{prefix}{line}")) + "\n").collect()
 }
 
 #[cfg(test)]
@@ -129,7 +108,7 @@ mod tests {
     #[test]
     fn json_is_one_harmless_line_that_reads_back_whole() {
         let text = function_line(None, &line(), Format::Json);
-        assert!(!text.trim_end().contains(is_unsafe), "{text:?}");
+        assert!(!text.trim_end().contains(['\n', '\u{9b}', '\u{202e}']), "{text:?}");
         let read: Value = serde_json::from_str(&text).unwrap();
         assert_eq!([&read["message"], &read["function"]], [line().message.as_str(), "a\nb"]);
     }

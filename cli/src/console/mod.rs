@@ -1,8 +1,10 @@
-//! All that the program prints: results and functions' logs on standard output, the rest on standard error.
+//! The program's log: functions' lines and a server's addresses on standard output, the rest on standard
+//! error. A command's result goes through `output` instead, which never drops any of it.
 //!
 //! One thread does the writing, so that a terminal or pipe that stalls never holds up a request. Control
 //! characters are shown as text, since much of what is printed comes from a site or its visitors.
 
+pub(crate) mod escape;
 mod events;
 mod format;
 mod queue;

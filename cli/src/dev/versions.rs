@@ -11,7 +11,10 @@ use tindra_edge::{Deploy, DeploySpec, Edge};
 use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
 use tindra_site::{Build, Builder, Options};
 
-use crate::{project::Project, server::data_dir};
+use crate::{
+    project::{self, Project},
+    server::data_dir,
+};
 
 /// Versions whose blobs stay, for requests that began before an edit.
 const KEPT: usize = 3;
@@ -28,9 +31,7 @@ impl Version {
     }
 
     pub(super) fn summary(&self) -> String {
-        let count = |number, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
-        let Manifest { functions, files, .. } = &self.manifest;
-        format!("{}, {}", count(functions.len(), "function"), count(files.len(), "file"))
+        project::summary(&self.manifest)
     }
 }
 

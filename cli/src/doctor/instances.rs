@@ -98,7 +98,7 @@ fn guest_kernel(configured: Option<&Path>) -> Check {
     )
 }
 
-fn passed(checks: &[Check]) -> bool {
+pub(super) fn passed(checks: &[Check]) -> bool {
     checks.iter().all(|check| check.status == Status::Ok)
 }
 

@@ -19,8 +19,8 @@ use self::{
     trial::{Isolation, Trials},
 };
 use crate::{
-    console,
     flag::{Count, Kind, Time},
+    output,
     server::{
         self,
         flags::{Choice, IsolationFlags},
@@ -75,17 +75,13 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
 
 /// Fails if a check did.
 fn print(report: &Report, json: bool) -> Result<()> {
-    if json {
-        console::print(serde_json::to_string(report)?);
-    } else {
-        console::print(report.text());
-    }
+    let printed = if json { output::json(report) } else { output::text(report.text()) };
     let failed = report.checks.iter().filter(|check| check.status == Status::Failed);
     let failed: Vec<_> = failed.map(|check| check.name).collect();
     if !failed.is_empty() {
         bail!("this host is not ready: fix {}, and run this again", failed.join(", "));
     }
-    Ok(())
+    printed
 }
 
 fn examine(flags: &Flags) -> Report {
@@ -120,8 +116,7 @@ fn examine(flags: &Flags) -> Report {
 
 /// The last isolation whose checks all passed. With one that works, another's failures are only warnings.
 fn settle(groups: &mut [(Isolation, Vec<Check>)]) -> Option<Isolation> {
-    let works = |checks: &[Check]| checks.iter().all(|check| check.status == Status::Ok);
-    let (isolation, _) = *groups.iter().rfind(|(_, checks)| works(checks))?;
+    let (isolation, _) = *groups.iter().rfind(|(_, checks)| instances::passed(checks))?;
     for check in groups.iter_mut().flat_map(|(_, checks)| checks) {
         if check.status == Status::Failed {
             check.status = Status::Warning;

@@ -12,7 +12,6 @@ use tindra_protocol::api::{Fleets, Node, NodeState};
 use super::roll::POLL_INTERVAL;
 use crate::{
     client::{ApiFlags, Client},
-    console,
     flag::{Kind, Time},
 };
 
@@ -81,8 +80,7 @@ fn drain(flags: &DrainFlags) -> Result<()> {
             drained.nodes.iter().find(|node| node.id == *id).map_or(0, |node| node.seen_at);
         wait_until_idle(&client, id, heard_at, flags.timeout)?;
     }
-    flags.target.report(if flags.wait { "drained" } else { "draining" });
-    Ok(())
+    flags.target.report(if flags.wait { "drained" } else { "draining" })
 }
 
 /// The heartbeat of `heard_at` may be from before the edges knew, so it proves nothing.
@@ -107,14 +105,12 @@ fn resume(target: &Target) -> Result<()> {
     for mark in ["decommission", "drain"] {
         client.delete(&format!("/v1/nodes/{}/{mark}", target.node))?;
     }
-    target.report("in service");
-    Ok(())
+    target.report("in service")
 }
 
 impl Target {
-    fn report(&self, state: &str) {
+    fn report(&self, state: &str) -> Result<()> {
         let node = &self.node;
-        let json = json!({ "node": node, "state": state });
-        console::print(if self.api.json { json.to_string() } else { format!("{node} is {state}") });
+        self.api.print(&json!({ "node": node, "state": state }), format_args!("{node} is {state}"))
     }
 }

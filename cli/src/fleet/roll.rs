@@ -8,7 +8,6 @@ use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
 
 use crate::{
     client::{ApiFlags, Client},
-    console,
     flag::{Kind, Time},
 };
 
@@ -80,11 +79,7 @@ impl Follow {
         } else if !rollout.phase.is_over() {
             tracing::info!("Follow it with: tindra fleet status --wait");
         }
-        console::print(if self.api.json {
-            serde_json::to_string(&rollout)?
-        } else {
-            summary(&rollout)
-        });
+        self.api.print(&rollout, summary(&rollout))?;
         Ok(rollout)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tindra_protocol::api::{Edge, Fleets, Node};
 
 use super::roll::{self, Follow};
-use crate::{console, table::table};
+use crate::table::table;
 
 pub(super) fn run(flags: &Follow) -> Result<()> {
     let client = flags.api.connect()?;
@@ -14,8 +14,8 @@ pub(super) fn run(flags: &Follow) -> Result<()> {
         outcome = roll::succeeded(&roll::follow(&client, rollout)?);
         fleets = client.get("/v1/fleets")?;
     }
-    console::print(if flags.api.json { serde_json::to_string(&fleets)? } else { describe(fleets) });
-    outcome
+    let printed = flags.api.print(&fleets, describe(fleets.clone()));
+    outcome.and(printed)
 }
 
 fn describe(Fleets { shares, mut nodes, edges, version, rollout }: Fleets) -> String {

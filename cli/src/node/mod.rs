@@ -9,14 +9,13 @@ pub(crate) mod token;
 pub(crate) mod up;
 
 use std::{
-    env,
     fs::File,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 
-use crate::server::data_dir::DataDir;
+use crate::{client::home, server::data_dir::DataDir};
 
 /// The folder `inherited` or `given`, or else the first of `command`'s own that no running copy has.
 fn data_dir(inherited: Option<File>, given: Option<&Path>, command: &str) -> Result<DataDir> {
@@ -32,10 +31,7 @@ fn data_dir(inherited: Option<File>, given: Option<&Path>, command: &str) -> Res
 
 /// Holds `command`'s data folders, numbered from 0.
 pub(crate) fn default_folders(command: &str) -> Result<PathBuf> {
-    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let state = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let state = state.context("there is no home folder, so give --data-dir")?;
-    Ok(state.join("tindra").join(command))
+    Ok(home::state().context("there is no home folder, so give --data-dir")?.join(command))
 }
 
 /// The name of a node, a region or a fleet.

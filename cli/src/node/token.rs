@@ -7,7 +7,6 @@ use tindra_protocol::api::{CreatedJoinToken, NewJoinToken};
 
 use crate::{
     client::ApiFlags,
-    console,
     flag::{Kind, Time},
 };
 
@@ -27,10 +26,5 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let request =
         NewJoinToken { role: flags.role.parse()?, ttl_seconds: Some(flags.ttl.as_secs()) };
     let created: CreatedJoinToken = flags.api.connect()?.post("/v1/join-tokens", &request)?;
-    console::print(if flags.api.json {
-        serde_json::to_string(&created)?
-    } else {
-        created.token.to_string()
-    });
-    Ok(())
+    flags.api.print(&created, &created.token)
 }

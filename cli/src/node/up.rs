@@ -35,7 +35,7 @@ use crate::{
 const USUAL_API_PORT: u16 = 8081;
 /// Of the edge, and of the agent.
 const NAME: &str = "local";
-pub(crate) const ADMIN_TOKEN: &str = "admin.token";
+pub(crate) const ADMIN_TOKEN: &str = tindra_control::ADMIN_TOKEN_FILE;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a registered agent may take to appear in the view.
 const VIEW_PATIENCE: Duration = Duration::from_secs(10);

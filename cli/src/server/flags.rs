@@ -44,13 +44,13 @@ pub(crate) struct TlsFlags {
     pub(crate) tls_listen: Option<SocketAddr>,
     /// A certificate chain in PEM
     #[arg(long, value_name = "FILE", requires_all = ["tls_listen", "tls_key"])]
-    pub(crate) tls_cert: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
     /// The certificate's private key in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub(crate) tls_key: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
     /// A folder of more certificates, each shown for the names in it
     #[arg(long, value_name = "DIR", requires = "tls_listen")]
-    pub(crate) tls_dir: Option<PathBuf>,
+    tls_dir: Option<PathBuf>,
 }
 
 impl TlsFlags {
@@ -69,16 +69,16 @@ impl TlsFlags {
 pub(crate) struct EdgeFlags {
     /// Every visitor's context.geo, such as {"country":{"code":"SE"}}
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Geo>(text))]
-    pub(crate) geo: Option<Geo>,
+    geo: Option<Geo>,
     /// A MaxMind-format database that places visitors
     #[arg(long, value_name = "FILE", conflicts_with = "geo")]
-    pub(crate) geo_db: Option<PathBuf>,
+    geo_db: Option<PathBuf>,
     /// The value of context.server.region
     #[arg(long, value_name = "NAME", default_value = "local")]
     pub(crate) region: String,
     /// Peers whose X-Forwarded-For and X-Forwarded-Proto are believed; repeatable
     #[arg(long, value_name = "CIDR", value_parser = flag::range, value_delimiter = ',')]
-    pub(crate) trusted_proxy: Vec<IpNet>,
+    trusted_proxy: Vec<IpNet>,
     #[command(flatten)]
     pub(crate) workers: WorkerFlags,
     #[command(flatten)]

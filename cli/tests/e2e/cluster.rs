@@ -144,7 +144,7 @@ fn certificates_renew_themselves_while_traffic_flows() {
     let load = cluster.load("shop", "/hello");
     let expiry =
         first.iter().map(|papers| papers["issued"]["expires_at"].as_u64().unwrap()).max().unwrap();
-    wait_until("the first certificates to expire", || tindra_node::unix_millis() > expiry + 1000);
+    wait_until("the first certificates to expire", || tindra_net::unix_millis() > expiry + 1000);
     load.finish().assert_clean();
     assert!(first.iter().zip(both(&cluster)).all(|(first, now)| first["key"] != now["key"]));
 
@@ -220,7 +220,7 @@ fn a_machine_joins_with_one_command_and_only_with_a_good_token() {
     let other_ca = altered(|token| token.ca = tindra_protocol::Digest::of("another"));
     assert!(refusal("join", &other_ca).contains("UnknownIssuer"));
     wait_until("the token to expire", || {
-        Some(tindra_node::unix_millis()) > expiring["expires_at"].as_u64()
+        Some(tindra_net::unix_millis()) > expiring["expires_at"].as_u64()
     });
     assert!(refusal("join", expiring["token"].as_str().unwrap()).contains("refused"));
 

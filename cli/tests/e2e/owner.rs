@@ -104,8 +104,26 @@ fn a_newcomer_needs_no_login_or_name_beside_a_server_of_their_own() {
     owner.run(&format!("deploys delete {id}"));
     owner.fails(&format!("deploys publish {id}"), 1, "`tindra deploys`");
 
+    a_new_folder_leaves_its_namesake_alone(&owner);
+
     drop(server);
     owner.fails("sites", 2, "tindra up");
+}
+
+fn a_new_folder_leaves_its_namesake_alone(owner: &Owner) {
+    let other = Owner(Site::bare().file("index.html", "other"));
+    let run = |line| owner.command(line).current_dir(other.0.path()).output().unwrap();
+    let (deploys, variables) = (owner.json("deploys"), owner.json("env"));
+    printed(run("init"));
+    printed(run("deploy --prod --site elsewhere"));
+    for line in ["deploy --prod", "env set WORD=other"] {
+        failed(run(line), 2, "`tindra init --site site`");
+    }
+    assert_eq!((owner.json("deploys"), owner.json("env")), (deploys, variables));
+
+    // Once the site has been named, the folder is its own.
+    printed(run("deploy --prod --site site"));
+    printed(run("env set WORD=other"));
 }
 
 #[test]
@@ -150,6 +168,8 @@ fn sites_variables_domains_and_tokens_are_managed_after_one_login() {
     let settings = &owner.json("sites show blog")["settings"];
     assert!(settings["limits"]["memory_mib"] == 256 && settings["server_timing"] == true);
     owner.fails("sites settings blog --memory 256", 2, "256MiB");
+    owner.fails("sites settings blog --memory 1MiB", 1, "--memory, in MiB, is from 64");
+    owner.fails("stats --site blog --step 90s", 1, "--step is a whole number");
 
     owner.run("init --site shop");
     variables(&owner);
@@ -163,6 +183,11 @@ fn sites_variables_domains_and_tokens_are_managed_after_one_login() {
     drop(reader);
     let output = owner.command("sites").stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+
+    for line in ["sites", "join-token agent", "fleet status", "cert list"] {
+        let full = fs::File::create("/dev/full").unwrap();
+        failed(owner.command(line).stdout(full).output().unwrap(), 1, "cannot write the output");
+    }
 
     owner.fails("sites delete blog", 2, "--yes");
     owner.run("sites delete blog --yes");

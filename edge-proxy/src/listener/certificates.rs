@@ -1,16 +1,13 @@
 //! Which certificate answers the name that a visitor asks for.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::RwLock;
 use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+pub(super) use tindra_net::unix_millis;
 use tindra_net::{CertificateError, HostCertificate};
 
 use super::local_ca::LocalCa;
@@ -97,11 +94,6 @@ pub(super) fn may_replace(
     now: u64,
 ) -> Result<(), CertificateError> {
     if old.is_some_and(|old| old.check_dates(now).is_ok()) { new.check_dates(now) } else { Ok(()) }
-}
-
-pub(super) fn unix_millis() -> u64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

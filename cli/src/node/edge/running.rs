@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tindra_edge::Edge;
-use tindra_net::Listener;
-use tindra_node::{Certificates, Follower, Following, Link, Member, Shipper, Vault, unix_millis};
+use tindra_net::{Listener, unix_millis};
+use tindra_node::{Certificates, Follower, Following, Link, Member, Shipper, Vault};
 use tindra_protocol::fleet::{EdgeReport, Role};
 use tokio::{net::TcpListener, task::JoinSet};
 

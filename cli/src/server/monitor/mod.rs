@@ -1,7 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`, for whichever roles the process has.
 
 mod readings;
-mod text;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -16,16 +15,18 @@ use parking_lot::Mutex;
 use tindra_agent::Agent;
 use tindra_control::Control;
 use tindra_edge::Edge;
-use tindra_net::{Body, body, serve_http1};
-use tindra_node::{Link, Outbox, unix_millis};
-use tindra_protocol::fleet::{Role, View};
+use tindra_net::{Body, body, serve_http1, unix_millis};
+use tindra_node::{Link, Outbox};
+use tindra_protocol::{
+    fleet::{Role, View},
+    metrics::Text,
+};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
 
-use self::text::Text;
 use super::blocking;
 
 /// Open at once. More wait to be accepted.
@@ -143,19 +144,24 @@ impl Monitor {
     }
 
     async fn metrics(self: Arc<Self>) -> String {
-        let mut text = Text::default();
-        text.family("tindra_ready", "1 if /readyz answers 200")
-            .is(u8::from(self.readiness().await.is_ok()));
-        if let Some(control) = self.control.get() {
-            readings::control(&mut text, control.vitals().await);
-        }
-        let rest = blocking(move || {
+        let ready = self.readiness().await.is_ok();
+        let vitals = match self.control.get() {
+            Some(control) => Some(control.vitals().await),
+            None => None,
+        };
+        let written = blocking(move || {
+            let mut out = String::new();
+            let mut text = Text::new(&mut out, "");
+            text.family("tindra_ready", "1 if /readyz answers 200").is(u8::from(ready));
+            if let Some(vitals) = vitals {
+                readings::control(&mut text, vitals);
+            }
             readings::process(&mut text, self.started_at);
             readings::members(&mut text, &self.members.lock(), self.started_at);
-            let roles = [self.edge.get().map(Edge::metrics), self.agent.get().map(Agent::metrics)];
-            roles.iter().flatten().for_each(|metrics| text.append(metrics));
-            Ok(text.0)
+            out.extend(self.edge.get().map(Edge::metrics));
+            out.extend(self.agent.get().map(Agent::metrics));
+            Ok(out)
         });
-        rest.await.unwrap_or_default()
+        written.await.unwrap_or_default()
     }
 }

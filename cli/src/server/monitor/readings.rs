@@ -7,12 +7,10 @@ use nix::sys::{
     time::TimeValLike,
 };
 use tindra_control::Vitals;
-use tindra_node::unix_millis;
+use tindra_net::unix_millis;
+use tindra_protocol::metrics::Text;
 
-use super::{
-    Membership,
-    text::{Text, seconds},
-};
+use super::Membership;
 use crate::console;
 
 /// It blocks, for longer the more descriptors are open.
@@ -102,4 +100,8 @@ pub(super) fn members(text: &mut Text, members: &[Membership], started_at: u64) 
         text.family("tindra_member_view_version", "The newest view that the edge believes")
             .is(views.borrow().version);
     }
+}
+
+fn seconds(millis: u64) -> f64 {
+    millis as f64 / 1000.0
 }

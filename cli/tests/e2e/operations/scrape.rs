@@ -60,14 +60,12 @@ impl Scrape {
         }
     }
 
-    /// A counter with labels is left out until it has counted, so those of the agent are not looked for.
     pub(super) fn assert_agrees_with_the_manual(&self) {
         let described = self.0.lines().filter_map(|line| line.strip_prefix("# TYPE "));
         let described: Vec<_> = described.map(|line| line.split(' ').next().unwrap()).collect();
         for found in Regex::new("`((?:tindra|process)_[a-z_]+)").unwrap().captures_iter(MANUAL) {
             let name = &found[1];
-            let may_wait = name.starts_with("tindra_agent_") && name.ends_with("_total");
-            assert!(may_wait || described.contains(&name), "nothing emits {name}");
+            assert!(described.contains(&name), "nothing emits {name}");
         }
     }
 

@@ -1,5 +1,7 @@
 //! `tindra agent`: a compute node of a cluster.
 
+mod running;
+
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
@@ -8,16 +10,14 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use serde_json::json;
-use tindra_agent::{Agent, Config, Isolation, Overload};
-use tindra_net::{Endpoint, Listener};
-use tindra_node::{Heartbeats, Member, Shipper, unix_millis};
+use tindra_agent::{Config, Isolation, Overload};
+use tindra_net::Endpoint;
 use tindra_protocol::{
-    Release, SiteName,
-    fleet::{DEFAULT_FLEET, DEFAULT_REGION, Heartbeat, NodeLoad, Role},
-    guest::LogLine,
+    Release,
+    fleet::{DEFAULT_FLEET, DEFAULT_REGION, Role},
 };
-use tokio::{net::TcpListener, task::JoinSet};
 
+pub(super) use self::running::{AgentNode, Place};
 use super::{
     addresses::{Port, host_and_port},
     file::File,
@@ -27,12 +27,10 @@ use crate::{
     console,
     flag::{self, Count, Kind, Plain, Time, settings},
     server::{
-        self, blocking,
+        self,
         data_dir::{self, DataDir},
         flags::{AgentFlags, Choice, EgressFlags, IsolationFlags, WorkerFlags},
         handover::Inheritance,
-        isolation,
-        monitor::{Membership, Monitor},
         service::{MonitorFlags, Service},
     },
 };
@@ -163,112 +161,6 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<A
         json!({ "name": node.beat.id, "internal": node.beat.endpoint, "metrics": service.metrics }),
     );
     Ok(node)
-}
-
-/// Where an agent stands in its cluster, and how it takes calls.
-pub(super) struct Place {
-    pub(super) listener: TcpListener,
-    pub(super) endpoint: Endpoint,
-    pub(super) region: String,
-    pub(super) fleet: String,
-    pub(super) weight: u32,
-    pub(super) workers: usize,
-}
-
-pub(super) struct AgentNode {
-    /// The first heartbeat.
-    pub(super) beat: Heartbeat,
-    shipper: Shipper,
-    agent: Agent,
-    pub(super) heartbeats: Heartbeats,
-    _tasks: JoinSet<()>,
-}
-
-impl AgentNode {
-    /// Returns once it serves, which does not wait for the control plane.
-    pub(super) async fn start(
-        member: Member,
-        data: &DataDir,
-        place: Place,
-        settings: &Settings,
-        egress: &EgressFlags,
-        monitor: &Monitor,
-    ) -> Result<Self> {
-        let mut tasks = JoinSet::new();
-        tasks.spawn(member.clone().keep_renewing());
-        let (choice, deno, images) =
-            (settings.isolation.clone(), settings.deno.clone(), data.blobs());
-        let (chosen, release) = blocking(move || {
-            let init = isolation::init_program()?;
-            let chosen = isolation::choose(&choice, init.clone())?;
-            let deno = tindra_images::deno(deno.as_deref())?;
-            Ok((chosen, tindra_images::release(&deno, &init, &images)?))
-        })
-        .await?;
-
-        let shipper = Shipper::start(member.link().clone());
-        let start = |isolation| {
-            let outbox = shipper.outbox();
-            let region = Some(place.region.clone());
-            let credentials = Some(member.credentials().clone());
-            Agent::start(
-                Config {
-                    credentials,
-                    region,
-                    workers: place.workers,
-                    ..settings.config(data, isolation, egress)
-                },
-                move |site: &SiteName, line: LogLine| {
-                    console::function_log(Some(site), &line);
-                    outbox.log(site, line);
-                },
-            )
-        };
-        let agent = match (start(chosen.isolation).await, chosen.fallback) {
-            (Err(error), Some(fallback)) => {
-                let error = anyhow::Error::new(error);
-                tracing::info!(
-                    "Isolation: process after all, because Firecracker failed: {error:#}"
-                );
-                start(fallback).await?
-            }
-            (started, _) => started?,
-        };
-
-        let callers: &[Role] = &[Role::Edge, Role::Control];
-        let [listener] = Listener::mutual_tls(place.listener, member.credentials(), [callers]);
-        let (serving, measured) = (agent.clone(), agent.clone());
-        tasks.spawn(async move { serving.serve(listener).await });
-        _ = monitor.agent.set(agent.clone());
-        let (link, outbox) = (member.link().clone(), shipper.outbox());
-        monitor.members.lock().push(Membership { role: Role::Agent, link, outbox, views: None });
-
-        let beat = Heartbeat {
-            id: member.name().into(),
-            region: place.region,
-            fleet: place.fleet,
-            endpoint: place.endpoint.to_string(),
-            weight: place.weight,
-            release,
-            started_at: unix_millis(),
-            load: NodeLoad::default(),
-            draining: false,
-            leaving: false,
-        };
-        let load = move || measured.load();
-        let heartbeats = Heartbeats::start(member.link().clone(), beat.clone(), data.blobs(), load);
-        Ok(Self { beat, shipper, agent, heartbeats, _tasks: tasks })
-    }
-
-    /// Leaves the view, gives edges `delay` to hear of it, and only then refuses work.
-    pub(super) async fn shut_down(self, delay: Duration) {
-        tracing::info!("Draining");
-        if self.heartbeats.drain().await {
-            tokio::time::sleep(delay).await;
-        }
-        self.agent.shutdown().await;
-        tokio::join!(self.shipper.flush(), self.heartbeats.leave());
-    }
 }
 
 impl Settings {
