@@ -1,7 +1,7 @@
-//! Running other programs.
+//! Running other programs, and laying out files for them.
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::{Arc, atomic::AtomicBool},
@@ -72,6 +72,17 @@ pub(crate) fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let dirs = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
     dirs.map(|dir| dir.join(program)).find(|path| path.is_file())
+}
+
+/// Each is a path inside `dir`, and a text. Their folders are made too.
+pub(crate) fn write_files(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> Result<()> {
+    for (name, text) in files {
+        let path = dir.join(name);
+        let written =
+            fs::create_dir_all(path.parent().unwrap_or(dir)).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
 /// Says what it runs, and lets it print.

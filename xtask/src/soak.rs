@@ -4,7 +4,6 @@
 
 use std::{
     collections::HashSet,
-    fs,
     net::SocketAddr,
     path::Path,
     sync::{
@@ -133,15 +132,13 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 }
 
 fn write_site(dir: &Path) -> Result<()> {
-    fs::create_dir_all(dir.join("netlify/edge-functions"))?;
-    fs::create_dir_all(dir.join("public/run"))?;
     let files = [
         ("netlify.toml", "[build]\npublish = 'public'\n"),
         ("netlify/edge-functions/run.ts", FUNCTION),
         ("public/run/next.txt", "origin"),
         ("public/file.txt", "file"),
     ];
-    Ok(files.iter().try_for_each(|(name, text)| fs::write(dir.join(name), text))?)
+    shell::write_files(dir, &files)
 }
 
 /// Fails at the first wrong answer.

@@ -18,18 +18,13 @@ pub(crate) struct Usage {
 
 impl Usage {
     pub(crate) fn of(pid: u32) -> Result<Self> {
-        let read = |file| {
-            let path = format!("/proc/{pid}/{file}");
-            fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
-        };
-        let (status, sockets) = (read("status")?, read("net/tcp")?);
-        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-        let memory = memory.with_context(|| format!("process {pid} has ended"))?;
+        let path = format!("/proc/{pid}/net/tcp");
+        let sockets = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
         let established: HashSet<_> = sockets.lines().filter_map(established).collect();
 
         let mut usage = Self {
             processes: children(pid).len() as u64,
-            memory_kib: memory.trim_end_matches("kB").trim().parse()?,
+            memory_kib: private_kib(pid)?,
             ..Self::default()
         };
         for entry in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
@@ -69,6 +64,14 @@ impl fmt::Display for Usage {
     }
 }
 
+/// Resident memory that no file backs.
+pub(crate) fn private_kib(pid: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    let field = field.with_context(|| format!("process {pid} has ended"))?;
+    Ok(field.trim_end_matches("kB").trim().parse()?)
+}
+
 /// For a line of `/proc/net/tcp`, where a descriptor of that socket leads.
 fn established(line: &str) -> Option<String> {
     let fields: Vec<_> = line.split_whitespace().collect();
@@ -76,22 +79,27 @@ fn established(line: &str) -> Option<String> {
     Some(format!("socket:[{inode}]"))
 }
 
-pub(crate) struct Child {
+pub(crate) struct Process {
     pub(crate) pid: u32,
+    pub(crate) parent: u32,
     pub(crate) name: String,
     pub(crate) ended: bool,
 }
 
-pub(crate) fn children(parent: u32) -> Vec<Child> {
-    let child = |entry: fs::DirEntry| {
+pub(crate) fn processes() -> impl Iterator<Item = Process> {
+    let process = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
         let (name, fields) = stat.split_once(" (")?.1.rsplit_once(") ")?;
         let mut fields = fields.split(' ');
         let ended = fields.next()? == "Z";
-        (fields.next()?.parse() == Ok(parent)).then(|| Child { pid, name: name.into(), ended })
+        Some(Process { pid, parent: fields.next()?.parse().ok()?, name: name.into(), ended })
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(process)
+}
+
+pub(crate) fn children(parent: u32) -> Vec<Process> {
+    processes().filter(|process| process.parent == parent).collect()
 }
 
 #[cfg(test)]

@@ -2,14 +2,17 @@
 
 use std::{
     collections::HashMap,
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use nix::{time::ClockId, unistd::Pid};
 
-use crate::cluster::{Cluster, Role};
+use crate::{
+    cluster::{Cluster, Role},
+    usage::{private_kib, processes},
+};
 
 /// Processes whose costs are added up.
 #[derive(Clone, Copy)]
@@ -56,11 +59,7 @@ impl Group {
 
     /// Resident memory that no file backs, in KiB.
     pub(super) fn private_kib(self) -> Result<f64> {
-        let of = |pid| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-            field.trim().strip_suffix(" kB")?.parse::<f64>().ok()
-        };
+        let of = |pid| private_kib(pid).ok().map(|kib| kib as f64);
         self.pids().into_iter().filter_map(of).reduce(|a, b| a + b).context("a process has ended")
     }
 
@@ -95,16 +94,10 @@ impl Meter {
 
 /// `root` first.
 fn family(root: u32) -> Vec<u32> {
-    let with_parent = |entry: fs::DirEntry| {
-        let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<u32>().ok()?))
-    };
-    let all: Vec<_> =
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
+    let all: Vec<_> = processes().collect();
     let (mut found, mut next) = (vec![root], 0);
     while let Some(&parent) = found.get(next) {
-        found.extend(all.iter().filter(|process| process.1 == parent).map(|process| process.0));
+        found.extend(all.iter().filter(|one| one.parent == parent).map(|one| one.pid));
         next += 1;
     }
     found

@@ -14,12 +14,12 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::{
     mount::{MntFlags, umount2},
     sys::signal::Signal,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     history::History,
@@ -27,7 +27,7 @@ use super::{
     schedule::{EDGES, Role},
     wait_until,
 };
-use crate::{cluster::Member, http::Connection};
+use crate::cluster::{Api, Member};
 
 /// The control plane's. Each other process has the next, for calls from the cluster.
 const FIRST_PORT: u16 = 7000;
@@ -229,23 +229,15 @@ impl Cluster {
 
     /// `tindra`, as an admin of this cluster.
     pub(super) fn client(&self) -> Command {
-        let mut command = Command::new(&self.tindra);
-        command.env("TINDRA_API", format!("http://{}", address(API_PORT)));
-        command.env("TINDRA_TOKEN", &self.token);
-        command
+        self.admin().client(&self.tindra)
     }
 
-    /// Calls the API as an admin.
-    pub(super) fn call(&self, method: &str, path: &str, body: &str) -> Result<Value> {
-        let headers = format!("authorization: Bearer {}\r\n", self.token);
-        let mut connection = Connection::open(address(API_PORT))?;
-        let reply = connection.request(method, "localhost", path, &headers, body.as_bytes())?;
-        ensure!(reply.status < 300, "{method} {path} gave {}: {}", reply.status, reply.text());
-        Ok(serde_json::from_slice(&reply.body)?)
+    pub(super) fn admin(&self) -> Api {
+        Api { address: address(API_PORT), token: self.token.clone() }
     }
 
     fn join_token(&self, role: &str) -> Result<String> {
-        let made = self.call("POST", "/v1/join-tokens", &json!({ "role": role }).to_string())?;
+        let made = self.admin().call("POST", "/v1/join-tokens", &json!({ "role": role }))?;
         Ok(made["token"].as_str().context("the API gave no join token")?.into())
     }
 

@@ -91,10 +91,10 @@ pub(super) fn keep_rolling(cluster: &Cluster, agents: usize, over: &AtomicBool) 
             break;
         }
         let fleet = format!("fleet-{number}");
-        let begin = json!({ "to": fleet, "nodes": agents }).to_string();
+        let begin = json!({ "to": fleet, "nodes": agents });
         // A call that fails may still have begun it, so it is the status that counts.
         let begun = follow(cluster, &fleet, |rollout| {
-            rollout.is_some() || cluster.call("POST", "/v1/rollouts", &begin).is_ok()
+            rollout.is_some() || cluster.admin().call("POST", "/v1/rollouts", &begin).is_ok()
         });
         if !begun {
             break;
@@ -127,7 +127,7 @@ fn follow(cluster: &Cluster, fleet: &str, mut enough: impl FnMut(Option<&Value>)
     let mut status = Value::Null;
     let ended = wait_until(ROLLOUT_TIMEOUT, || {
         cluster.is_stopped()
-            || cluster.call("GET", "/v1/fleets", "").is_ok_and(|mut found| {
+            || cluster.admin().call("GET", "/v1/fleets", &Value::Null).is_ok_and(|mut found| {
                 status = found["rollout"].take();
                 enough(Some(&status).filter(|rollout| rollout["to"] == fleet))
             })

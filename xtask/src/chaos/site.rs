@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use anyhow::Result;
 
 use super::cluster::{WITNESS_PORT, address};
+use crate::shell;
 
 pub(super) const SITES: [&str; 4] = ["ash", "birch", "cedar", "damson"];
 const LARGE_LINES: usize = 40_000;
@@ -102,10 +103,5 @@ pub(super) fn write(dir: &Path, site: &str, version: u32) -> Result<()> {
         (&format!("public/only/v{version}.txt"), line),
     ];
     _ = fs::remove_dir_all(dir);
-    for (name, text) in files {
-        let path = dir.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(dir))?;
-        fs::write(path, text)?;
-    }
-    Ok(())
+    shell::write_files(dir, &files)
 }

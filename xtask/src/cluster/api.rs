@@ -1,6 +1,6 @@
 //! Calls to a control plane's API, as its admin.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -8,11 +8,20 @@ use serde_json::Value;
 use crate::http::Connection;
 
 pub(crate) struct Api {
-    pub(super) address: SocketAddr,
-    pub(super) token: String,
+    pub(crate) address: SocketAddr,
+    pub(crate) token: String,
 }
 
 impl Api {
+    /// The program, set to call this API.
+    pub(crate) fn client(&self, tindra: &Path) -> Command {
+        let mut command = Command::new(tindra);
+        command
+            .env("TINDRA_API", format!("http://{}", self.address))
+            .env("TINDRA_TOKEN", &self.token);
+        command
+    }
+
     /// `path` is like `/v1/cluster`. Null stands for no body, either way.
     pub(crate) fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         let body = if body.is_null() { String::new() } else { body.to_string() };

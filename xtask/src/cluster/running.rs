@@ -152,9 +152,7 @@ impl Cluster {
 
     /// `tindra`, as an admin of this cluster.
     pub(crate) fn client(&self) -> Command {
-        let mut command = Command::new(&self.plan.tindra);
-        command.env("TINDRA_API", format!("http://{}", self.api)).env("TINDRA_TOKEN", &self.token);
-        command
+        self.admin().client(&self.plan.tindra)
     }
 
     /// Publishes a folder as `site`. Returns what `tindra deploy --json` prints, once it is served.
