@@ -46,7 +46,8 @@ function furnish(): void {
   };
   const { get, has, set, delete: remove, toObject } = env;
   const Netlify = { env: { get, has, set, delete: remove, toObject }, context: null };
-  const globals = { Netlify, window: globalThis, caches, [PROGRESS]: start };
+  // Deno's own `localStorage` needs no permission, and is one file for every site's builds.
+  const globals = { Netlify, window: globalThis, caches, localStorage: sessionStorage, [PROGRESS]: start };
   for (const [name, value] of Object.entries(globals)) {
     Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
   }

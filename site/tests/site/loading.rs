@@ -37,6 +37,14 @@ fn top_level_code_cannot_connect_write_run_or_read_the_host() {
 }
 
 #[test]
+fn local_storage_carries_nothing_from_one_build_to_another() {
+    let code = "const found = localStorage.length; localStorage.setItem('left', 'behind');";
+    for _ in 0..2 {
+        assert_eq!(Site::new().evaluate(code, "[found, localStorage.left]"), "0,behind");
+    }
+}
+
+#[test]
 fn noise_and_leftover_work_do_not_disturb_the_build() {
     let code = "setInterval(() => {}, 1); Promise.reject(new Error('later')); console.error('x'.repeat(1e6));
                 Deno.stdout.writeSync(new TextEncoder().encode('no line end')); await new Promise((r) => setTimeout(r, 5));";
