@@ -51,7 +51,7 @@ pub(super) fn provide(
         })?,
     };
     set_time(&entry, SystemTime::now()).cannot("write in", &entry)?;
-    prune(cache).cannot("tidy", cache)?;
+    prune(cache, &entry).cannot("tidy", cache)?;
     let name = digest.to_string();
     if !is_sealed(&blob_dir.join(&name)) {
         link_or_copy(&entry.join(&name), blob_dir, &name).cannot("write in", blob_dir)?;
@@ -84,17 +84,18 @@ fn link_or_copy(image: &Path, dir: &Path, name: &str) -> io::Result<()> {
     Ok(draft.persist(dir.join(name))?)
 }
 
-fn prune(cache: &Path) -> io::Result<()> {
+/// `in_use` stays even if it looks the oldest, as it does once the clock has been set back.
+fn prune(cache: &Path, in_use: &Path) -> io::Result<()> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(cache)? {
         let entry = entry?;
         let found = entry.metadata()?;
-        if found.is_dir() {
+        if found.is_dir() && entry.path() != in_use {
             entries.push((Reverse(found.modified()?), entry.path()));
         }
     }
     entries.sort();
-    entries.iter().skip(KEPT).try_for_each(|(_, path)| fs::remove_dir_all(path))
+    entries.iter().skip(KEPT - 1).try_for_each(|(_, path)| fs::remove_dir_all(path))
 }
 
 #[cfg(test)]
@@ -142,6 +143,17 @@ mod tests {
         let built =
             ["a", "b", "c", "a", "d", "a", "b"].map(|text| get(root.path(), "blobs", text).1);
         assert_eq!(built, [true, true, true, false, true, false, true]);
+    }
+
+    #[test]
+    fn a_new_image_is_kept_after_the_clock_is_set_back() {
+        let root = tempfile::tempdir().unwrap();
+        _ = ["a", "b", "c"].map(|text| get(root.path(), "blobs", text));
+        let tomorrow = SystemTime::now() + Duration::from_secs(24 * 3600);
+        for entry in fs::read_dir(root.path().join("cache")).unwrap() {
+            set_time(&entry.unwrap().path(), tomorrow).unwrap();
+        }
+        assert_eq!(["d", "d"].map(|text| get(root.path(), "blobs", text).1), [true, false]);
     }
 
     #[test]
