@@ -24,8 +24,10 @@ use tokio_util::io::ReaderStream;
 
 use crate::{Config, Error, Result, S3, http::next_chunk};
 
-/// Of the keys' layout. The object `format` holds it.
+/// Of the keys' layout.
 const FORMAT: u64 = 1;
+/// The object that holds [`FORMAT`].
+const MARKER: &str = "format";
 /// An upload holds about this many parts of this size in memory.
 const PARTS_AT_ONCE: usize = 2;
 const PART_BYTES: usize = 8 << 20;
@@ -61,18 +63,23 @@ pub(crate) struct Objects(Arc<dyn ObjectStore>);
 
 impl Objects {
     pub(crate) async fn open(config: &Config) -> Result<Self> {
-        let (objects, key) = (Self::connect(config)?, Path::from("format"));
-        if objects.has(&key).await? {
-            format::check_text(&objects.get(&key).await?, FORMAT)
-                .map_err(|newer| Error::Broken(format!("cannot use the object store: {newer}")))?;
-        }
+        let objects = Self::connect(config).await?;
         // A wrong bucket or key should stop the start, not the first deploy.
-        objects.put(&key, format!("{FORMAT}\n").into()).await?;
+        objects.put(&MARKER.into(), format!("{FORMAT}\n").into()).await?;
         Ok(objects)
     }
 
     /// It writes no object.
-    pub(crate) fn connect(config: &Config) -> Result<Self> {
+    pub(crate) async fn connect(config: &Config) -> Result<Self> {
+        let (objects, key) = (Self::new(config)?, Path::from(MARKER));
+        if objects.has(&key).await? {
+            format::check_text(&objects.get(&key).await?, FORMAT)
+                .map_err(|newer| Error::Broken(format!("cannot use the object store: {newer}")))?;
+        }
+        Ok(objects)
+    }
+
+    fn new(config: &Config) -> Result<Self> {
         Ok(Self(match &config.s3 {
             Some(s3) => Arc::new(PrefixStore::new(bucket(s3).build()?, s3.prefix.as_str())),
             None => {

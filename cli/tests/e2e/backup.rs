@@ -15,6 +15,7 @@ use crate::{
     cluster::site,
     harness::{Postgres, Request, S3Server, Site, tindra},
     operations::{
+        formats::shared::each_releases_postgresql_and_s3_are_served,
         readiness,
         scrape::Scrape,
         up::{Up, succeed},
@@ -172,6 +173,7 @@ fn a_backup_that_cannot_be_restored_changes_nothing(saved: &Saved, shelf: &Path)
 fn pass_through_postgresql_and_s3(saved: &Saved, shelf: &Path) -> Option<PathBuf> {
     let (postgres, s3) = (Postgres::start()?, S3Server::start()?);
     s3.create_bucket("tindra");
+    each_releases_postgresql_and_s3_are_served(&postgres, &s3);
     let home = Site::bare();
     let settings = |name: &str| {
         let (database, endpoint) = (postgres.create_database(name), s3.endpoint());

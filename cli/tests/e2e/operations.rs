@@ -1,6 +1,6 @@
 //! What an operator relies on: metrics, probes, logs, trace context and restarts.
 
-mod formats;
+pub(crate) mod formats;
 mod restarts;
 pub(crate) mod scrape;
 pub(crate) mod up;

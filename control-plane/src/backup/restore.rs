@@ -80,7 +80,7 @@ impl Backup {
         })?;
 
         config.create_data_dir()?;
-        let (objects, unfinished) = (Objects::connect(config)?, Key::from(UNFINISHED));
+        let (objects, unfinished) = (Objects::connect(config).await?, Key::from(UNFINISHED));
         if objects.has_any_under(SITES).await? && !objects.has(&unfinished).await? {
             return Err(Error::Conflict(
                 "the object store holds sites, which may be another control plane's: restore into \

@@ -109,7 +109,7 @@ impl Job<'_> {
     }
 
     async fn copy_objects(&self, keys: Vec<Key>, writer: &mut Writer) -> Result<()> {
-        let objects = Objects::connect(self.config)?;
+        let objects = Objects::connect(self.config).await?;
         let open = async |key: Key| (objects.find(&key).await, key);
         let mut opened = stream::iter(keys).map(open).buffered(AT_ONCE);
         while let Some((found, key)) = opened.next().await {

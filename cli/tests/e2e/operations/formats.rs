@@ -5,7 +5,7 @@
 
 mod later;
 mod messages;
-mod shared;
+pub(crate) mod shared;
 mod write;
 
 use std::{

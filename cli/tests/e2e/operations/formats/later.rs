@@ -72,6 +72,7 @@ fn a_later_file_is_refused_and_left_alone() {
         refused("site/later.toml", settings, &|| run(&format!("{role} later.toml")));
     }
     refused("data/control/objects/format", "999\n", &|| refusal(&home, up(&home, "")));
+    refused("data/control/objects/format", "999\n", &|| run("backup new.tar --data-dir ../data"));
     refused("data/keys/edge.json", JSON, &|| format!("{:#}", edge(&home).err().unwrap()));
     refused("data/state/certificates", "tindra vault 999\n", &|| {
         format!("{:#}", saved_certificates(&home).unwrap_err())

@@ -9,23 +9,18 @@ use std::{
 use super::{ANSWER, LOGGED, fixtures_of, holds_what_was_set, unpack};
 use crate::harness::{Cluster, Plan, Postgres, S3Server, Site};
 
-pub(super) const DATABASE: &str = "tindra";
-
-#[test]
-fn each_releases_postgresql_and_s3_are_served_by_this_one() {
-    for fixture in fixtures_of("stored") {
-        let Some(postgres) = Postgres::start() else { return };
-        let Some(s3) = S3Server::start() else { return };
-        let home = unpack(&fixture);
-        let database = postgres.create_database(DATABASE);
-        postgres.load(DATABASE, &dump_of(&fixture));
-        s3.create_bucket("tindra");
+/// The test of backups runs this, as the servers are slow to start. `s3` has the bucket `tindra`.
+pub(crate) fn each_releases_postgresql_and_s3_are_served(postgres: &Postgres, s3: &S3Server) {
+    for (index, fixture) in fixtures_of("stored").iter().enumerate() {
+        let (home, name) = (unpack(fixture), format!("fixture_{index}"));
+        let database = postgres.create_database(&name);
+        postgres.load(&name, &dump_of(fixture));
         let objects = home.data_dir().join("control/objects");
-        upload(&s3, &objects, "tindra/prefix");
+        upload(s3, &objects, &format!("tindra/{name}"));
         fs::remove_dir_all(objects).unwrap();
 
         let bucket = format!(
-            "[s3]\nbucket = 'tindra'\nprefix = 'prefix'\nendpoint = {:?}\n\
+            "[s3]\nbucket = 'tindra'\nprefix = '{name}'\nendpoint = {:?}\n\
              access_key_id = {:?}\nsecret_access_key = {:?}",
             s3.endpoint(),
             S3Server::KEY_ID,

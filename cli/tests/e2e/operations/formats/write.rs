@@ -91,12 +91,12 @@ fn fill(home: &Site) {
 /// Of a PostgreSQL that the backup was restored to, while a cluster serves from it.
 fn dump(home: &Site) -> String {
     let postgres = Postgres::start().expect("a fixture needs PostgreSQL");
-    let settings = shared::settings(home, &postgres.create_database(shared::DATABASE));
+    let settings = shared::settings(home, &postgres.create_database("tindra"));
     let file = home.root().join("control.toml");
     fs::write(&file, &settings).unwrap();
     succeed(client(home).arg("restore").arg(home.root().join(BACKUP)).arg("--config").arg(file));
     let cluster = shared::start(home, &settings);
     assert_eq!(cluster.get("shop", "/hello").ok(), ANSWER);
     wait_until("the log", || cluster.run(&["logs", "--site", "shop"]).contains(LOGGED));
-    postgres.dump(shared::DATABASE)
+    postgres.dump("tindra")
 }
