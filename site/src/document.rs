@@ -10,6 +10,11 @@ use crate::{
     source::{Place, Source},
 };
 
+/// Percent-encoded, such a path is still within an edge's limit.
+const MAX_PAGE_BYTES: usize = 2048;
+/// What [`Node::page`] takes, for [`Node::must_be`].
+pub(crate) const PAGE: &str = "a path starting with `/`, of up to 2,048 bytes";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     /// The key that it stands under. The items of a list have the list's.
@@ -146,6 +151,11 @@ impl Node {
             Value::Bool(flag) => Ok(if *flag { "true" } else { "false" }),
             _ => self.text(),
         }
+    }
+
+    /// The path of a page that stands in for an answer.
+    pub(crate) fn page(&self) -> Option<&str> {
+        self.text().ok().filter(|path| path.starts_with('/') && path.len() <= MAX_PAGE_BYTES)
     }
 
     pub(crate) fn flag(&self) -> Result<bool> {

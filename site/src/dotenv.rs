@@ -22,7 +22,7 @@ pub fn parse_env(path: &Path) -> Result<Variables> {
     Source::read(path, &name, MAX_FILE_BYTES)?.map_or(Ok(Variables::new()), |it| parse(&name, &it))
 }
 
-fn parse(file: &str, source: &Rc<Source>) -> Result<Variables> {
+pub(crate) fn parse(file: &str, source: &Rc<Source>) -> Result<Variables> {
     let mut variables = Variables::new();
     let mut rest = source.text();
     while !rest.is_empty() {
@@ -50,7 +50,9 @@ fn parse(file: &str, source: &Rc<Source>) -> Result<Variables> {
             let cause = format!(
                 "a variable's name is up to {MAX_NAME_CHARS} letters, digits and underscores, and does not start with a digit"
             );
-            return Err(fail(&format!("{name}=…"), &cause));
+            // In `NAME: dmFsdWU=`, the value stands before the `=`.
+            let start = name.split_inclusive(|c| !is_in_name(c)).next().unwrap_or_default();
+            return Err(fail(&format!("{start}…"), &cause));
         }
         let (value, later) =
             value(&rest[left.len() + 1..]).map_err(|cause| fail(&format!("{name}=…"), cause))?;
@@ -63,7 +65,11 @@ fn parse(file: &str, source: &Rc<Source>) -> Result<Variables> {
 fn is_name(name: &str) -> bool {
     name.len() <= MAX_NAME_CHARS
         && name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(is_in_name)
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 /// The value at the start of `text`, and the lines after it.
@@ -137,6 +143,7 @@ mod tests {
             ("hunter2", "no `=`"),
             ("MY KEY=hunter2", "name"),
             ("=hunter2", "name"),
+            ("KEY: hunter2==", "KEY:…"),
             ("B=\"hunter2", "never closed"),
             ("B='a' hunter2", "after"),
             ("B=“hunter2”", "curly"),

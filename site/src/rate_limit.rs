@@ -2,7 +2,10 @@
 
 use tindra_protocol::manifest::RateLimit;
 
-use crate::{Result, document::Node};
+use crate::{
+    Result,
+    document::{Node, PAGE},
+};
 
 /// The longest window, in seconds. An edge remembers each client for this long.
 const MAX_WINDOW: u32 = 3600;
@@ -46,8 +49,7 @@ pub(crate) fn parse(node: &Node) -> Result<RateLimit> {
     rule.by_domain |= !rule.by_ip;
     if rewrites {
         let to = node.require("to")?;
-        let path = to.text().ok().filter(|path| path.starts_with('/'));
-        rule.rewrite_to = Some(path.ok_or_else(|| to.must_be("a path starting with `/`"))?.into());
+        rule.rewrite_to = Some(to.page().ok_or_else(|| to.must_be(PAGE))?.into());
     }
     Ok(rule)
 }

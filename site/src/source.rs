@@ -51,7 +51,7 @@ impl Source {
         Self::decode(name, &bytes).map(Some)
     }
 
-    fn decode(name: &str, bytes: &[u8]) -> Result<Rc<Self>> {
+    pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<Rc<Self>> {
         let text = match bytes {
             [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
             [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
@@ -62,7 +62,9 @@ impl Source {
         }
         let lossy = Self::new(name, &String::from_utf8_lossy(bytes));
         let offset = lossy.text.find(['\u{fffd}', '\0']).unwrap_or(0);
-        Err(lossy.at(offset).error("this is not UTF-8 text; save the file as UTF-8"))
+        // The line is not quoted: no parser has yet said whether it holds a secret.
+        let error = Error::in_file(name, "this is not UTF-8 text; save the file as UTF-8");
+        Err(error.on_line(lossy.at(offset).line(), "", 0))
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -163,10 +165,10 @@ mod tests {
     }
 
     #[test]
-    fn other_encodings_are_refused_at_their_line() {
+    fn other_encodings_are_refused_at_their_line_without_quoting_it() {
         for bytes in [&b"ok\ncaf\xe9"[..], b"ok\nc\0a\0"] {
             let error = Source::decode("f", bytes).unwrap_err().to_string();
-            assert!(error.starts_with("f:2: this is not UTF-8"), "{error}");
+            assert_eq!(error, "f:2: this is not UTF-8 text; save the file as UTF-8");
         }
     }
 }

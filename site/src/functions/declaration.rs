@@ -11,7 +11,7 @@ use tindra_protocol::{
 use super::url_pattern;
 use crate::{
     Result, Warning,
-    document::{Node, Value},
+    document::{Node, PAGE, Value},
     rate_limit,
     source::Place,
 };
@@ -216,10 +216,10 @@ fn header(field: &Node) -> Result<(String, HeaderCondition)> {
 }
 
 fn on_error(node: &Node) -> Result<OnError> {
-    match node.text() {
-        Ok("fail") => Ok(OnError::Fail),
-        Ok("bypass") => Ok(OnError::Bypass),
-        Ok(path) if path.starts_with('/') => Ok(OnError::Page(path.into())),
-        _ => Err(node.must_be("\"fail\", \"bypass\" or a path starting with `/`")),
+    match (node.text(), node.page()) {
+        (Ok("fail"), _) => Ok(OnError::Fail),
+        (Ok("bypass"), _) => Ok(OnError::Bypass),
+        (_, Some(path)) => Ok(OnError::Page(path.into())),
+        _ => Err(node.must_be(&format!("\"fail\", \"bypass\" or {PAGE}"))),
     }
 }

@@ -44,12 +44,14 @@ fn extend(specifiers: &mut Specifiers, table: &Node, base: &Url) -> Result<()> {
     for field in table.fields()? {
         let address = as_url(field.text()?, base)
             .ok_or_else(|| field.must_be("a URL, or a path starting with `./`, `../` or `/`"))?;
-        if field.key.ends_with('/') && !address.ends_with('/') {
-            return Err(
-                field.error(format!("`{}` ends in a slash, so its address must too", field.key))
-            );
+        // A URL can gain its slash here, as `https://example.com` does.
+        let specifier = as_url(&field.key, base).unwrap_or_else(|| field.key.clone());
+        if specifier.ends_with('/') && !address.ends_with('/') {
+            let cause =
+                format!("`{}` names a folder, so its address must end in a slash", field.key);
+            return Err(field.error(cause));
         }
-        specifiers.insert(as_url(&field.key, base).unwrap_or_else(|| field.key.clone()), address);
+        specifiers.insert(specifier, address);
     }
     Ok(())
 }

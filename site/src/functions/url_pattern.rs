@@ -250,18 +250,19 @@ fn literal(text: &str, ends_path: bool) -> String {
     regex
 }
 
-/// Drops doubled slashes and dot segments. Text before the first slash, and after the last unless the
-/// path ends there, is only part of a segment.
+/// Drops doubled slashes and dot segments, escaped or not. Text before the first slash, and after the last
+/// unless the path ends there, is only part of a segment.
 fn resolve_segments(text: &str, ends_path: bool) -> String {
     let mut segments = text.split('/').peekable();
     let mut kept = vec![segments.next().unwrap_or_default()];
     while let Some(segment) = segments.next() {
         let is_last = segments.peek().is_none();
-        if !matches!(segment, "" | "." | "..") || is_last && !ends_path {
+        let dots = segment.replace("%2e", ".").replace("%2E", ".");
+        if !matches!(&*dots, "" | "." | "..") || is_last && !ends_path {
             kept.push(segment);
             continue;
         }
-        if segment == ".." && kept.len() > 1 {
+        if dots == ".." && kept.len() > 1 {
             kept.pop();
         }
         if is_last {
@@ -297,6 +298,7 @@ mod tests {
             ("/é x", "^/%C3%A9%20x/?$"),
             ("/%c3%a9%61%2f", "^/%C3%A9a%2F/?$"),
             ("/a//b/./c/../d", "^/a/b/d/?$"),
+            ("/a/%2e/b/.%2E/c", "^/a/c/?$"),
             ("/a//:b", "^/a(?:/([^/]+?))/?$"),
             ("/.:ext", r"^/\.([^/]+?)/?$"),
             ("/@me", "^/(?:@|%40)me/?$"),

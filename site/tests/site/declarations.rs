@@ -164,6 +164,8 @@ fn bad_entry_is_refused_at_its_line() {
 fn bad_inline_config_is_refused_at_its_line() {
     for (field, cause) in [
         ("onError: 'ignore'", "`onError` must be"),
+        ("onError: '/'.padEnd(2049)", "of up to 2,048 bytes"),
+        ("rateLimit: { windowLimit: 1, action: 'rewrite', to: '/'.padEnd(2049) }", "`to` must be"),
         ("excludedPath: ['/ok', 'nope']", "not \"nope\""),
         ("rateLimit: { windowLimit: 0 }", "`windowLimit` must be a whole number"),
     ] {

@@ -130,3 +130,13 @@ fn import_of_a_computed_name_is_warned_of() {
         .function("f.js", source)
         .warns(&["f.js: this imports a name that is known only at run time"]);
 }
+
+#[test]
+fn import_map_key_that_becomes_a_folder_needs_a_folder() {
+    for key in ["lib/", "https://example.com", "./lib/.."] {
+        let map = format!("{{ \"imports\": {{\n\"{key}\": \"./a.js\" }} }}");
+        Site::new()
+            .file(".netlify/v1/edge-functions/import_map.json", map)
+            .fails(&["import_map.json:2: ", "names a folder"]);
+    }
+}
