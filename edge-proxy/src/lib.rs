@@ -20,6 +20,8 @@ mod explain;
 mod failure;
 mod front;
 mod functions;
+#[doc(hidden)]
+pub mod fuzzing;
 mod geo;
 mod headers;
 mod internal;

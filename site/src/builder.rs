@@ -13,7 +13,7 @@ use crate::{
     config::Config,
     files::Publisher,
     functions, headers,
-    inputs::{Inputs, Site},
+    inputs::{Folder, Inputs, Site},
     redirects,
     watch::Watch,
 };
@@ -129,7 +129,8 @@ impl Builder {
                 )));
             }
         };
-        let mut site = Site { root, limits: self.options.limits, inputs, warnings: Vec::new() };
+        let (folder, limits) = (Folder::OnDisk, self.options.limits);
+        let mut site = Site { root, folder, limits, inputs, warnings: Vec::new() };
         let manifest = self.assemble(&mut site);
         self.state = State::Built(site.inputs);
         let mut warnings = site.warnings;

@@ -59,9 +59,13 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// Waits out the clock's tick, after which any further write changes a file's stamp.
     pub(crate) fn begin() -> Self {
-        let began = SystemTime::now();
+        let inputs = Self::unsettled();
         thread::sleep(CLOCK_TICK);
-        Self { began, seen: HashMap::new() }
+        inputs
+    }
+
+    pub(crate) fn unsettled() -> Self {
+        Self { began: SystemTime::now(), seen: HashMap::new() }
     }
 
     /// An empty set for one part of the same build.
@@ -106,19 +110,32 @@ impl Inputs {
 pub(crate) struct Site {
     /// Canonical.
     pub root: PathBuf,
+    pub folder: Folder,
     pub limits: Limits,
     pub inputs: Inputs,
     pub warnings: Vec<Warning>,
 }
 
+pub(crate) enum Folder {
+    OnDisk,
+    /// For fuzzing, in which a path that a file names must not lead to the host's files.
+    OneFile(PathBuf, Vec<u8>),
+}
+
 impl Site {
     pub(crate) fn read(&mut self, path: &Path) -> Result<Option<Rc<Source>>> {
+        if let Folder::OneFile(only, bytes) = &self.folder {
+            return (path == only).then(|| Source::decode(&self.name(path), bytes)).transpose();
+        }
         _ = self.inputs.note(path);
         Source::read(path, &self.name(path), self.limits.config_bytes)
     }
 
     pub(crate) fn is_dir(&mut self, path: &Path) -> bool {
-        self.inputs.note(path).is_ok_and(|metadata| metadata.is_dir())
+        match self.folder {
+            Folder::OnDisk => self.inputs.note(path).is_ok_and(|metadata| metadata.is_dir()),
+            Folder::OneFile(..) => path == self.root,
+        }
     }
 
     /// What messages and the manifest call `path`: the way to it from the site folder.

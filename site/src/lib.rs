@@ -12,6 +12,8 @@ mod document;
 mod dotenv;
 mod files;
 mod functions;
+#[doc(hidden)]
+pub mod fuzzing;
 mod headers;
 mod inputs;
 mod options;

@@ -6,8 +6,10 @@ mod bench;
 mod chaos;
 mod cluster;
 mod dist;
+mod fuzz;
 mod http;
 mod lab;
+mod licences;
 mod packages;
 mod shell;
 mod soak;
@@ -33,6 +35,8 @@ enum Task {
     Chaos(chaos::Flags),
     /// Check that memory stays flat over a million requests and 10,000 instance starts
     Soak(soak::Flags),
+    /// Run the parsers under libFuzzer
+    Fuzz(fuzz::Flags),
     /// Make a tarball and a Debian package
     Dist(dist::Flags),
 }
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
         Task::Bench(flags) => bench::run(&flags),
         Task::Chaos(flags) => chaos::run(&flags),
         Task::Soak(flags) => soak::run(&flags),
+        Task::Fuzz(flags) => fuzz::run(&flags),
         Task::Dist(flags) => dist::run(&flags),
     };
     match result {

@@ -5,7 +5,7 @@ use std::{env, path::Path, process::Command, thread};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    chaos, lab, packages,
+    chaos, lab, licences, packages,
     shell::{self, cargo, root},
 };
 
@@ -41,11 +41,15 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 
     // One failure does not hide the others.
     let mut failures = Vec::new();
-    for mut check in checks(&deno) {
-        failures.extend(shell::run(&mut check).err().map(|error| format!("{error:#}")));
+    let mut licences = licences::check();
+    for check in licences.iter_mut().chain(&mut checks(&deno)) {
+        failures.extend(shell::run(check).err().map(|error| format!("{error:#}")));
     }
     ensure!(failures.is_empty(), "the lab was not run, because:\n  {}", failures.join("\n  "));
 
+    if let Err(why) = licences {
+        eprintln!("\nTHE LICENCE CHECK WAS SKIPPED: {why:#}");
+    }
     match chaos::unavailable() {
         Some(why) => eprintln!("\nCHAOS WAS SKIPPED: {why}"),
         None => shell::run(&mut short_chaos()?)?,
@@ -54,7 +58,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         Some(why) => eprintln!("\nThe other checks passed, but THE LAB WAS SKIPPED: {why}"),
         None => {
             lab::run(&lab::Flags::default()).context("the lab failed")?;
-            eprintln!("\nAll checks passed, the lab included.");
+            eprintln!("\nAll checks that ran passed, the lab included.");
         }
     }
     Ok(())
@@ -87,7 +91,7 @@ fn checks(deno: &Path) -> Vec<Command> {
         cargo("fmt --all --check"),
         deno(".", "fmt --check"),
         deno(".", "lint"),
-        deno(".", "check images/platform xtask"),
+        deno(".", "check images/platform xtask cli/src/client/starter/hello.ts"),
         deno("site/bundler", "fmt --check"),
         deno("site/bundler", "lint"),
         deno("site/bundler", "check ."),
@@ -97,7 +101,7 @@ fn checks(deno: &Path) -> Vec<Command> {
         deno("examples", "fmt --check"),
         deno("examples", "lint"),
         deno("examples", "check ."),
-        cargo("clippy --locked --workspace --all-targets -- -D warnings"),
+        cargo("clippy --locked --workspace --all-targets -F tindra-fuzz/libfuzzer -- -D warnings"),
         deno(".", "test --allow-all"),
         cargo(&format!("test --locked --workspace --no-fail-fast -- --test-threads {threads}")),
     ]

@@ -32,55 +32,84 @@ pub(crate) struct Functions {
     pub routes: Vec<Route>,
 }
 
+/// Where frameworks leave their functions: by the older convention, and by the Frameworks API.
+const INTERNAL: &str = ".netlify/edge-functions";
+const FRAMEWORKS: &str = ".netlify/v1/edge-functions";
+
 pub(crate) fn load(
     site: &mut Site,
     config: &Config,
     options: &Options,
     bundler: &mut Bundler,
 ) -> Result<Functions> {
-    let internal = config.base.join(".netlify/edge-functions");
-    let frameworks = config.base.join(".netlify/v1/edge-functions");
-    let listed = read_manifest(site, &internal).unwrap_or_else(|error| {
-        site.warnings.push(error.survived("the whole file is ignored"));
-        None
-    });
-    let field = |key| listed.as_ref().and_then(|manifest| manifest.get(key));
-    for layer in field("layers").map(Node::one_or_many).unwrap_or_default() {
-        site.warnings.push(layer.warning("layers are not supported; this module is not supplied"));
+    let declared = Declared::read(site, config)?;
+    let generated = [&*config.base.join(INTERNAL), &config.base.join(FRAMEWORKS)];
+    let found = discover::all(site, generated, &config.functions)?;
+    if found.is_empty() {
+        return declared.route(site, &[], &[]);
     }
-    let mut parse = |nodes: &[Node], dialect| -> Result<Vec<_>> {
-        nodes.iter().map(|node| Declaration::entry(node, dialect, &mut site.warnings)).collect()
-    };
-    let generated =
-        parse(field("functions").map(Node::one_or_many).unwrap_or_default(), Dialect::Generated)?;
-    let own = parse(&config.declarations, Dialect::Toml)?;
+    let bundle = bundler.bundle(site, options, &config.base, &found, &declared.import_map)?;
+    let mut functions = declared.route(site, &found, &bundle.configs)?;
+    functions.image = Some(bundle.image).filter(|_| !functions.routes.is_empty());
+    Ok(functions)
+}
 
-    let found = discover::all(site, [&internal, &frameworks], &config.functions)?;
-    let mut import_map = ImportMap::default();
-    for (dir, node) in
-        [(&internal, field("import_map")), (&config.base, config.import_map.as_ref())]
-    {
-        let Some(node) = node else { continue };
-        if !import_map.add(site, &join(dir, node.text()?))? {
-            site.warnings.push(node.warning("this import map does not exist; it is left out"));
+/// What the configuration files say about functions, before any of their code is read.
+pub(crate) struct Declared {
+    generated: Vec<Declaration>,
+    own: Vec<Declaration>,
+    pub import_map: ImportMap,
+}
+
+impl Declared {
+    pub(crate) fn read(site: &mut Site, config: &Config) -> Result<Self> {
+        let internal = config.base.join(INTERNAL);
+        let listed = read_manifest(site, &internal).unwrap_or_else(|error| {
+            site.warnings.push(error.survived("the whole file is ignored"));
+            None
+        });
+        let field = |key| listed.as_ref().and_then(|manifest| manifest.get(key));
+        for layer in field("layers").map(Node::one_or_many).unwrap_or_default() {
+            site.warnings
+                .push(layer.warning("layers are not supported; this module is not supplied"));
         }
-    }
-    import_map.add(site, &frameworks.join("import_map.json"))?;
+        let mut parse = |nodes: &[Node], dialect| -> Result<Vec<_>> {
+            nodes.iter().map(|node| Declaration::entry(node, dialect, &mut site.warnings)).collect()
+        };
+        let generated = parse(
+            field("functions").map(Node::one_or_many).unwrap_or_default(),
+            Dialect::Generated,
+        )?;
+        let own = parse(&config.declarations, Dialect::Toml)?;
 
-    let mut image = None;
-    let mut inline = Vec::new();
-    if !found.is_empty() {
-        let bundle = bundler.bundle(site, options, &config.base, &found, &import_map)?;
-        image = Some(bundle.image);
-        for (function, value) in found.iter().zip(&bundle.configs) {
+        let mut import_map = ImportMap::default();
+        for (dir, node) in
+            [(&internal, field("import_map")), (&config.base, config.import_map.as_ref())]
+        {
+            let Some(node) = node else { continue };
+            if !import_map.add(site, &join(dir, node.text()?))? {
+                site.warnings.push(node.warning("this import map does not exist; it is left out"));
+            }
+        }
+        import_map.add(site, &config.base.join(FRAMEWORKS).join("import_map.json"))?;
+        Ok(Self { generated, own, import_map })
+    }
+
+    /// The routes of the functions `found`, given the `config` that each exports.
+    pub(crate) fn route(
+        self,
+        site: &mut Site,
+        found: &[Function],
+        exports: &[serde_json::Value],
+    ) -> Result<Functions> {
+        let mut inline = Vec::new();
+        for (function, value) in found.iter().zip(exports) {
             let node = Node::from_export("config", &config_place(site, function), value);
             inline
                 .push((function, Declaration::inline(&function.name, &node, &mut site.warnings)?));
         }
+        routes::merge(site, self.generated, self.own, &inline)
     }
-    let mut functions = routes::merge(site, generated, own, &inline)?;
-    functions.image = image.filter(|_| !functions.routes.is_empty());
-    Ok(functions)
 }
 
 fn read_manifest(site: &mut Site, dir: &Path) -> Result<Option<Node>> {
