@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::UPGRADE};
-use tindra_net::{Body, Listener, Workers, body, serve_link, splice_upgrades};
+use tindra_net::{Body, Listener, Workers, body, fits_link, serve_link, splice_upgrades};
 use tindra_protocol::{ErrorCode, call, link};
 
 use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
@@ -27,7 +27,7 @@ pub(crate) async fn serve(agent: &Agent, workers: &Workers, listener: Listener) 
     }
 }
 
-pub(crate) async fn handle(agent: &Agent, request: Request<Body>) -> Response<Body> {
+async fn handle(agent: &Agent, request: Request<Body>) -> Response<Body> {
     route(agent, request).await.unwrap_or_else(|failure| {
         agent.node.metrics.errors.count(failure.code.as_str());
         failure.into_response()
@@ -95,6 +95,10 @@ async fn invoke(
     }
     if let Some((arrived, sent)) = timed {
         response.headers_mut().insert(link::TIMING, timings(&lease, arrived, sent));
+    }
+    if !fits_link(response.headers()) {
+        let cause = "the response has too many headers, or too large ones";
+        return Err(Failure::new(ErrorCode::BadOutcome, cause));
     }
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response.map(|body| body::holding(body, lease)));

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use http::HeaderValue;
 use tindra_protocol::{Digest, Limits, SiteName, Variables, call::About, manifest::Manifest};
 
-use crate::{DeployError, cache::purge::Purges, edge::Shared, nodes::Workload, plan::Plan};
+use crate::{
+    DeployError, cache::purge::Purges, edge::Shared, functions::invoke::ascii_json,
+    nodes::Workload, plan::Plan,
+};
 
 /// One deploy, as its owner made it.
 #[derive(Clone, Debug)]
@@ -52,6 +56,7 @@ pub(crate) struct Compiled {
     pub workload: Option<Arc<Workload>>,
     pub variables: Variables,
     pub about: About,
+    pub about_header: HeaderValue,
     pub server_timing: bool,
     pub purges: Arc<Purges>,
 }
@@ -71,11 +76,13 @@ impl Compiled {
         let id = about.deploy_id.parse().ok();
         let workload =
             |image| Workload::new(&site, id, image, &variables, limits, &edge.config.key);
+        let about = About { region: edge.config.region.clone(), ..about };
         Ok(Self {
             serial: fastrand::u64(..),
             plan: Plan::new(&manifest, upstream.as_deref())?,
             workload: manifest.image.map(workload),
-            about: About { region: edge.config.region.clone(), ..about },
+            about_header: ascii_json(&about),
+            about,
             purges: edge.cache.purges_of(&site),
             site,
             variables,

@@ -231,8 +231,12 @@ impl Edge {
     pub async fn check_on(&self, deploy: &Deploy, node: &str) -> Result<(), PrepareError> {
         self.load_on(deploy, node).await?;
         let Some(workload) = &deploy.0.workload else { return Ok(()) };
-        let checked =
-            self.0.functions.nodes.check(workload, node, empty_call(&deploy.0.about)).await;
+        let checked = self
+            .0
+            .functions
+            .nodes
+            .check(workload, node, empty_call(), &deploy.0.about_header)
+            .await;
         checked.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
     }
 

@@ -57,8 +57,7 @@ export class Context {
   };
 
   constructor(exchange: Exchange, step: Step, request: Request, next: Next, rewrite: Rewrite) {
-    const { call } = exchange;
-    const { about } = call;
+    const { call, about } = exchange;
     this.#request = request;
     this.account = { id: about.accountId };
     this.cookies = cookiesOf(exchange, request);

@@ -2,23 +2,40 @@
 
 import type { Context } from "./context.ts";
 import { Edge } from "./edge.ts";
-import { innerRequest, requestOver, type ServedRequest } from "./internals.ts";
+import { requestOver } from "./internals.ts";
 import type { Scope } from "./scope.ts";
-import { Visit } from "./visit.ts";
-import { CALL, type Call, type HeaderList, LENGTH, PREFIX, RETURN } from "./wire.ts";
+import { type Arrival, Visit } from "./visit.ts";
+import {
+  ABOUT,
+  type About,
+  CALL,
+  type Call,
+  type HeaderList,
+  LENGTH,
+  PREFIX,
+  RETURN,
+} from "./wire.ts";
 
 export type Handler = (request: Request, context: Context) => unknown;
 
 /** What invocations run against. The warm-up has its own. */
 export interface Host {
   functions: Map<string, Handler>;
-  agent: Deno.HttpClient;
+  readonly agent: Deno.HttpClient;
   /** Takes log lines in place of standard output. */
   print?: (line: string) => void;
 }
 
 /** Request headers that describe the way here, not the visitor's request. */
 const HIDDEN = new Set(["x-forwarded-host", "x-forwarded-proto", "transfer-encoding"]);
+
+/** It seldom differs from one request to the next. */
+let lastAbout: { text: string; about: About } | undefined;
+
+function parseAbout(text: string): About {
+  if (lastAbout?.text !== text) lastAbout = { text, about: JSON.parse(text) };
+  return lastAbout.about;
+}
 
 export class Exchange {
   readonly visit: Visit;
@@ -43,18 +60,19 @@ export class Exchange {
   #origin: string | undefined;
 
   /** Reads an invocation. Gives nothing if the request is not one. */
-  static of(host: Host, request: Request): Exchange | undefined {
-    const served = innerRequest<ServedRequest>(request);
+  static of(host: Host, served: Arrival): Exchange | undefined {
     // Deno forgets the headers once it has answered, and background work may read them later.
     const all = served.headerList;
     const visible: HeaderList = [];
     let call: Call | undefined;
+    let about = "";
     let returnTo = "";
     let length: string | undefined;
     for (let at = 0; at < all.length; at++) {
       const pair = all[at];
       const name = pair[0];
       if (name === CALL) call = JSON.parse(pair[1]);
+      else if (name === ABOUT) about = pair[1];
       else if (name === RETURN) returnTo = pair[1];
       else if (name === LENGTH || name === "content-length") {
         if (name === LENGTH || length === undefined) length = pair[1];
@@ -65,14 +83,15 @@ export class Exchange {
     if (length !== undefined && !(call.body === "pull" && length === "0")) {
       visible.push(["content-length", length]);
     }
-    return new Exchange(host, call, returnTo, served, visible);
+    return new Exchange(host, call, parseAbout(about), returnTo, served, visible);
   }
 
   private constructor(
     readonly host: Host,
     readonly call: Call,
+    readonly about: About,
     returnTo: string,
-    served: ServedRequest,
+    served: Arrival,
     headers: HeaderList,
   ) {
     this.#returnTo = returnTo;

@@ -54,7 +54,7 @@ function isOwn(exchange: Exchange, url: URL): boolean {
   if (protocol === "blob:") return false;
   if (origin === exchange.origin) return true;
   // The main URL leads to the published deploy, whichever of the site's hosts was visited.
-  const { published, siteUrl } = exchange.call.about;
+  const { published, siteUrl } = exchange.about;
   return published && origin === siteUrl;
 }
 

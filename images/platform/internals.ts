@@ -8,7 +8,10 @@ import type { HeaderList } from "./wire.ts";
 
 /** What holds the body of a `Request` or `Response`. */
 export interface InnerBody {
-  streamOrStatic: ReadableStream<Uint8Array> | { body: string | Uint8Array<ArrayBuffer> };
+  streamOrStatic: ReadableStream<Uint8Array> | {
+    body: string | Uint8Array<ArrayBuffer>;
+    consumed: boolean;
+  };
   length: number | null;
   unusable(): boolean;
 }
@@ -47,6 +50,11 @@ interface Internal {
     resources(): Record<number, string>;
     getAsyncContext(): object | undefined;
     setAsyncContext(context: object | undefined): void;
+    internalRidSymbol: symbol;
+    read(rid: number, into: Uint8Array): Promise<number>;
+    writeAll(rid: number, bytes: Uint8Array): Promise<void>;
+    encodeBinaryString(bytes: Uint8Array): string;
+    queueNextTick(tick: { callback(): void }): void;
   };
 }
 
@@ -58,6 +66,19 @@ const internal = slots(Deno)[(Deno as unknown as { internal: symbol }).internal]
 
 export const { print, resources, getAsyncContext, setAsyncContext } = internal.core;
 export const { Console } = internal;
+/** A socket's own methods keep a list of its pending reads, and cannot write all of a buffer. */
+export const { read, writeAll } = internal.core;
+/** Makes each byte a character. */
+export const latin1 = internal.core.encodeBinaryString;
+
+export function ridOf(socket: Deno.Conn): number {
+  return slots(socket)[internal.core.internalRidSymbol] as number;
+}
+
+/** Waits until no promise has a callback left to run. `process.nextTick` would load Node's modules. */
+export function afterMicrotasks(): Promise<void> {
+  return new Promise((callback) => internal.core.queueNextTick({ callback }));
+}
 
 // Frameworks replace these globals with their own.
 const { Request, Response } = globalThis;
@@ -75,6 +96,9 @@ const REQUEST_GUARD = slot(sampleRequest, "headers guard");
 const sampleResponse = new Response();
 const RESPONSE = slot(sampleResponse, "response");
 const FAST_STATUS = slot(sampleResponse, "serve fast status");
+const FAST_BODY = slot(sampleResponse, "serve fast body");
+const FAST_TYPE = slot(sampleResponse, "serve fast content type");
+const FAST_TYPE_KIND = slot(sampleResponse, "serve fast header kind");
 const FAST_CONSUMED = slot(sampleResponse, "serve fast consumed");
 const LAZY_BODY = slot(sampleResponse, "lazy static body");
 const LAZY_TYPE = slot(sampleResponse, "lazy static content type");
@@ -115,6 +139,34 @@ export function innerResponse(response: Response): InnerResponse {
   // Deno fills in a plain response when its headers are first asked for.
   if (own[LAZY_BODY] !== null || own[LAZY_TYPE] !== null) void response.headers;
   return own[RESPONSE] as InnerResponse;
+}
+
+/** What a response puts on the wire. */
+export interface Sent {
+  status: number;
+  headers: HeaderList;
+  content: ReturnType<typeof contentOf> | null;
+}
+
+/** A plain response of this kind has the content type that a text gets by default. */
+const DEFAULT_TEXT = 1;
+
+/** Takes a response apart to be sent, after which its body counts as used. */
+export function takeResponse(response: Response): Sent {
+  const own = slots(response);
+  if (isPlain(response)) {
+    own[FAST_CONSUMED] = true;
+    const type = own[FAST_TYPE_KIND] === DEFAULT_TEXT ? "text/plain;charset=UTF-8" : own[FAST_TYPE];
+    return {
+      status: own[FAST_STATUS] as number,
+      headers: typeof type === "string" ? [["content-type", type]] : [],
+      content: own[FAST_BODY] as Sent["content"],
+    };
+  }
+  const { status, headerList, body } = innerResponse(response);
+  const held = body?.streamOrStatic;
+  if (held !== undefined && !(held instanceof ReadableStream)) held.consumed = true;
+  return { status, headers: headerList, content: body && contentOf(body) };
 }
 
 /** A response with mutable headers. It takes `headers` and `body` as they are, without a copy. */

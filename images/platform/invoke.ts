@@ -8,7 +8,6 @@ import {
   contentOf,
   type InnerBody,
   innerBody,
-  innerRequest,
   innerResponse,
   isNative,
   isPlain,
@@ -21,22 +20,7 @@ import { type HeaderList, OUTCOME, type Outcome, toHeader } from "./wire.ts";
 /** Why a response stream was cut off. Its cause has been logged. */
 export const STREAM_FAILED = new Error("The response stream failed");
 
-export function invoke(exchange: Exchange, served: Request): Response | Promise<Response> {
-  if (exchange.call.body === "inline") {
-    const { body } = innerRequest(served);
-    // Deno drops an unread body with the response, and background work may still want it.
-    if (body !== null && contentOf(body) instanceof ReadableStream) {
-      return served.bytes().then((bytes) => {
-        exchange.visit.body = innerBody(bytes);
-        return answer(exchange);
-      });
-    }
-    exchange.visit.body = body;
-  }
-  return answer(exchange);
-}
-
-function answer(exchange: Exchange): Response | Promise<Response> {
+export function invoke(exchange: Exchange): Response | Promise<Response> {
   let ending;
   try {
     ending = runChain(exchange);

@@ -17,7 +17,7 @@ export function log(level: Level, message: string, scope = currentScope()): void
     message: fit(message),
     function: scope?.name,
     request: scope?.exchange.call.id,
-    deploy: scope?.exchange.call.about.deployId,
+    deploy: scope?.exchange.about.deployId,
   });
   (scope?.exchange.host.print ?? print)(line);
 }

@@ -1,11 +1,15 @@
-// The invoke port, and the way to the agent.
+// The ports that take invocations, and the way to the agent.
 
 import { Exchange, type Host } from "./exchange.ts";
+import { contentOf, innerBody, innerRequest, type ServedRequest } from "./internals.ts";
 import { invoke, report, STREAM_FAILED } from "./invoke.ts";
+import { type Answer, serveLink } from "./link.ts";
 import { logError } from "./log.ts";
 
 /** `unix:/path` or `vsock:PORT`. */
 export type Address = { transport: "unix"; path: string } | { transport: "vsock"; port: number };
+
+type Eventually<T> = T | Promise<T>;
 
 const ANY_CID = -1;
 const HOST_CID = 2;
@@ -18,31 +22,72 @@ export function parseAddress(text: string): Address {
   throw new Error(`"${text}" is neither unix:/PATH nor vsock:PORT`);
 }
 
+/** Taken before any function loads. */
+const { createHttpClient } = Deno;
+
 export function clientFor(address: Address): Deno.HttpClient {
   const proxy = address.transport === "unix" ? address : { ...address, cid: HOST_CID };
-  return Deno.createHttpClient({ proxy, http2: false });
+  return createHttpClient({ proxy, http2: false });
 }
 
-/** Serves invocations. A request that is not one goes to `otherwise`. */
-export function serve(
-  address: Address,
+export function listen(address: Address): Deno.Listener {
+  return address.transport === "unix"
+    ? Deno.listen(address)
+    : Deno.listen({ ...address, cid: ANY_CID });
+}
+
+/** Serves links until `listener` closes. A request that is no invocation goes to `otherwise`. */
+export async function serveLinks(
+  listener: Deno.Listener,
   host: Host,
-  otherwise: (request: Request) => Response | Promise<Response>,
-): Deno.HttpServer {
-  const handler = (request: Request) => {
-    const exchange = Exchange.of(host, request);
-    return exchange === undefined ? otherwise(request) : invoke(exchange, request);
+  otherwise: (target: string) => Promise<Response> = refuse,
+): Promise<void> {
+  const answer: Answer = (arrival, { target, body }) => {
+    try {
+      if (body !== undefined) arrival.headerList.push(["content-length", String(body.length)]);
+      const exchange = Exchange.of(host, arrival);
+      if (exchange === undefined) return otherwise(target).catch(broken);
+      if (body !== undefined && exchange.visit.takesBody) exchange.visit.body = innerBody(body);
+      return invoke(exchange);
+    } catch (error) {
+      return broken(error);
+    }
   };
-  const options = {
-    // The edge compresses.
-    automaticCompression: false,
-    onListen() {},
-    onError(error: unknown) {
-      if (error !== STREAM_FAILED) logError(error);
-      return report({ kind: "error" });
-    },
-  };
+  for await (const socket of listener) serveLink(socket, answer);
+}
+
+/** Serves the invocations that a link cannot carry: WebSockets, and those with a large body. */
+export function serveHttp(address: Address, host: Host): Deno.HttpServer {
+  // The edge compresses.
+  const options = { automaticCompression: false, onListen() {}, onError: broken };
+  const handler = (request: Request) => answerHttp(host, request);
   return address.transport === "unix"
     ? Deno.serve({ ...options, path: address.path }, handler)
     : Deno.serve({ ...options, cid: ANY_CID, port: address.port }, handler);
+}
+
+function answerHttp(host: Host, request: Request): Eventually<Response> {
+  const served = innerRequest<ServedRequest>(request);
+  const exchange = Exchange.of(host, served);
+  if (exchange === undefined) return refuse();
+  if (exchange.call.body !== "inline") return invoke(exchange);
+  const { body } = served;
+  // Deno drops an unread body with the response, and background work may still want it.
+  if (body !== null && contentOf(body) instanceof ReadableStream) {
+    return request.bytes().then((bytes) => {
+      exchange.visit.body = innerBody(bytes);
+      return invoke(exchange);
+    });
+  }
+  exchange.visit.body = body;
+  return invoke(exchange);
+}
+
+export function refuse(): Promise<Response> {
+  return Promise.resolve(new Response(null, { status: 400 }));
+}
+
+function broken(error: unknown): Response {
+  if (error !== STREAM_FAILED) logError(error);
+  return report({ kind: "error" });
 }

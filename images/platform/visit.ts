@@ -4,6 +4,9 @@ import type { Exchange } from "./exchange.ts";
 import { type InnerBody, innerBody, type InnerRequest, type ServedRequest } from "./internals.ts";
 import { BODY_PATH, type HeaderList } from "./wire.ts";
 
+/** An invocation as it came, over a link or over HTTP. */
+export type Arrival = Omit<ServedRequest, "body" | "url">;
+
 /** Stands behind the `Request` that a chain shares. Each part is made when it is first used. */
 export class Visit implements InnerRequest {
   readonly method: string;
@@ -14,14 +17,14 @@ export class Visit implements InnerRequest {
   readonly blobUrlEntry = null;
 
   readonly #exchange: Exchange;
-  readonly #served: ServedRequest;
+  readonly #served: Arrival;
   readonly #received: HeaderList;
   #headers: HeaderList | undefined;
   #body: InnerBody | null | undefined;
   #pulled: ReadableStream<Uint8Array> | undefined;
   #upgrade: PromiseWithResolvers<number> | undefined;
 
-  constructor(exchange: Exchange, served: ServedRequest, headers: HeaderList) {
+  constructor(exchange: Exchange, served: Arrival, headers: HeaderList) {
     this.method = served.method;
     this.#exchange = exchange;
     this.#served = served;
@@ -50,9 +53,13 @@ export class Visit implements InnerRequest {
       now.some((pair, at) => pair[0] !== before[at][0] || pair[1] !== before[at][1]);
   }
 
+  get takesBody(): boolean {
+    return this.method !== "GET" && this.method !== "HEAD";
+  }
+
   get body(): InnerBody | null {
     if (this.#body !== undefined) return this.#body;
-    if (this.method === "GET" || this.method === "HEAD") return this.#body = null;
+    if (!this.takesBody) return this.#body = null;
     // As in Deno, any other method has a body to read, even if the visitor sent none.
     if (this.#exchange.call.body !== "pull") return this.#body = innerBody(new Uint8Array());
 

@@ -1,15 +1,16 @@
 // Runs the platform's code paths before any tenant or visitor waits for them.
 //
-// Deno loads and compiles most of its own JavaScript on first use. Here a second server, with sample
-// functions, is called over a socket of its own, where it also stands in for the edge.
+// Deno loads and compiles most of its own JavaScript on first use. Here sample functions are called
+// over a link of their own, and call back to a server that stands in for the edge.
 
-import { nativeFetch, SOCKET_ORIGIN } from "./edge.ts";
 import type { Host } from "./exchange.ts";
 import { PURGE_TOKEN } from "./fetch.ts";
+import { ABORT, END, Inbox, Outbox, PREFACE } from "./frames.ts";
+import { ridOf, writeAll } from "./internals.ts";
 import { loadModules } from "./load.ts";
 import { rekey } from "./random.ts";
-import { type Address, clientFor, serve } from "./server.ts";
-import { CALL, type Call, RETURN, toHeader } from "./wire.ts";
+import { clientFor, listen, serveLinks } from "./server.ts";
+import { ABOUT, CALL, type Call, type HeaderList, RETURN, toHeader } from "./wire.ts";
 
 const SAMPLES = new URL(import.meta.url.replace(/warm_up(\.\w+)$/, "samples$1"));
 
@@ -32,17 +33,22 @@ export async function warmUp(): Promise<void> {
   // A new query makes it a new module, so that each round goes through the whole loader.
   const functions = await loadModules(`${SAMPLES}?${++rounds}`);
   const folder = Deno.makeTempDirSync();
-  const address: Address = { transport: "unix", path: `${folder}/warm-up.sock` };
-  const host: Host = { functions, agent: clientFor(address), print() {} };
-  const server = serve(address, host, async (callback) => {
+  const link = { transport: "unix", path: `${folder}/link.sock` } as const;
+  const path = `${folder}/edge.sock`;
+  const host: Host = { functions, agent: clientFor({ transport: "unix", path }), print() {} };
+  const edge = Deno.serve({ path, onListen() {} }, async (callback) => {
     await callback.arrayBuffer();
     return new Response("<p>origin</p>", { headers: { "content-type": "text/html", etag: '"1"' } });
   });
+  const listener = listen(link);
+  const served = serveLinks(listener, host);
   try {
-    for (const { names, body } of CHAINS) await visit(host.agent, names, body);
+    const socket = await Deno.connect(link);
+    await visitAll(socket).finally(() => socket.close());
   } finally {
+    listener.close();
     host.agent.close();
-    await server.shutdown();
+    await Promise.all([served, edge.shutdown()]);
     Deno.removeSync(folder, { recursive: true });
   }
   // AWS-LC spends tens of milliseconds gathering entropy, which the first TLS client would wait for.
@@ -50,31 +56,48 @@ export async function warmUp(): Promise<void> {
   rekey();
 }
 
-async function visit(client: Deno.HttpClient, names: string[], body: Call["body"]): Promise<void> {
-  const call: Call = {
+async function visitAll(socket: Deno.Conn): Promise<void> {
+  const inbox = new Inbox();
+  const outbox = new Outbox();
+  outbox.putText(PREFACE);
+  for (const [index, { names, body }] of CHAINS.entries()) {
+    outbox.putRequest(index, {
+      method: body === "none" ? "GET" : "POST",
+      target: "/invoke",
+      headers: headersFor(names, body),
+      body: body === "inline" ? new TextEncoder().encode("{}") : undefined,
+    });
+    await writeAll(ridOf(socket), outbox.take());
+    do {
+      while (!inbox.take()) {
+        const count = await socket.read(inbox.room());
+        if (count === null) throw new Error("The warm-up's link closed");
+        inbox.add(count);
+      }
+      if (inbox.kind === ABORT) throw new Error(`The warm-up's response from ${names} broke off`);
+    } while (inbox.kind !== END);
+  }
+}
+
+function headersFor(names: string[], body: Call["body"]): HeaderList {
+  const siteUrl = "https://warm-up.invalid";
+  const call = toHeader({
     id: "0",
-    url: "https://warm-up.invalid/page?name=value",
+    url: `${siteUrl}/page?name=value`,
     ip: "::1",
     chain: names.map((name) => ({ name })),
     body,
     token: "0",
-    about: {
-      siteId: "0",
-      siteName: "warm-up",
-      siteUrl: "https://warm-up.invalid",
-      accountId: "0",
-      deployId: "0",
-      deployContext: "production",
-      published: true,
-      region: "local",
-    },
-  };
-  const response = await nativeFetch(SOCKET_ORIGIN, {
-    method: body === "none" ? "GET" : "POST",
-    headers: { [CALL]: toHeader(call), [RETURN]: "0", cookie: "name=value" },
-    body: body === "inline" ? "{}" : null,
-    redirect: "manual",
-    client,
   });
-  await response.arrayBuffer();
+  const about = toHeader({
+    siteId: "0",
+    siteName: "warm-up",
+    siteUrl,
+    accountId: "0",
+    deployId: "0",
+    deployContext: "production",
+    published: true,
+    region: "local",
+  });
+  return [[CALL, call], [ABOUT, about], [RETURN, "0"], ["cookie", "name=value"]];
 }

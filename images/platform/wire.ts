@@ -2,6 +2,7 @@
 
 export const PREFIX = "tindra-";
 export const CALL = "tindra-call";
+export const ABOUT = "tindra-about";
 export const OUTCOME = "tindra-outcome";
 export const RETURN = "tindra-return";
 export const LENGTH = "tindra-length";
@@ -33,7 +34,6 @@ export interface Call {
   body: "none" | "inline" | "pull";
   visited?: string[];
   token: string;
-  about: About;
 }
 
 export interface Step {
@@ -109,7 +109,7 @@ export type Level = "debug" | "info" | "warn" | "error";
 const stringify = JSON.stringify;
 
 /** A message as the value of a header. */
-export function toHeader(message: Call | Outcome | Onward | Stored): string {
+export function toHeader(message: Call | About | Outcome | Onward | Stored): string {
   return stringify(message).replace(/[\x7f-\uffff]/g, escapeUnit);
 }
 

@@ -30,7 +30,7 @@ pub use endpoint::Endpoint;
 pub use host_certificate::{CertificateError, HostCertificate};
 pub use lines::Lines;
 pub use listener::{Listener, SocketListener};
-pub use mux::{Mux, serve_link};
+pub use mux::{Mux, fits_link, serve_link};
 pub use pool::{Connect, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};
 pub use socket_dir::SocketDir;

@@ -25,6 +25,11 @@ pub trait Connect: Send + Sync + 'static {
     type Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static;
 
     fn connect(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
+
+    /// A connection for a [`crate::Mux`] to share, if the peer takes those elsewhere.
+    fn connect_link(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send {
+        self.connect()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

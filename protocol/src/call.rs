@@ -13,6 +13,8 @@ use crate::manifest::OnError;
 
 /// On an invocation: a [`Call`].
 pub const CALL: HeaderName = HeaderName::from_static("tindra-call");
+/// On an invocation: an [`About`]. It is the same for a deploy's every request, so each end keeps its text.
+pub const ABOUT: HeaderName = HeaderName::from_static("tindra-about");
 /// On an invocation's response: an [`Outcome`]. Without it, the response is the visitor's.
 pub const OUTCOME: HeaderName = HeaderName::from_static("tindra-outcome");
 /// Added to an invocation by the agent, and echoed on each callback: which edge to call.
@@ -70,7 +72,6 @@ pub struct Call<'a> {
     pub visited: &'a [String],
     /// Authorises this request's callbacks.
     pub token: &'a str,
-    pub about: &'a About,
 }
 
 #[derive(Debug, Serialize)]

@@ -38,7 +38,7 @@ pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
 pub enum Port {
     /// In a restored instance: init takes [`Order`]s and sends [`Report`]s.
     Control = 1024,
-    /// In the instance: the platform code takes invocations.
+    /// In the instance: the platform code takes invocations, on links as an edge's.
     Invoke = 1025,
     /// At the agent: init connects once, as it boots, to take [`Order`]s and send [`Report`]s.
     Boot = 1026,
@@ -46,6 +46,8 @@ pub enum Port {
     Callback = 1027,
     /// At the agent: DNS and outbound TCP. Each connection begins with a [`Relay`] line.
     Relay = 1028,
+    /// In the instance: the platform code takes the invocations that a link cannot carry, in HTTP/1.1.
+    Http = 1029,
 }
 
 impl Port {

@@ -72,11 +72,25 @@ impl Channel {
             "Firecracker did not confirm the connection",
         ))
     }
+
+    /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
+    async fn connect_patiently(&self, port: Port) -> io::Result<UnixStream> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            match self.connect(port).await {
+                Err(error) if matches!(error.kind(), UnexpectedEof | WouldBlock) => {}
+                result => return result,
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(MAX_RETRY_PAUSE);
+        }
+    }
 }
 
+/// The way to the platform code's two servers.
 pub(super) struct InvokePort {
     channel: Channel,
-    /// Opened ahead of the first request. It belongs to no runtime until a thread takes it.
+    /// For a link, opened ahead of the first request. It belongs to no runtime until a thread takes it.
     spare: Mutex<Option<net::UnixStream>>,
 }
 
@@ -103,19 +117,14 @@ impl InvokePort {
 impl Connect for InvokePort {
     type Stream = UnixStream;
 
-    /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
     async fn connect(&self) -> io::Result<UnixStream> {
-        if let Some(spare) = self.take_spare() {
-            return UnixStream::from_std(spare);
-        }
-        let mut pause = Duration::from_millis(1);
-        loop {
-            match self.channel.connect(Port::Invoke).await {
-                Err(error) if matches!(error.kind(), UnexpectedEof | WouldBlock) => {}
-                result => return result,
-            }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(MAX_RETRY_PAUSE);
+        self.channel.connect_patiently(Port::Http).await
+    }
+
+    async fn connect_link(&self) -> io::Result<UnixStream> {
+        match self.take_spare() {
+            Some(spare) => UnixStream::from_std(spare),
+            None => self.channel.connect_patiently(Port::Invoke).await,
         }
     }
 }

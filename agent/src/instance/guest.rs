@@ -6,11 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{
-    Request,
-    header::{CONNECTION, HOST},
-};
-use tindra_net::{Lines, Pool, body};
+use bytes::Bytes;
+use http::Request;
+use tindra_net::{Lines, Mux, body};
 use tindra_protocol::{
     Digest, ErrorCode,
     guest::{Load, MAX_LINE_BYTES, Order, Port, Report, Start, WARM_UP_PATH, to_line},
@@ -43,7 +41,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Guest {
     pub(crate) machine: Machine,
-    pub(super) http: Arc<Pool<InvokePort>>,
+    pub(super) link: Arc<Mux<InvokePort>>,
     node: Arc<Node>,
     reports: Lines<OwnedReadHalf>,
     orders: OwnedWriteHalf,
@@ -100,7 +98,7 @@ impl Guest {
     fn new(node: &Arc<Node>, machine: Machine, listeners: Listeners, control: UnixStream) -> Self {
         let (reports, orders) = control.into_split();
         Self {
-            http: Arc::new(Pool::new(InvokePort::new(machine.channel.clone()))),
+            link: Arc::new(Mux::new(InvokePort::new(machine.channel.clone()))),
             machine,
             node: node.clone(),
             reports: Lines::new(reports, MAX_LINE_BYTES),
@@ -117,19 +115,18 @@ impl Guest {
         let patience = self.node.config.timeouts.start;
         let requests = async {
             for _ in 0..WARM_UP_REQUESTS {
-                let request = Request::get(WARM_UP_PATH)
-                    .header(HOST, "instance")
-                    .header(CONNECTION, "close")
-                    .body(body::empty())?;
-                let response = self.http.send(request).await?;
+                let request = Request::get(WARM_UP_PATH).body(Bytes::new())?;
+                let response = self.link.send(request).await?;
                 ensure!(response.status().is_success(), "it answered {}", response.status());
                 let body = body::collect(response.into_body(), MAX_WARM_UP_BYTES).await;
                 body.map_err(anyhow::Error::from_boxed)?;
+                // A snapshot must hold no connection, and requests come on the workers' own.
+                self.link.close_idle();
                 // The handshake will come this way.
                 self.order(&Order::Ping).await;
                 ensure!(matches!(self.next_report().await?, Report::Pong), out_of_turn());
             }
-            self.http.peer().open_spare().await;
+            self.link.peer().open_spare().await;
             Ok(())
         };
         let warmed = timeout(patience, requests).await;
@@ -162,9 +159,9 @@ impl Guest {
 
         let timeouts = self.node.config.timeouts;
         let limit = if loads { timeouts.load } else { timeouts.start };
-        let http = self.http.clone();
+        let link = self.link.clone();
         // The first request's connection is made meanwhile. Nothing is sent on it before the answer.
-        let answer = async { tokio::join!(self.next_report(), http.peer().open_spare()).0 };
+        let answer = async { tokio::join!(self.next_report(), link.peer().open_spare()).0 };
         let failure = match timeout(limit, answer).await {
             Ok(Ok(Report::Ready)) => return Ok(()),
             Ok(Ok(Report::LoadFailed { message })) => Failure::new(ErrorCode::LoadFailed, message),
@@ -181,7 +178,7 @@ impl Guest {
 
     /// Brings the guest to rest with no connection open, or gives the reason why it may not be cloned.
     pub(crate) async fn park(&mut self) -> Result<Result<(), String>> {
-        drop(self.http.peer().take_spare());
+        drop(self.link.peer().take_spare());
         self.order(&Order::Park).await;
         let patience = self.node.config.timeouts.start;
         let park = async {

@@ -18,7 +18,7 @@ use std::{
 };
 
 use http::{Request, Response};
-use tindra_net::{Body, Pool, error_chain};
+use tindra_net::{Body, Mux, error_chain};
 use tindra_protocol::ErrorCode;
 use tokio::{
     sync::{SetOnce, mpsc},
@@ -41,7 +41,7 @@ pub(crate) struct Instance {
     pub(crate) start: StartKind,
     /// How long each stage of the start took.
     pub(crate) stages: Vec<(&'static str, Duration)>,
-    http: Arc<Pool<InvokePort>>,
+    link: Arc<Mux<InvokePort>>,
     /// The scheduler has a few commands outstanding at most.
     commands: mpsc::UnboundedSender<Command>,
     freezer: Option<Freezer>,
@@ -57,7 +57,7 @@ impl Instance {
         let instance = Self {
             start: kind,
             stages,
-            http: guest.http.clone(),
+            link: guest.link.clone(),
             commands,
             freezer: guest.machine.freezer(),
             frozen: AtomicBool::new(false),
@@ -72,7 +72,7 @@ impl Instance {
         request: Request<Body>,
         timeouts: &Timeouts,
     ) -> Result<Response<Body>, Failure> {
-        match timeout(timeouts.response, self.http.send(request)).await {
+        match timeout(timeouts.response, self.link.pass_on(request)).await {
             Ok(Ok(response)) => {
                 if self.responses.fetch_add(1, Relaxed) == 0 {
                     self.command(Command::FirstResponse);

@@ -4,6 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderValue, Uri};
+use serde::Serialize;
 use tindra_net::body;
 use tindra_protocol::{
     ErrorCode,
@@ -89,7 +90,7 @@ fn invocation(
     let Flight { visit, request, trail, .. } = &*ticket.flight;
     let (deploy, routes) = (&visit.deploy, &visit.deploy.plan.routes);
     let mut headers = request.headers.clone();
-    headers.reserve(6);
+    headers.reserve(7);
     let (mode, body) = match &request.body {
         RequestBody::None => (BodyMode::None, Bytes::new()),
         RequestBody::Whole(bytes) => (BodyMode::Inline, bytes.clone()),
@@ -123,9 +124,9 @@ fn invocation(
         body: mode,
         visited: &trail.visited,
         token: &visit.edge.functions.signer.sign(&claims, &deploy.site, &service.id),
-        about: &deploy.about,
     };
     headers.insert(call::CALL, ascii_json(&call));
+    headers.insert(call::ABOUT, deploy.about_header.clone());
     if trail.depth > 0 {
         headers.insert(link::NESTED, YES);
     }
@@ -140,7 +141,7 @@ fn invocation(
 }
 
 /// A call that runs no function, and whose token allows no callback.
-pub(crate) fn empty_call(about: &call::About) -> HeaderValue {
+pub(crate) fn empty_call() -> HeaderValue {
     ascii_json(&Call {
         id: "check",
         url: "http://localhost/",
@@ -150,13 +151,12 @@ pub(crate) fn empty_call(about: &call::About) -> HeaderValue {
         body: BodyMode::None,
         visited: &[],
         token: "",
-        about,
     })
 }
 
-fn ascii_json(call: &Call<'_>) -> HeaderValue {
-    let mut json = Vec::with_capacity(768);
-    serde_json::to_writer(&mut json, call).expect("a call has only string keys");
+pub(crate) fn ascii_json(message: &impl Serialize) -> HeaderValue {
+    let mut json = Vec::with_capacity(384);
+    serde_json::to_writer(&mut json, message).expect("a message has only string keys");
     if !json.is_ascii() || json.contains(&0x7f) {
         let mut escaped = String::new();
         for unit in String::from_utf8_lossy(&json).encode_utf16() {

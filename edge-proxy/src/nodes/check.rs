@@ -23,12 +23,14 @@ impl Nodes {
         workload: &Workload,
         node: &str,
         call: HeaderValue,
+        about: &HeaderValue,
     ) -> Result<(), Failure> {
         let (_, route) =
             self.routes(workload, Destination::Node(node), &[]).pop().ok_or_else(no_node)?;
         let request =
             http::Request::get(INVOKE_PATH).header(HOST, "agent").header(call::CALL, call);
-        let request = request.body(Bytes::new()).expect("the path is ours");
+        let request =
+            request.header(call::ABOUT, about).body(Bytes::new()).expect("the path is ours");
         let service = self.services.of(workload, route.release);
         let answer = route.link.call(self.addressed(request, &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, answer).await;

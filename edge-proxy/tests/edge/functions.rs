@@ -15,7 +15,8 @@ async fn internal_headers_cross_the_edge_in_neither_direction() {
     let rig = Rig::new(|asked: Invocation| async move {
         let mut names: Vec<_> = asked.headers.keys().map(|name| name.as_str()).collect();
         names.sort();
-        let seen = json!({ "names": names, "call": asked.call, "cookie": asked.headers["cookie"].to_str().ok() });
+        let about: Value = serde_json::from_slice(asked.headers["tindra-about"].as_bytes()).unwrap();
+        let seen = json!({ "names": names, "call": asked.call, "about": about, "cookie": asked.headers["cookie"].to_str().ok() });
         respond(200, &[("tindra-token", "leak"), ("x-own", "1")], seen.to_string())
     })
     .await;
@@ -28,11 +29,11 @@ async fn internal_headers_cross_the_edge_in_neither_direction() {
     let reply = rig.send("GET", "/%61//b?c", &lines, "").await;
 
     let seen: Value = serde_json::from_str(&reply.text).unwrap();
-    let names =
-        ["cookie", "host", "tindra-call", "x-nf-request-id", "x-tindra-edge", "x-tindra-spec"];
+    let names = "cookie host tindra-about tindra-call x-nf-request-id x-tindra-edge x-tindra-spec";
+    let names: Vec<_> = names.split(' ').collect();
     assert_eq!((&seen["names"], &seen["cookie"]), (&json!(names), &json!("a=1; b=2")));
     assert_eq!(seen["call"]["url"], "http://site.test:81/a/b?c");
-    assert_eq!(seen["call"]["about"]["siteName"], "😀\u{7f}");
+    assert_eq!(seen["about"]["siteName"], "😀\u{7f}");
     assert_eq!(seen["call"]["id"], reply.header("x-nf-request-id"));
     assert_eq!((reply.header("tindra-token"), reply.header("x-own")), ("", "1"));
 }

@@ -76,7 +76,7 @@ impl Deno {
             .args(FLAGS)
             .arg(format!("--v8-flags=--max-old-space-size={}", machine.memory_mib() / 8 * 7))
             .arg(format!("{PLATFORM_DIR}/{PLATFORM_ENTRY}"))
-            .args([M::CHANNEL.address(Port::Invoke), M::CHANNEL.address(Port::Callback)])
+            .args([Port::Invoke, Port::Http, Port::Callback].map(|port| M::CHANNEL.address(port)))
             .args([CONTROL_SOCKET, &format!("{FUNCTION_DIR}/{FUNCTION_ENTRY}")])
             .env_clear()
             .envs(ENVIRONMENT)

@@ -2,8 +2,9 @@
 
 import assert from "node:assert/strict";
 import type { Handler } from "../exchange.ts";
-import type { Call, Onward, Order, Outcome, Report, Step } from "../wire.ts";
-import { CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../wire.ts";
+import type { About, Call, Onward, Order, Outcome, Report, Step } from "../wire.ts";
+import { ABOUT, CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../wire.ts";
+import { LinkClient } from "./link_client.ts";
 
 export const ORIGIN = "https://site.example";
 
@@ -23,6 +24,7 @@ export interface Callback {
 export interface Visit extends RequestInit {
   path?: string;
   call?: Partial<Call>;
+  about?: Partial<About>;
 }
 
 /** The text of an entry module. Each handler is copied as text, so it must not close over a value. */
@@ -37,7 +39,7 @@ export class Instance implements AsyncDisposable {
   readonly callbacks: Callback[] = [];
   readonly folder = Deno.makeTempDirSync();
 
-  readonly #socket = `${this.folder}/invoke.sock`;
+  readonly #socket = `${this.folder}/http.sock`;
   readonly #client = Deno.createHttpClient({ proxy: { transport: "unix", path: this.#socket } });
   readonly #stop = new AbortController();
   readonly #agent = Deno.serve(
@@ -46,6 +48,7 @@ export class Instance implements AsyncDisposable {
   );
   #child!: Deno.ChildProcess;
   #control!: Deno.Conn;
+  link!: LinkClient;
   #reports!: ReadableStreamDefaultReader<string>;
   #logs!: ReadableStreamDefaultReader<string>;
   #visits = 0;
@@ -66,9 +69,9 @@ export class Instance implements AsyncDisposable {
   async #spawn(): Promise<void> {
     const { folder } = this;
     using init = Deno.listen({ transport: "unix", path: `${folder}/init.sock` });
-    const addresses = [`unix:${this.#socket}`, `unix:${folder}/agent.sock`, `${folder}/init.sock`];
+    const addresses = ["link", "http", "agent"].map((name) => `unix:${folder}/${name}.sock`);
     this.#child = new Deno.Command(Deno.execPath(), {
-      args: [...FLAGS, MAIN, ...addresses, `${folder}/index.js`],
+      args: [...FLAGS, MAIN, ...addresses, `${folder}/init.sock`, `${folder}/index.js`],
       env: { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" },
       stdout: "piped",
     }).spawn();
@@ -78,6 +81,7 @@ export class Instance implements AsyncDisposable {
     this.#control = connected;
     this.#reports = linesOf(connected.readable);
     assert.deepEqual(await this.report(), { kind: "listening" });
+    this.link = await LinkClient.connect(`${folder}/link.sock`);
   }
 
   async #takeCallback(request: Request): Promise<Response> {
@@ -121,7 +125,7 @@ export class Instance implements AsyncDisposable {
   }
 
   /** The headers that the agent would add to a request for this chain. */
-  invocation(chain: (string | Step)[], { path = "/page", call, body }: Visit = {}) {
+  invocation(chain: (string | Step)[], { path = "/page", call, about, body }: Visit = {}) {
     const whole: Call = {
       id: `request-${++this.#visits}`,
       url: ORIGIN + path,
@@ -129,19 +133,20 @@ export class Instance implements AsyncDisposable {
       chain: chain.map((step) => typeof step === "string" ? { name: step } : step),
       body: body ? "inline" : "none",
       token: "secret",
-      about: {
-        siteId: "s1",
-        siteName: "site",
-        siteUrl: "https://main.example",
-        accountId: "a1",
-        deployId: "d1",
-        deployContext: "production",
-        published: true,
-        region: "north",
-      },
       ...call,
     };
-    return { [CALL]: toHeader(whole), [RETURN]: "edge-1" };
+    const facts: About = {
+      siteId: "s1",
+      siteName: "site",
+      siteUrl: "https://main.example",
+      accountId: "a1",
+      deployId: "d1",
+      deployContext: "production",
+      published: true,
+      region: "north",
+      ...about,
+    };
+    return { [CALL]: toHeader(whole), [ABOUT]: toHeader(facts), [RETURN]: "edge-1" };
   }
 
   visit(chain: (string | Step)[], visit: Visit = {}): Promise<Response> {
@@ -149,8 +154,11 @@ export class Instance implements AsyncDisposable {
     return this.send(visit.path ?? "/page", { ...visit, headers });
   }
 
-  /** A request to the invoke port, as it is given. */
-  send(path: string, init?: RequestInit): Promise<Response> {
+  /** A request as it is given: over the link, unless the agent would use HTTP for it. */
+  send(path: string, init: RequestInit = {}): Promise<Response> {
+    if (!(init.body instanceof ReadableStream) && !new Headers(init.headers).has("upgrade")) {
+      return this.link.send(path, init);
+    }
     return fetch("http://127.0.0.1" + path, { ...init, redirect: "manual", client: this.#client });
   }
 
@@ -184,6 +192,7 @@ export class Instance implements AsyncDisposable {
     await this.#reports.cancel();
     await this.#child.status;
     await this.#logs.cancel();
+    await this.link.close();
     this.#client.close();
     this.#stop.abort();
     await this.#agent.finished;

@@ -1,35 +1,21 @@
-//! The edge's end of a link.
+//! The asking end of a link: which connection a request takes.
 
-use std::{
-    collections::HashMap,
-    future::poll_fn,
-    io, mem,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-};
+use std::{io, sync::Arc};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use http::{Request, Response, header::UPGRADE, request::Parts};
-use http_body::SizeHint;
+use http_body::Body as _;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{
-    MAX_DATA_BYTES, MAX_STREAMS, PREFACE, WINDOW_BYTES,
-    frame::{self, Frame, Kind, invalid},
-    wire::{self, End, Outbox},
+    MAX_DATA_BYTES,
+    exchange::{Connection, Exchange},
+    frame, wire,
 };
-use crate::{
-    Body, Connect, Pool, SendError,
-    body::{self, BoxError},
-    workers::lane,
-};
+use crate::{Body, Connect, Pool, SendError, body, workers::lane};
 
-/// Requests that a connection has not managed to write. More go over HTTP/1.1.
-const MAX_UNWRITTEN_BYTES: usize = 4 << 20;
-
-/// Connections to a peer that runs [`super::serve_link`]: a shared one for each worker, and a [`Pool`] for
+/// Connections to one peer: a shared one for each worker, and a [`Pool`] for
 /// the requests that cannot share.
 pub struct Mux<C> {
     pool: Pool<C>,
@@ -43,9 +29,7 @@ struct Lane(OnceCell<Result<Connection, Arc<io::Error>>>);
 impl Drop for Lane {
     fn drop(&mut self) {
         if let Some(Ok(connection)) = self.0.get() {
-            let mut state = connection.0.lock();
-            state.retired = true;
-            state.outbox.wake();
+            connection.retire();
         }
     }
 }
@@ -64,13 +48,27 @@ impl<C: Connect> Mux<C> {
         let (head, body) = request.into_parts();
         if body.len() <= MAX_DATA_BYTES
             && !head.headers.contains_key(UPGRADE)
-            && frame::fits(&head.headers)
+            && frame::fits_link(&head.headers)
             && let Some(exchange) = self.begin(&head, &body).await?
         {
             drop((head, body));
             return exchange.response().await;
         }
         Box::pin(self.pool.send(Request::from_parts(head, body::full(body)))).await
+    }
+
+    /// As [`Self::send`], for a request that [`super::serve_link`] took.
+    pub async fn pass_on(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+        let (head, body) = request.into_parts();
+        let bytes = match body.size_hint().exact() {
+            Some(0) => Bytes::new(),
+            Some(length) if length <= MAX_DATA_BYTES as u64 => {
+                let whole = Box::pin(body::collect(body, MAX_DATA_BYTES)).await;
+                whole.map_err(|error| SendError::Unsent(io::Error::other(error)))?
+            }
+            _ => return Box::pin(self.pool.send(Request::from_parts(head, body))).await,
+        };
+        self.send(Request::from_parts(head, bytes)).await
     }
 
     /// Later requests get new connections. Those in use close when their exchanges end.
@@ -96,17 +94,16 @@ impl<C: Connect> Mux<C> {
         if lanes.len() <= index {
             lanes.resize_with(index + 1, Arc::default);
         }
-        let usable = |connection: &Connection| connection.0.lock().usable();
-        if lanes[index].0.get().is_some_and(|opened| !opened.as_ref().is_ok_and(usable)) {
+        if lanes[index].0.get().is_some_and(|opened| !opened.as_ref().is_ok_and(Connection::usable))
+        {
             lanes[index] = Arc::default();
         }
         lanes[index].clone()
     }
 
     async fn open(&self) -> Result<Connection, Arc<io::Error>> {
-        let stream = self.peer().connect().await?;
-        let state = State { outbox: Outbox::starting_with(PREFACE), ..State::default() };
-        let connection = Connection(Arc::new(state.into()));
+        let stream = self.peer().connect_link().await?;
+        let connection = Connection::new();
         let driver = Driver(connection.clone());
         tokio::spawn(async move {
             let error = wire::drive(stream, &driver.0).await;
@@ -122,203 +119,5 @@ struct Driver(Connection);
 impl Drop for Driver {
     fn drop(&mut self) {
         self.0.close(io::ErrorKind::ConnectionAborted.into());
-    }
-}
-
-#[derive(Clone)]
-struct Connection(Arc<Mutex<State>>);
-
-#[derive(Default)]
-struct State {
-    outbox: Outbox,
-    streams: HashMap<u32, Stream>,
-    /// No number is used twice, so a late frame cannot reach another exchange.
-    last_number: u32,
-    /// Requests after this one have not left the outbox.
-    last_written: u32,
-    retired: bool,
-    closed: Option<Arc<io::Error>>,
-}
-
-impl State {
-    fn abandoned(&self) -> bool {
-        self.retired && self.streams.is_empty()
-    }
-
-    fn usable(&self) -> bool {
-        self.closed.is_none() && self.last_number < u32::MAX
-    }
-}
-
-#[derive(Default)]
-struct Stream {
-    head: Option<Bytes>,
-    data: BytesMut,
-    /// Bytes that have come, and for which no credit has gone back.
-    owed: usize,
-    end: Option<Result<(), BoxError>>,
-    reader: Option<Waker>,
-}
-
-impl Stream {
-    fn wake(&mut self) {
-        if let Some(reader) = self.reader.take() {
-            reader.wake();
-        }
-    }
-}
-
-impl Connection {
-    fn begin(&self, head: &Parts, body: &[u8]) -> Option<Exchange> {
-        let mut state = self.0.lock();
-        let full = state.streams.len() == MAX_STREAMS || state.outbox.len() > MAX_UNWRITTEN_BYTES;
-        if full || !state.usable() {
-            return None;
-        }
-        state.last_number += 1;
-        let number = state.last_number;
-        state.streams.insert(number, Stream::default());
-        state.outbox.put(Kind::Request, number, |output| frame::put_request(output, head, body));
-        Some(Exchange { connection: self.clone(), number, left: None })
-    }
-
-    fn close(&self, error: io::Error) {
-        let State { streams, closed, .. } = &mut *self.0.lock();
-        let error = closed.get_or_insert_with(|| error.into());
-        for stream in streams.values_mut() {
-            stream.end.get_or_insert_with(|| Err(error.clone().into()));
-            stream.wake();
-        }
-    }
-}
-
-impl End for Connection {
-    fn receive(&self, Frame { kind, stream, payload }: Frame) -> io::Result<()> {
-        let mut state = self.0.lock();
-        let Some(stream) = state.streams.get_mut(&stream) else { return Ok(()) };
-        match kind {
-            Kind::Head => stream.head = Some(payload),
-            Kind::Data if stream.owed + payload.len() > WINDOW_BYTES => {
-                return Err(invalid("a server sent more than its credit"));
-            }
-            Kind::Data => {
-                stream.owed += payload.len();
-                if stream.data.is_empty() {
-                    stream.data = payload.into();
-                } else {
-                    stream.data.extend_from_slice(&payload);
-                }
-            }
-            Kind::End => stream.end = Some(Ok(())),
-            Kind::Abort => stream.end = Some(Err("the response broke off".into())),
-            _ => return Err(invalid("a server sent a client's frame")),
-        }
-        stream.wake();
-        Ok(())
-    }
-
-    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>> {
-        let mut state = self.0.lock();
-        if state.abandoned() {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
-        state.last_written = state.last_number;
-        state.outbox.poll_swap(cx, empty).map(Ok)
-    }
-
-    fn poll_abandoned(&self, cx: &Context<'_>) -> Poll<io::Error> {
-        let mut state = self.0.lock();
-        if state.abandoned() {
-            return Poll::Ready(io::ErrorKind::ConnectionAborted.into());
-        }
-        state.outbox.listen(cx);
-        Poll::Pending
-    }
-}
-
-/// A request that has been sent, and then its response's body.
-struct Exchange {
-    connection: Connection,
-    number: u32,
-    /// What remains of a body of known length.
-    left: Option<u64>,
-}
-
-impl Exchange {
-    async fn response(mut self) -> Result<Response<Body>, SendError> {
-        let head = poll_fn(|cx| self.poll_head(cx)).await;
-        let head = head.and_then(|head| Ok(frame::head(head)?)).map_err(|error| {
-            if self.number > self.connection.0.lock().last_written {
-                SendError::Unsent(io::Error::other(error))
-            } else {
-                SendError::Interrupted(error)
-            }
-        })?;
-        self.left = *head.body();
-        Ok(head.map(|_| Body::new(self)))
-    }
-
-    fn poll_head(&self, cx: &Context<'_>) -> Poll<Result<Bytes, BoxError>> {
-        let mut state = self.connection.0.lock();
-        let stream = state.streams.get_mut(&self.number).expect("an exchange has its stream");
-        if let Some(head) = stream.head.take() {
-            return Poll::Ready(Ok(head));
-        }
-        match stream.end.as_mut().map(|end| mem::replace(end, Ok(()))) {
-            Some(end) => Poll::Ready(end.and(Err("the response has no head".into()))),
-            None => {
-                stream.reader = Some(cx.waker().clone());
-                Poll::Pending
-            }
-        }
-    }
-}
-
-impl http_body::Body for Exchange {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<http_body::Frame<Bytes>, BoxError>>> {
-        let Self { connection, number, left } = self.get_mut();
-        let State { streams, outbox, .. } = &mut *connection.0.lock();
-        let stream = streams.get_mut(number).expect("an exchange has its stream");
-        if !stream.data.is_empty() {
-            let data = mem::take(&mut stream.data).freeze();
-            *left = left.map(|left| left.saturating_sub(data.len() as u64));
-            if stream.owed >= WINDOW_BYTES / 4 && stream.end.is_none() {
-                let credit = frame::count(mem::take(&mut stream.owed));
-                outbox.put(Kind::Credit, *number, |output| output.put_u32_le(credit));
-            }
-            return Poll::Ready(Some(Ok(http_body::Frame::data(data))));
-        }
-        match stream.end.as_mut().map(|end| mem::replace(end, Ok(()))) {
-            Some(end) => Poll::Ready(end.err().map(Err)),
-            None => {
-                stream.reader = Some(cx.waker().clone());
-                Poll::Pending
-            }
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.left == Some(0)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.left.map(SizeHint::with_exact).unwrap_or_default()
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        let mut state = self.connection.0.lock();
-        if state.streams.remove(&self.number).is_some_and(|stream| stream.end.is_none()) {
-            state.outbox.put(Kind::Cancel, self.number, |_| {});
-        } else if state.retired {
-            state.outbox.wake();
-        }
     }
 }

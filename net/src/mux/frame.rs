@@ -80,7 +80,7 @@ pub(super) fn put(output: &mut Vec<u8>, kind: Kind, stream: u32, fill: impl FnOn
 }
 
 /// Whether a message with these headers and the largest body is a frame that the other end takes.
-pub(super) fn fits(headers: &HeaderMap) -> bool {
+pub fn fits_link(headers: &HeaderMap) -> bool {
     let line = |(name, value): (&HeaderName, &HeaderValue)| 8 + name.as_str().len() + value.len();
     headers.len() <= MAX_HEADERS && headers.iter().map(line).sum::<usize>() <= MAX_FRAME_BYTES / 2
 }
@@ -161,7 +161,8 @@ fn headers(payload: &mut Bytes) -> io::Result<HeaderMap> {
 
 /// The names that are on every invocation are not allocated each time.
 fn name(text: &[u8]) -> io::Result<HeaderName> {
-    static USUAL: [HeaderName; 4] = [call::CALL, link::SPEC, link::EDGE, link::REQUEST_ID];
+    static USUAL: [HeaderName; 5] =
+        [call::CALL, call::ABOUT, link::SPEC, link::EDGE, link::REQUEST_ID];
     match USUAL.iter().find(|usual| usual.as_str().as_bytes() == text) {
         Some(usual) => Ok(usual.clone()),
         None => HeaderName::from_bytes(text).map_err(io::Error::other),

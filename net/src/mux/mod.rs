@@ -1,13 +1,14 @@
-//! Many exchanges on one connection, for the link from an edge to an agent.
+//! Many exchanges on one connection, for the links from an edge to an agent and from an agent to an instance.
 //!
 //! System calls are most of what a small request costs, and here all that is ready shares one write and one
 //! read. A request is a single frame, body included. A response is a head and then data, which the server
 //! sends only as far as the client has given credit, so a slow reader holds up nobody else.
 //!
-//! The client opens with [`PREFACE`]. A connection that opens with anything else is HTTP/1.1, which is how
-//! upgrades and large requests travel.
+//! The client opens with [`PREFACE`]. Upgrades and large requests travel in HTTP/1.1, on connections of their
+//! own. An instance's end is `images/platform/link.ts`, which a tenant can replace, so the client trusts nothing.
 
 mod client;
+mod exchange;
 mod frame;
 mod server;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tests;
 mod wire;
 
 pub use client::Mux;
+pub use frame::fits_link;
 pub use server::serve_link;
 
 /// Names the format's version. No HTTP request begins with its first byte.

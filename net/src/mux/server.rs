@@ -146,7 +146,7 @@ impl Reply {
         if head.headers.remove(header::TRANSFER_ENCODING).is_some() {
             head.headers.remove(header::CONTENT_LENGTH);
         }
-        if !frame::fits(&head.headers) {
+        if !frame::fits_link(&head.headers) {
             return;
         }
         let stated = || head.headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();

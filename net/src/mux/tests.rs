@@ -261,3 +261,65 @@ async fn a_retired_connection_closes_though_its_peer_reads_nothing() {
     let mut far = mux.peer().0.lock().remove(0);
     assert!(far.write_all(b"?").await.is_err());
 }
+
+/// Answers its first request with these frames, as an instance whose tenant has replaced its end might.
+struct Liar(Vec<u8>);
+
+impl Liar {
+    fn saying(status: u16, length: Option<u64>, headers: &[(&str, &str)], data: &[u8]) -> Self {
+        let head = headers.iter().fold(Response::builder(), |head, (a, b)| head.header(*a, *b));
+        let (head, ()) = head.status(status).body(()).unwrap().into_parts();
+        let mut bytes = Vec::new();
+        frame::put(&mut bytes, frame::Kind::Head, 1, |out| frame::put_head(out, &head, length));
+        for piece in data.chunks(MAX_DATA_BYTES) {
+            frame::put(&mut bytes, frame::Kind::Data, 1, |out| out.extend_from_slice(piece));
+        }
+        frame::put(&mut bytes, frame::Kind::End, 1, |_| {});
+        Self(bytes)
+    }
+
+    async fn asked(self, method: &str) -> (http::HeaderMap, Result<Bytes, BoxError>) {
+        let request = Request::builder().method(method).body(Bytes::new()).unwrap();
+        let mux = Mux::new(self);
+        let (head, body) = mux.send(request).await.unwrap().into_parts();
+        settle().await;
+        let whole = if http_body::Body::is_end_stream(&body) {
+            Ok(Bytes::new())
+        } else {
+            body::collect(body, usize::MAX).await
+        };
+        (head.headers, whole)
+    }
+}
+
+impl Connect for Liar {
+    type Stream = DuplexStream;
+
+    async fn connect(&self) -> io::Result<DuplexStream> {
+        let ((near, mut far), frames) = (duplex(8192), self.0.clone());
+        tokio::spawn(async move {
+            far.read_u8().await?;
+            far.write_all(&frames).await?;
+            far.read_to_end(&mut Vec::new()).await
+        });
+        Ok(near)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_cannot_misstate_its_length() {
+    let lies = [("content-length", "1"), ("content-length", "9"), ("transfer-encoding", "chunked")];
+    for length in [Some(4), None] {
+        let (headers, body) = Liar::saying(200, length, &lies, b"four").asked("GET").await;
+        assert_eq!((headers.len(), &body.unwrap()[..]), (0, &b"four"[..]));
+    }
+    for length in [3, 5] {
+        assert!(Liar::saying(200, Some(length), &[], b"four").asked("GET").await.1.is_err());
+    }
+    for (method, status, lines) in [("HEAD", 200, 1), ("GET", 304, 1), ("GET", 204, 0)] {
+        let (headers, body) = Liar::saying(status, Some(4), &lies, b"four").asked(method).await;
+        assert_eq!((headers.len(), body.unwrap().len()), (lines, 0), "{method} {status}");
+    }
+    let flood = vec![0; WINDOW_BYTES + 1];
+    assert!(Liar::saying(200, None, &[], &flood).asked("GET").await.1.is_err());
+}

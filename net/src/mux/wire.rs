@@ -14,6 +14,8 @@ use super::frame::{self, Frame, Kind};
 
 /// What is asked of the connection in one read.
 const READ_BYTES: usize = 32 * 1024;
+/// After so many, the worker's other connections get a turn.
+const FRAMES_PER_TURN: usize = 512;
 /// The most that an output buffer keeps after a burst.
 const KEPT_BYTES: usize = 1 << 20;
 
@@ -96,13 +98,19 @@ struct Wire<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     fn poll_read(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
+        let mut frames = 0;
         loop {
+            while let Some(frame) = frame::take(&mut self.input)? {
+                end.receive(frame)?;
+                frames += 1;
+                if frames == FRAMES_PER_TURN {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
             self.input.reserve(READ_BYTES);
             if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
                 return Poll::Ready(Ok(io::ErrorKind::UnexpectedEof.into()));
-            }
-            while let Some(frame) = frame::take(&mut self.input)? {
-                end.receive(frame)?;
             }
         }
     }
