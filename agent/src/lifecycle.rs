@@ -1,12 +1,12 @@
 //! Drives the scheduler: tells it what happens, and carries out what it decides.
 
 use std::{
-    collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tindra_protocol::{ErrorCode, guest::Level};
@@ -62,9 +62,9 @@ impl Lifecycle {
         let now = Instant::now();
         let state = State {
             scheduler: Scheduler::new(node.config.scheduler.clone(), fastrand::u64(..), now),
-            keys: HashMap::new(),
-            services: HashMap::new(),
-            instances: HashMap::new(),
+            keys: HashMap::default(),
+            services: HashMap::default(),
+            instances: HashMap::default(),
             alarm: now,
             draining: false,
         };

@@ -4,7 +4,7 @@
 //! start from the beginning. Past the limit only the newest reader goes on, and memory stays flat.
 
 use std::{
-    pin::{Pin, pin},
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -64,10 +64,9 @@ impl RequestBody {
     pub(crate) async fn patiently<T>(
         &self,
         limit: Duration,
-        answer: impl Future<Output = T>,
+        mut answer: Pin<&mut impl Future<Output = T>>,
     ) -> Option<T> {
         let taken = || if let Self::Stream(tape) = self { tape.lock().read } else { 0 };
-        let mut answer = pin!(answer);
         loop {
             let before = taken();
             match tokio::time::timeout(limit, &mut answer).await {

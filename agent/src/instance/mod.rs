@@ -10,6 +10,7 @@ mod relay;
 mod watch;
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -72,7 +73,7 @@ impl Instance {
         request: Request<Body>,
         timeouts: &Timeouts,
     ) -> Result<Response<Body>, Failure> {
-        match timeout(timeouts.response, self.link.pass_on(request)).await {
+        match timeout(timeouts.response, pin!(self.link.pass_on(request))).await {
             Ok(Ok(response)) => {
                 if self.responses.fetch_add(1, Relaxed) == 0 {
                     self.command(Command::FirstResponse);

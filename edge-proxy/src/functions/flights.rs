@@ -1,7 +1,6 @@
 //! The invocations in progress: the edge's own record, from which it answers their callbacks.
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -9,6 +8,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::token::Claims;

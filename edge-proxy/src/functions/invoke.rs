@@ -3,7 +3,7 @@
 use std::{fmt::Write, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderValue, Uri};
+use http::{HeaderMap, HeaderValue, Uri};
 use serde::Serialize;
 use tindra_net::body;
 use tindra_protocol::{
@@ -28,6 +28,8 @@ use crate::{
     request_body::RequestBody,
 };
 
+/// The most that an invocation adds to the visitor's.
+const OWN_HEADERS: usize = 7;
 const YES: HeaderValue = HeaderValue::from_static("1");
 
 pub(crate) enum Answer {
@@ -89,8 +91,10 @@ fn invocation(
 ) -> http::Request<Bytes> {
     let Flight { visit, request, trail, .. } = &*ticket.flight;
     let (deploy, routes) = (&visit.deploy, &visit.deploy.plan.routes);
-    let mut headers = request.headers.clone();
-    headers.reserve(7);
+    let mut headers = HeaderMap::with_capacity(request.headers.len() + OWN_HEADERS);
+    for (name, value) in &request.headers {
+        headers.append(name, value.clone());
+    }
     let (mode, body) = match &request.body {
         RequestBody::None => (BodyMode::None, Bytes::new()),
         RequestBody::Whole(bytes) => (BodyMode::Inline, bytes.clone()),

@@ -3,15 +3,17 @@
 //! It carries all that a callback needs once its request has ended, so the edge keeps nothing for the many
 //! requests that never call. Its MAC also covers the service, which the agent vouches for on each callback.
 
-use std::fmt::Write;
+use std::net::{IpAddr, Ipv6Addr};
 
 use aws_lc_rs::{constant_time, hmac};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use bytes::{Buf, BufMut};
 use tindra_protocol::{ServiceId, SiteName};
 
 use crate::client::{Client, Host};
 
 const MAC_BYTES: usize = 18;
+const SERVICE_BYTES: usize = 32;
 
 pub(crate) struct Claims {
     pub flight: u64,
@@ -32,47 +34,43 @@ impl Signer {
         Self(hmac::Key::new(hmac::HMAC_SHA256, own.as_ref()))
     }
 
+    /// In Base64: the numbers and the address at fixed places, the host, a slash, the site, and the MAC.
     pub(super) fn sign(&self, claims: &Claims, site: &SiteName, service: &ServiceId) -> String {
-        let Claims { flight, issued, deploy, depth, client: Client { ip, https }, host } = claims;
-        let (https, host) = (u8::from(*https), host.as_str());
-        let mut token = String::with_capacity(160);
-        _ = write!(token, "{flight:x}/{issued:x}/{deploy:x}/{depth}/{ip}/{https}/{host}/{site}/");
-        let mac = self.mac(&token, service);
-        BASE64_URL_SAFE_NO_PAD.encode_string(&mac.as_ref()[..MAC_BYTES], &mut token);
-        token
+        let mut bytes = Vec::with_capacity(256);
+        bytes.put_slice(service.digest().as_bytes());
+        bytes.put_u64(claims.flight);
+        bytes.put_u64(claims.issued);
+        bytes.put_u64(claims.deploy);
+        bytes.put_u8(claims.depth);
+        bytes.put_u8(claims.client.https.into());
+        bytes.put_u128(match claims.client.ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().into(),
+            IpAddr::V6(ip) => ip.into(),
+        });
+        bytes.put_slice(claims.host.as_str().as_bytes());
+        bytes.put_u8(b'/');
+        bytes.put_slice(site.as_str().as_bytes());
+        let mac = hmac::sign(&self.0, &bytes);
+        bytes.put_slice(&mac.as_ref()[..MAC_BYTES]);
+        BASE64_URL_SAFE_NO_PAD.encode(&bytes[SERVICE_BYTES..])
     }
 
     /// What a token says, and for which site, if this edge made it for `service`.
-    pub(crate) fn verify<'t>(
-        &self,
-        token: &'t str,
-        service: &ServiceId,
-    ) -> Option<(Claims, &'t str)> {
-        let (text, given) = token.split_at(token.rfind('/')? + 1);
-        let given = BASE64_URL_SAFE_NO_PAD.decode(given).ok()?;
-        constant_time::verify_slices_are_equal(
-            &given,
-            &self.mac(text, service).as_ref()[..MAC_BYTES],
-        )
-        .ok()?;
-        let mut fields = text.split('/');
-        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
-        let claims = Claims {
-            flight: number()?,
-            issued: number()?,
-            deploy: number()?,
-            depth: fields.next()?.parse().ok()?,
-            client: Client { ip: fields.next()?.parse().ok()?, https: fields.next()? == "1" },
-            host: Host::parse(&fields.next()?.parse().ok()?)?,
-        };
-        Some((claims, fields.next()?))
-    }
+    pub(crate) fn verify(&self, token: &str, service: &ServiceId) -> Option<(Claims, String)> {
+        let mut bytes = service.digest().as_bytes().to_vec();
+        BASE64_URL_SAFE_NO_PAD.decode_vec(token, &mut bytes).ok()?;
+        let (signed, given) = bytes.split_last_chunk::<MAC_BYTES>()?;
+        let mac = hmac::sign(&self.0, signed);
+        constant_time::verify_slices_are_equal(given, &mac.as_ref()[..MAC_BYTES]).ok()?;
 
-    fn mac(&self, text: &str, service: &ServiceId) -> hmac::Tag {
-        let mut context = hmac::Context::with_key(&self.0);
-        context.update(service.digest().as_bytes());
-        context.update(text.as_bytes());
-        context.sign()
+        let mut rest = signed.get(SERVICE_BYTES..)?;
+        let mut number = || rest.try_get_u64().ok();
+        let (flight, issued, deploy) = (number()?, number()?, number()?);
+        let (depth, https) = (rest.try_get_u8().ok()?, rest.try_get_u8().ok()? == 1);
+        let ip = Ipv6Addr::from(rest.try_get_u128().ok()?).to_canonical();
+        let (host, site) = str::from_utf8(rest).ok()?.split_once('/')?;
+        let (client, host) = (Client { ip, https }, Host::parse(&host.parse().ok()?)?);
+        Some((Claims { flight, issued, deploy, depth, client, host }, site.into()))
     }
 }
 
@@ -93,7 +91,7 @@ mod tests {
 
         let (read, site) = signer.verify(&token, &service("a")).unwrap();
         assert_eq!((read.flight, read.issued, read.deploy, read.depth), (77, 1000, 5, 2));
-        assert_eq!((read.client, read.host.as_str(), site), (client, "[::1]:80", "blog"));
+        assert_eq!((read.client, read.host.as_str(), &*site), (client, "[::1]:80", "blog"));
 
         assert!(signer.verify(&token, &service("b")).is_none());
         assert!(Signer::new(b"other").verify(&token, &service("a")).is_none());

@@ -6,6 +6,7 @@
 use std::{
     future::pending,
     io,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -15,7 +16,6 @@ use std::{
 
 use bytes::Bytes;
 use http::{Request, Response, header::RETRY_AFTER};
-use http_body::Body as _;
 use tindra_net::{Body, Connect, Endpoint, Mux, SendError, body};
 use tindra_protocol::{ErrorCode, link};
 use tokio::{sync::Notify, time::timeout};
@@ -86,14 +86,25 @@ impl Link {
         request: Request<Bytes>,
         repeatable: impl Fn() -> bool,
     ) -> Result<Response<Reply>, Failed> {
-        let answer = async {
-            let response = self.exchange(request).await?;
-            let mut response = response.map(|body| Reply::new(body, self.clone()));
-            if self.watched.load(Ordering::Relaxed) && repeatable() {
-                self.await_body(response.body_mut()).await;
-            }
-            Ok(response)
-        };
+        let sent = self.unless_silent(pin!(self.pool.send(request)), &repeatable).await?;
+        let response = sent.map_err(|error| self.broken(&error))?;
+        if response.headers().contains_key(link::ERROR) {
+            return Err(self.unless_silent(Box::pin(refusal(response)), &repeatable).await?);
+        }
+        let mut response = response.map(|body| Reply::new(body, self.clone()));
+        if self.watched.load(Ordering::Relaxed) && repeatable() && response.body_mut().is_awaited()
+        {
+            self.unless_silent(Box::pin(self.await_body(response.body_mut())), &repeatable).await?;
+        }
+        Ok(response)
+    }
+
+    /// `work` is pinned by the caller, as a future that is moved in here would be copied with each request.
+    async fn unless_silent<T>(
+        &self,
+        work: impl Future<Output = T> + Unpin,
+        repeatable: impl Fn() -> bool,
+    ) -> Result<T, Failed> {
         let evacuated = async {
             self.evacuated().notified().await;
             while !repeatable() {
@@ -102,7 +113,7 @@ impl Link {
         };
         tokio::select! {
             biased;
-            answer = answer => return answer,
+            done = work => return Ok(done),
             () = evacuated => {}
             () = self.lost.notified() => {}
         }
@@ -113,15 +124,13 @@ impl Link {
     /// a head that gives a length is held until that piece comes, and the request can still move. If the
     /// body breaks on a node that proves alive, the fault is the site's, and the visitor gets it as it is.
     async fn await_body(&self, body: &mut Reply) {
-        if body.size_hint().exact().is_some_and(|length| length > 0) {
-            let first = async {
-                if !body.read_ahead().await {
-                    self.suspected.notify_one();
-                    pending::<()>().await;
-                }
-            };
-            _ = timeout(self.verdict_within, first).await;
-        }
+        let first = async {
+            if !body.read_ahead().await {
+                self.suspected.notify_one();
+                pending::<()>().await;
+            }
+        };
+        _ = timeout(self.verdict_within, first).await;
     }
 
     /// Waits for a probe to show that the node has gone.
@@ -130,25 +139,13 @@ impl Link {
             && timeout(self.verdict_within, self.evacuated().notified()).await.is_ok()
     }
 
-    async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Body>, Failed> {
-        let response = self.pool.send(request).await.map_err(|error| {
-            self.suspected.notify_one();
-            let outcome = match error {
-                SendError::Unsent(_) => Outcome::Unsent,
-                SendError::Interrupted(_) => Outcome::Interrupted,
-            };
-            self.failed(outcome, &tindra_net::error_chain(&error))
-        })?;
-        let Some(code) = headers::text(response.headers(), link::ERROR) else {
-            return Ok(response);
+    fn broken(&self, error: &SendError) -> Failed {
+        self.suspected.notify_one();
+        let outcome = match error {
+            SendError::Unsent(_) => Outcome::Unsent,
+            SendError::Interrupted(_) => Outcome::Interrupted,
         };
-        // An agent of a later release may know more codes.
-        let known = code.parse().ok();
-        let retry_after = response.headers().get(RETRY_AFTER).cloned();
-        let cause = body::collect(response.into_body(), MAX_CAUSE_BYTES).await.unwrap_or_default();
-        let cause = String::from_utf8_lossy(&cause).trim_end().into();
-        let code = known.unwrap_or(ErrorCode::NodeInterrupted);
-        Err((known.map_or(Outcome::SiteFault, Outcome::of), Failure { code, cause, retry_after }))
+        self.failed(outcome, &tindra_net::error_chain(error))
     }
 
     pub(super) fn failed(&self, outcome: Outcome, cause: &str) -> Failed {
@@ -158,4 +155,15 @@ impl Link {
         };
         (outcome, Failure::new(code, format!("node {}: {cause}", self.id)))
     }
+}
+
+/// What an agent's own failure says.
+async fn refusal(response: Response<Body>) -> Failed {
+    // An agent of a later release may know more codes.
+    let known = headers::text(response.headers(), link::ERROR).and_then(|code| code.parse().ok());
+    let retry_after = response.headers().get(RETRY_AFTER).cloned();
+    let cause = body::collect(response.into_body(), MAX_CAUSE_BYTES).await.unwrap_or_default();
+    let cause = String::from_utf8_lossy(&cause).trim_end().into();
+    let code = known.unwrap_or(ErrorCode::NodeInterrupted);
+    (known.map_or(Outcome::SiteFault, Outcome::of), Failure { code, cause, retry_after })
 }

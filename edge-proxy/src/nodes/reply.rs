@@ -7,7 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use futures_util::FutureExt;
+use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tindra_net::{Body, body::BoxError};
 
@@ -28,9 +29,20 @@ impl Reply {
         Self { ahead: None, body, link, lost: None, open: None }
     }
 
+    /// Whether the head gave a length, and no sound first piece has come with it.
+    pub(super) fn is_awaited(&mut self) -> bool {
+        if self.body.size_hint().exact().is_none_or(|length| length == 0) {
+            return false;
+        }
+        self.ahead = self.body.frame().now_or_never().flatten();
+        !matches!(self.ahead, Some(Ok(_)))
+    }
+
     /// Waits for the first piece, which is kept for the reader, and says whether it came.
     pub(super) async fn read_ahead(&mut self) -> bool {
-        self.ahead = self.body.frame().await;
+        if self.ahead.is_none() {
+            self.ahead = self.body.frame().await;
+        }
         !matches!(self.ahead, Some(Err(_)))
     }
 

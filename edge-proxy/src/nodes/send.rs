@@ -1,6 +1,6 @@
 //! One invocation, on one node after another until it has an answer or may go no further.
 
-use std::{sync::Arc, time::Instant};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use tindra_protocol::{ErrorCode, call, link};
@@ -63,7 +63,7 @@ impl Nodes {
             let (service, open) = (self.services.of(workload, release), Open::new(tally));
             let began = errand.attempt.map_or_else(Instant::now, |attempt| attempt.began);
             let call = link.call(self.addressed(invocation(&service), &service), repeatable);
-            let answer = request.body.patiently(self.invoke_timeout, call).await;
+            let answer = request.body.patiently(self.invoke_timeout, pin!(call)).await;
             let answer = answer.unwrap_or_else(|| Err(hung(&link, self.invoke_timeout)));
 
             let now = Instant::now();

@@ -1,6 +1,6 @@
 //! Passing a request to a proxy rule's target or to the site's upstream origin.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -61,7 +61,7 @@ pub(super) async fn forward(
 
     let (pool, limit) = (visit.edge.origins.pool(&address), visit.edge.config.timeouts.origin);
     request.body.last_use();
-    let answered = request.body.patiently(limit, send(&pool, &request, &target)).await;
+    let answered = request.body.patiently(limit, pin!(send(&pool, &request, &target))).await;
     let late = || Failure::new(ErrorCode::OriginTimeout, format!("no answer within {limit:?}"));
     let mut response = answered.ok_or_else(late).flatten().map_err(|failure| {
         let theirs = || Failure { cause: format!("{authority}: {}", failure.cause), ..failure };

@@ -21,12 +21,13 @@ mod tests;
 mod throttle;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
 pub use breaker::Symptom;
 use fastrand::Rng;
+use foldhash::HashMap;
 pub(crate) use groups::Candidate;
 pub(crate) use outcome::Outcome;
 pub(crate) use rendezvous::Seed;
@@ -86,7 +87,7 @@ pub(crate) struct Placer<L, W> {
 
 impl<L, W> Placer<L, W> {
     pub(crate) fn new(settings: Placement, region: &str, rng: Rng, now: Instant) -> Self {
-        let (fleet, services) = (Groups::new(region), HashMap::new());
+        let (fleet, services) = (Groups::new(region), HashMap::default());
         Self { settings, fleet, services, budget: Budget::FULL, rng, swept: now }
     }
 

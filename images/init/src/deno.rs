@@ -48,10 +48,12 @@ const FLAGS: [&str; 11] = [
     "--unstable-no-legacy-abort",
 ];
 
-const ENVIRONMENT: [(&str, &str); 4] = [
+const ENVIRONMENT: [(&str, &str); 5] = [
     ("HOME", "/tmp"),
     ("DENO_DIR", "/tmp/.deno"),
     ("DENO_NO_UPDATE_CHECK", "1"),
+    // It would write a program named `node` at every boot.
+    ("DENO_DISABLE_NODE_SHIM", "1"),
     ("NO_COLOR", "1"),
 ];
 

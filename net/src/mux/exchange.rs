@@ -1,7 +1,6 @@
 //! The asking end of one connection, and each exchange on it.
 
 use std::{
-    collections::HashMap,
     future::poll_fn,
     io, mem,
     pin::Pin,
@@ -10,6 +9,7 @@ use std::{
 };
 
 use bytes::{BufMut, Bytes, BytesMut};
+use foldhash::HashMap;
 use http::{
     Method, Response, StatusCode,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING},

@@ -1,7 +1,6 @@
 //! The agent's end of a link.
 
 use std::{
-    collections::HashMap,
     future::poll_fn,
     io, mem,
     pin::Pin,
@@ -10,6 +9,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
+use foldhash::HashMap;
 use http::{Request, Response, header};
 use http_body::Body as _;
 use parking_lot::Mutex;
