@@ -144,17 +144,27 @@ fn slow_reader(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
 fn scale(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     let count = |key| figures.median(key).map(|count| grouped(count, 0));
     let (sites, nodes) = (count("scale/sites")?, count("scale/nodes")?);
+    let in_turn = |cluster| format!("{cluster}, {BUSY_SITES} sites in turn");
     let functions = [
         bar(figures, "Small", false, "scale/function/small"),
         bar(figures, "Large, one site asked", true, "scale/function/one"),
-        bar(figures, &format!("Large, {BUSY_SITES} sites in turn"), true, "scale/function/many"),
+        bar(figures, &in_turn("One node"), false, "scale/function/busy"),
+        bar(figures, &in_turn("Large"), true, "scale/function/many"),
+    ];
+    let alone = [
+        bar(figures, "Small", false, "scale/alone/small"),
+        bar(figures, &in_turn("Large"), true, "scale/alone/many"),
     ];
     let files = [
         bar(figures, "Small", false, "scale/file/small"),
         bar(figures, "Large, every site in turn", true, "scale/file/many"),
     ];
     let (mut rows, mut panels) = (Vec::new(), Vec::new());
-    for (name, bars) in [("Hello", Vec::from(functions)), ("Static file", files.into())] {
+    for (name, bars) in [
+        ("Hello", Vec::from(functions)),
+        ("Hello, one connection", alone.into()),
+        ("Static file", files.into()),
+    ] {
         let bars: Vec<_> = bars.into_iter().flatten().collect();
         rows.extend(bars.iter().map(|bar| format!("{name} | {} | {}", bar.label, bar.samples)));
         panels.push((format!("{name}: edge CPU time per request, µs"), bars));

@@ -61,7 +61,7 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     figures.push("scale/view-bytes-per-site", per_site(view_bytes(&large)? - without_sites));
     let began = Instant::now();
     large.start_again(Role::Edge)?;
-    wait_until_applied(bench, &large)?;
+    wait_until_applied(bench, &large, nodes)?;
     figures.push("scale/edge-load-seconds", began.elapsed().as_secs_f64());
 
     let hosts: Vec<_> = (0..sites).map(|number| seed::site_name(number) + ".localhost").collect();
@@ -76,7 +76,8 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
         let more = group.private_kib()? - process(&small, role)?.private_kib()?;
         figures.push(format!("scale/{name}-kib-per-site"), per_site(more));
     }
-    let requests = request_costs(bench, &small, &large, &hosts, figures);
+    let requests = one_node(bench, &original)
+        .and_then(|busy| request_costs(bench, [&small, &busy, &large], &hosts, figures));
     drop(small);
     requests.and(sleepers::measure(bench, &mut large, &hosts, figures))
 }
@@ -88,6 +89,17 @@ fn one_site(bench: &Bench) -> Result<Cluster> {
     HELLO.write_site(&site)?;
     FILE.write_site(&site)?;
     cluster.deploy(&site, &seed::site_name(0))?;
+    Ok(cluster)
+}
+
+/// The busy sites and no others, on one node: what they cost an edge without the cluster's size.
+fn one_node(bench: &Bench, original: &Build) -> Result<Cluster> {
+    let mut cluster = one_site(bench)?;
+    cluster.stop(Role::Edge, Signal::SIGTERM);
+    seed::add_sites(&mut cluster, &bench.programs, BUSY_SITES, |number| original.copy(number))?;
+    cluster.start_again(Role::Control)?;
+    cluster.start_again(Role::Edge)?;
+    wait_until_applied(bench, &cluster, 1)?;
     Ok(cluster)
 }
 
@@ -119,13 +131,13 @@ fn view_bytes(cluster: &Cluster) -> Result<f64> {
 }
 
 /// Until the edge serves the newest view, which has every node.
-fn wait_until_applied(bench: &Bench, cluster: &Cluster) -> Result<()> {
+fn wait_until_applied(bench: &Bench, cluster: &Cluster, wanted: usize) -> Result<()> {
     let began = Instant::now();
     loop {
         let now = cluster.admin().call("GET", "/v1/cluster", &Value::Null)?;
         let nodes = now["nodes"].as_array().into_iter().flatten();
         let ready = nodes.filter(|node| node["state"] == "ready").count();
-        if now["edges"][0]["applied"] == now["version"] && ready == usize::from(bench.flags.nodes) {
+        if now["edges"][0]["applied"] == now["version"] && ready == wanted {
             return Ok(());
         }
         ensure!(
@@ -170,33 +182,37 @@ fn change_costs(
     Ok(())
 }
 
-/// The edge's CPU time for each request, with the two clusters taking turns.
+/// The edge's CPU time for each request, with the clusters taking turns.
 fn request_costs(
     bench: &Bench,
-    small: &Cluster,
-    large: &Cluster,
+    [small, busy, large]: [&Cluster; 3],
     hosts: &[String],
     figures: &mut Figures,
 ) -> Result<()> {
-    for host in &hosts[..BUSY_SITES] {
+    let many = &hosts[..BUSY_SITES];
+    for host in many {
+        client::get_from(busy.edge, host, &HELLO)?;
         client::get_from(large.edge, host, &HELLO)?;
     }
     // Twice, so that `wrk` does the same work for each request as it does with many hosts.
     let one = &[hosts[0].clone(), hosts[0].clone()][..];
     let mut cases = [
-        ("function/small", small, one, &HELLO),
-        ("function/one", large, one, &HELLO),
-        ("function/many", large, &hosts[..BUSY_SITES], &HELLO),
-        ("file/small", small, one, &FILE),
-        ("file/many", large, hosts, &FILE),
+        ("function/small", small, one, &HELLO, CONNECTIONS),
+        ("function/one", large, one, &HELLO, CONNECTIONS),
+        ("function/busy", busy, many, &HELLO, CONNECTIONS),
+        ("function/many", large, many, &HELLO, CONNECTIONS),
+        ("alone/small", small, one, &HELLO, 1),
+        ("alone/many", large, many, &HELLO, 1),
+        ("file/small", small, one, &FILE, CONNECTIONS),
+        ("file/many", large, hosts, &FILE, CONNECTIONS),
     ];
     // The first round warms up, and does not count.
     for round in 0..=bench.flags.rounds {
         bench.check_stop()?;
-        for (name, cluster, hosts, workload) in cases {
+        for (name, cluster, hosts, workload, connections) in cases {
             let meter = process(cluster, Role::Edge)?.meter();
             let time = bench.flags.seconds * if round == 0 { 2 } else { 1 };
-            let load = wrk::run(cluster.edge, hosts, workload, CONNECTIONS, time)?;
+            let load = wrk::run(cluster.edge, hosts, workload, connections, time)?;
             if round > 0 {
                 figures.push(format!("scale/{name}"), meter.micros() / load.requests);
             }
@@ -204,5 +220,5 @@ fn request_costs(
         }
         cases.rotate_left(1);
     }
-    wait_until_applied(bench, large)
+    wait_until_applied(bench, large, bench.flags.nodes.into())
 }
