@@ -9,6 +9,15 @@ const FETCH_WAIT_MS = 5_000;
 /** A pool thread ends after ten idle seconds. */
 const POOL_WAIT_MS = 30_000;
 
+/**
+ * The platform alone holds about 9 MiB. Below this, a full collection is far off, and one now would
+ * only scatter what a first request touches over more pages.
+ */
+const SMALL_HEAP_BYTES = 16 << 20;
+
+/** How long V8's own threads get to sweep after a collection. */
+const SWEEP_WAIT_MS = 2_000;
+
 const POLL_MS = 50;
 
 /** Gives a reason for the owner if there must be no snapshot. `loaded`: tenant code has run. */
@@ -22,14 +31,27 @@ export async function park(loaded: boolean): Promise<string | undefined> {
 
   // Each thread of Deno's blocking pool may hold a generator that only it can reach, and nothing
   // tells which do. Threads started after the restore seed themselves from the kernel.
-  if (!await until(() => !hasThread(/^tokio-runtime/), POOL_WAIT_MS)) {
+  if (!await until(() => !hasThread(/\(tokio-/), POOL_WAIT_MS)) {
     return "it keeps doing file, DNS or crypto work in the background";
   }
-  return obstacle();
+  const late = obstacle();
+  if (late === undefined) await settleHeap();
+  return late;
+}
+
+/**
+ * Loading may leave a heap just short of a full collection, or in the middle of one. Every clone
+ * would then do that work again, and copy each page that it marks or moves.
+ */
+async function settleHeap(): Promise<void> {
+  const { heapUsed, external } = Deno.memoryUsage();
+  if (heapUsed + external < SMALL_HEAP_BYTES) return;
+  collectGarbage();
+  await until(() => !hasThread(/\(V8 .*\) R /), SWEEP_WAIT_MS);
 }
 
 function obstacle(): string | undefined {
-  if (hasThread(/^worker-/)) return "it starts a worker while it loads";
+  if (hasThread(/\(worker-/)) return "it starts a worker while it loads";
   if (hasResource(/^child$/)) return "it starts a process while it loads";
   const library = nativeLibrary();
   if (library !== undefined) return `it loads native code (${library})`;
@@ -49,11 +71,11 @@ function hasResource(name: RegExp): boolean {
   return Object.values(resources()).some((kind) => name.test(kind));
 }
 
-// The synchronous file calls here do not wake the pool.
-function hasThread(name: RegExp): boolean {
+/** Matches against `ID (NAME) STATE …`. The synchronous file calls here do not wake the pool. */
+function hasThread(status: RegExp): boolean {
   for (const task of Deno.readDirSync("/proc/self/task")) {
     try {
-      if (name.test(Deno.readTextFileSync(`/proc/self/task/${task.name}/comm`))) return true;
+      if (status.test(Deno.readTextFileSync(`/proc/self/task/${task.name}/stat`))) return true;
     } catch {
       // The thread ended after it was listed.
     }
@@ -76,12 +98,18 @@ function hasOtherContext(): boolean {
   const contexts = () => v8.getHeapStatistics().number_of_native_contexts;
   if (contexts() === 1) return false;
 
-  // Some may be garbage. Deno offers its collector only to a new context, which then counts too.
+  // Some may be garbage. The collector's own counts too.
+  collectGarbage();
+  return contexts() > 2;
+}
+
+/** Collects and compacts the whole heap. Deno offers that only to a new context. */
+function collectGarbage(): void {
+  const v8 = process.getBuiltinModule("node:v8");
   v8.setFlagsFromString("--expose-gc");
   const collect = process.getBuiltinModule("node:vm").runInNewContext("gc");
   v8.setFlagsFromString("--no-expose-gc");
   collect();
-  return contexts() > 2;
 }
 
 let prepared = false;

@@ -116,6 +116,21 @@ Deno.test("parking outlasts load's fetches and pool threads, and later contexts 
   assert.deepEqual(await instance.json(["inspect"]), expected);
 });
 
+Deno.test("parking collects a large heap, so that no clone has to", async () => {
+  await using instance = await Instance.with(
+    { left: () => new Response(typeof Reflect.get(globalThis, "garbage").deref()) },
+    // It lives through enough minor collections that only a full one can take it.
+    `globalThis.kept = new Array(3_000_000).fill(0);
+     let held = {};
+     globalThis.garbage = new WeakRef(held);
+     for (let count = 0; count < 5000; count++) held.last = new Array(1000).fill(0);
+     held = null;`,
+  );
+  assert.deepEqual(await instance.ask({ kind: "park" }), { kind: "parked" });
+  assert.deepEqual(await instance.ask({ kind: "start", load: null }), { kind: "ready" });
+  assert.equal(await instance.text(["left"]), "undefined");
+});
+
 Deno.test("Math.random fills the unit interval evenly, down to its last bit", () => {
   const draws = Array.from({ length: 100_000 }, random);
   assert.ok(draws.every((draw) => draw >= 0 && draw < 1));
