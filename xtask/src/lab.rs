@@ -1,6 +1,7 @@
 //! `cargo xtask lab`: the end-to-end tests against real Firecracker, inside QEMU where the host has no
 //! hardware virtualisation.
 
+mod console;
 mod qemu;
 
 use std::{

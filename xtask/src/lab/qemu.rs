@@ -5,14 +5,15 @@
 use std::{
     ffi::OsStr,
     fs,
-    io::{BufRead, BufReader},
     os::unix::{fs::PermissionsExt, net::UnixListener},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::console::{self, PULSE, PULSE_PERIOD, VERDICT};
 use crate::{
     packages,
     shell::{output, run},
@@ -25,8 +26,8 @@ const MODULES: [&str; 4] =
     ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-amd", "fs/overlayfs/overlay"];
 const VIRTIOFSD: [&str; 2] = ["/usr/lib/qemu/virtiofsd", "/usr/libexec/virtiofsd"];
 const MEMORY: &str = "4G";
-/// The job's last line: this, then its exit status.
-const VERDICT: &str = "lab job ended with ";
+/// Long enough for a boot on a busy host.
+const MAX_SILENCE: Duration = Duration::from_mins(3);
 
 /// Gets all that [`run_inside`] needs.
 pub(super) fn install() -> Result<()> {
@@ -71,15 +72,8 @@ pub(super) fn run_inside(job: &Command) -> Result<()> {
         .args([OsStr::new("-initrd"), initramfs.as_ref()]);
     let mut qemu = Running(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
 
-    for line in BufReader::new(qemu.0.stdout.take().context("no output")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        match line.strip_prefix(VERDICT) {
-            Some("0") => return Ok(()),
-            Some(status) => bail!("the lab's job ended with status {status}"),
-            None => println!("{line}"),
-        }
-    }
-    bail!("the lab's machine stopped before its job ended")
+    let port = qemu.0.stdout.take().context("no output")?;
+    console::follow(port, MAX_SILENCE, |line| println!("{line}"))
 }
 
 struct Running(Child);
@@ -172,7 +166,9 @@ fn job_script(job: &Command) -> Result<String> {
     // Through a pipe, so that nothing takes the serial port for a terminal.
     Ok(format!(
         "rm -f {databases}/*_cache_v*\n\
+         while /run/busybox sleep {}; do echo {PULSE}; done &\n\
          (cd {dir} && {} </dev/null; printf '\\n{VERDICT}%s\\n' $?) 2>&1 | cat\n/run/busybox poweroff -f\n",
+        PULSE_PERIOD.as_secs(),
         words.join(" ")
     ))
 }
