@@ -114,11 +114,7 @@ impl Agent {
 
     /// For the node's heartbeat.
     pub fn load(&self) -> NodeLoad {
-        let levels = self.lifecycle.levels();
-        let sum = |ending| {
-            levels.iter().filter(|(name, _)| name.ends_with(ending)).map(|(_, level)| level).sum()
-        };
-        NodeLoad { requests: sum("_requests"), instances: sum("instances") }
+        self.lifecycle.load()
     }
 
     /// Every metric, in Prometheus's text format.

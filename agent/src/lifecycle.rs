@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use http::HeaderValue;
 use parking_lot::Mutex;
-use tindra_protocol::{ErrorCode, guest::Level};
+use tindra_protocol::{ErrorCode, fleet::NodeLoad, guest::Level};
 use tindra_scheduler::{
     Action, Arrival, Grant, InstanceKey, Profile, Scheduler, ServiceKey, Ticket,
 };
@@ -134,6 +134,13 @@ impl Lifecycle {
         while !self.state.lock().instances.is_empty() {
             self.instance_stopped.notified().await;
         }
+    }
+
+    pub(crate) fn load(&self) -> NodeLoad {
+        let state = self.state.lock();
+        let stats = state.scheduler.stats();
+        let (requests, instances) = (stats.waiting + stats.in_flight, state.instances.len());
+        NodeLoad { requests: requests as u64, instances: instances as u64 }
     }
 
     pub(crate) fn levels(&self) -> Vec<(&'static str, u64)> {

@@ -1,6 +1,6 @@
 //! The `tindra` program. It reads flags and wires the other crates together.
 //!
-//! It must not hold policy or know any wire format.
+//! It must not hold policy.
 
 mod backup;
 mod certificates;
@@ -171,8 +171,7 @@ fn run(command: Command) -> Result<()> {
         Command::Restore(flags) => backup::restore(&flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Kernel { source } => {
-            console::print(tindra_images::build_kernel(source.as_deref())?.display());
-            Ok(())
+            output::text(tindra_images::build_kernel(source.as_deref())?.display())
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

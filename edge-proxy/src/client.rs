@@ -1,9 +1,6 @@
 //! Who is asking, for which host, and under which request ID.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
@@ -92,8 +89,7 @@ pub(crate) struct RequestId(HeaderValue);
 
 impl RequestId {
     pub(crate) fn new() -> Self {
-        let millis = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let bits = millis << 80 | fastrand::u128(..) >> 48;
+        let bits = u128::from(tindra_net::unix_millis()) << 80 | fastrand::u128(..) >> 48;
         let digits: [u8; 26] = std::array::from_fn(|index| {
             b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"[(bits >> (125 - 5 * index) & 31) as usize]
         });

@@ -5,15 +5,15 @@ use std::{collections::HashMap, mem, time::Duration};
 use http::StatusCode;
 use parking_lot::Mutex;
 use tindra_net::lane;
-use tindra_protocol::{ErrorCode, Fault, SiteName, fleet::SiteCounts, metrics::Text};
+use tindra_protocol::{ErrorCode, Fault, SiteName, StartKind, fleet::SiteCounts, metrics::Text};
 
 /// What a request met on its way.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Met {
     /// Whether the cache had the response, if it was asked.
     pub cache_hit: Option<bool>,
-    /// The coldest start, as an index of [`SiteCounts::START_KINDS`], if a function ran.
-    pub start: Option<usize>,
+    /// The coldest start, if a function ran.
+    pub start: Option<StartKind>,
     pub error: Option<ErrorCode>,
 }
 
@@ -115,7 +115,7 @@ fn add(counts: &mut SiteCounts, status: StatusCode, met: Met, latency_bucket: us
         None => {}
     }
     if let Some(kind) = met.start {
-        counts.starts[kind] += 1;
+        counts.starts[kind as usize] += 1;
     }
 }
 
@@ -126,7 +126,11 @@ mod tests {
     #[test]
     fn a_sites_counts_are_taken_once_and_the_totals_stay() {
         let (counts, site) = (Counts::new(1), "shop".parse().unwrap());
-        let failed = Met { error: Some(ErrorCode::FunctionError), start: Some(3), cache_hit: None };
+        let failed = Met {
+            error: Some(ErrorCode::FunctionError),
+            start: Some(StartKind::Pooled),
+            cache_hit: None,
+        };
         let hit = Met { cache_hit: Some(true), ..Met::default() };
         let unknown = Met { error: Some(ErrorCode::UnknownSite), ..Met::default() };
         for (site, status, met, micros) in

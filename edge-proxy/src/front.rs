@@ -48,7 +48,7 @@ pub(crate) async fn answer(
 }
 
 /// The answer to a `HEAD`, which keeps the length of the body that it lacks.
-pub(crate) fn without_body(mut response: Response) -> Response {
+fn without_body(mut response: Response) -> Response {
     let body = std::mem::replace(response.body_mut(), body::empty());
     if let Some(length) = body.size_hint().exact().filter(|&length| length > 0) {
         response.headers_mut().insert(header::CONTENT_LENGTH, length.into());

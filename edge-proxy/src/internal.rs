@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
-use tindra_net::{Body, Listener, body, serve_http1};
+use tindra_net::{Body, Listener, body, serve_http1, unix_seconds};
 use tindra_protocol::{
     ErrorCode,
     call::{self, Onward},
@@ -18,7 +18,7 @@ use crate::{
     coding,
     edge::{Served, Shared},
     failure::Failure,
-    functions::flights::{Flight, unix_seconds},
+    functions::flights::Flight,
     headers,
     path::Target,
     pipeline::{Stage, Trail, Trip},
@@ -53,7 +53,7 @@ async fn answer(edge: &Arc<Shared>, request: http::Request<Body>) -> Response {
 }
 
 async fn image(edge: &Shared, digest: &str) -> Option<Body> {
-    let opened = edge.blobs.stream(&digest.parse().ok()?, None).await;
+    let opened = edge.blobs.stream(&digest.parse().ok()?).await;
     opened
         .inspect_err(|failure| tracing::warn!("an agent asked for an image: {}", failure.cause))
         .ok()

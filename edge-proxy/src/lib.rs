@@ -36,18 +36,16 @@ mod plan;
 mod rate_limit;
 mod request;
 mod request_body;
+mod tls;
 
 pub use config::{Config, GeoSource, Sizes, Timeouts};
 pub use deploy::{Deploy, DeploySpec};
 pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
 pub use explain::{ExplainError, Question, Report, explain};
-pub use listener::{
-    pem_files::PemFiles,
-    tls::{Tls, TlsError},
-};
 pub use nodes::{Member, Node, Topology};
 pub use placement::{NodeOrder, NodeState, Placement, Symptom};
 pub use plan::DeployError;
+pub use tls::{Tls, TlsError, pem_files::PemFiles};
 
 type Response = http::Response<tindra_net::Body>;
 

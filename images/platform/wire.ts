@@ -123,7 +123,7 @@ export function toLine(report: Report): string {
 }
 
 /** JSON spends at most six bytes on one UTF-16 unit. The rest of a report is short. */
-export const MAX_TEXT_UNITS = Math.floor((MAX_LINE_BYTES - 4096) / 6);
+const MAX_TEXT_UNITS = Math.floor((MAX_LINE_BYTES - 4096) / 6);
 
 /** Makes free text fit in a report. The agent's JSON parser refuses lone surrogates. */
 export function fit(text: string): string {

@@ -7,3 +7,7 @@ pub fn unix_millis() -> u64 {
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since.as_millis().try_into().unwrap_or(u64::MAX)
 }
+
+pub fn unix_seconds() -> u64 {
+    unix_millis() / 1000
+}

@@ -24,7 +24,8 @@ pub(crate) fn server_name(role: Role) -> ServerName<'static> {
     role.dns_name().try_into().expect("each role's name is a DNS name")
 }
 
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+/// The cryptography of every TLS connection.
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 

@@ -23,13 +23,13 @@ mod tls_tests;
 mod workers;
 
 pub use body::Body;
-pub use clock::unix_millis;
-pub use credentials::Credentials;
+pub use clock::{unix_millis, unix_seconds};
+pub use credentials::{Credentials, provider};
 pub use egress::{DialError, Egress};
 pub use endpoint::Endpoint;
 pub use host_certificate::{CertificateError, HostCertificate};
 pub use lines::Lines;
-pub use listener::{Listener, SocketListener};
+pub use listener::{Listener, SocketListener, accept};
 pub use mux::{Mux, fits_link, serve_link};
 pub use pool::{Connect, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};

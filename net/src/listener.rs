@@ -2,7 +2,7 @@
 //!
 //! Each TLS handshake runs in a task of its own, so a caller that stays silent holds up nobody.
 
-use std::{collections::VecDeque, io, sync::Arc, time::Duration};
+use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use rustls::ServerConfig;
 use tindra_protocol::fleet::Role;
@@ -106,7 +106,7 @@ impl Listener {
 async fn shake_hands(tcp: TcpListener, acceptor: TlsAcceptor, doors: Arc<[Door]>) {
     let mut pending = VecDeque::<AbortHandle>::new();
     loop {
-        let (socket, from) = persist(|| tcp.accept()).await;
+        let (socket, from) = accept(&tcp).await;
         pending.retain(|handshake| !handshake.is_finished());
         if pending.len() == MAX_HANDSHAKES
             && let Some(oldest) = pending.pop_front()
@@ -131,6 +131,11 @@ async fn admit(socket: TcpStream, acceptor: &TlsAcceptor, doors: &[Door]) -> io:
     let door = doors.iter().find(|(roles, _)| roles.is_none_or(admits));
     let (_, door) = door.ok_or_else(|| io::Error::other("its role may not call here"))?;
     door.send(stream).await.map_err(|_| io::ErrorKind::ConnectionAborted.into())
+}
+
+/// The next connection. It outwaits a shortage of descriptors instead of giving up.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    persist(|| listener.accept()).await
 }
 
 async fn persist<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {

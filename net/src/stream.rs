@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, IoSlice},
-    net::IpAddr,
     os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll},
@@ -69,21 +68,6 @@ impl Stream {
             }
         }
         Ok(())
-    }
-
-    pub fn remote_ip(&self) -> Option<IpAddr> {
-        Some(self.tcp()?.peer_addr().ok()?.ip().to_canonical())
-    }
-
-    pub fn local_ip(&self) -> Option<IpAddr> {
-        Some(self.tcp()?.local_addr().ok()?.ip().to_canonical())
-    }
-
-    fn tcp(&self) -> Option<&TcpStream> {
-        match &self.0 {
-            Inner::Unix(_) => None,
-            Inner::Tls(stream, _) => Some(stream.get_ref().0.get_ref()),
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a request found its instance.
 
 /// From the warmest to the coldest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StartKind {
     Warm,
     Thawed,
@@ -16,6 +16,11 @@ impl StartKind {
 
     pub fn as_str(self) -> &'static str {
         Self::NAMES[self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::Warm, Self::Thawed, Self::Restored, Self::Pooled, Self::Booted];
+        all.into_iter().find(|kind| kind.as_str() == name)
     }
 
     /// Whether an instance had to be started.

@@ -12,7 +12,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -46,15 +46,7 @@ pub(crate) async fn serve_public(
 ) {
     console::add_files(&mut routes);
     let server = Server::new(control, routes);
-    let accept = || async {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => return stream,
-                Err(error) => tracing::warn!("cannot accept a connection: {error}"),
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-    };
+    let accept = || async { tindra_net::accept(&listener).await.0 };
     let serve = |stream: TcpStream| {
         _ = stream.set_nodelay(true);
         let (server, tls) = (server.clone(), tls.clone());

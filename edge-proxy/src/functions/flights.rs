@@ -5,11 +5,12 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tindra_net::unix_seconds;
 
 use super::token::Claims;
 use crate::{
@@ -42,10 +43,6 @@ pub(super) struct Ticket {
     pub number: u64,
     pub issued: u64,
     pub flight: Arc<Flight>,
-}
-
-pub(crate) fn unix_seconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 impl Flights {

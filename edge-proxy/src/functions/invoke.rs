@@ -7,9 +7,8 @@ use http::{HeaderMap, HeaderValue, Uri};
 use serde::Serialize;
 use tindra_net::body;
 use tindra_protocol::{
-    ErrorCode,
+    ErrorCode, StartKind,
     call::{self, BodyMode, Call, OnwardBody, Outcome, Step, Target as Next},
-    fleet::SiteCounts,
     link,
 };
 
@@ -78,9 +77,8 @@ pub(crate) async fn invoke(
     }
 }
 
-fn start_kind(response: &Response) -> Option<usize> {
-    let kind = headers::text(response.headers(), link::START).unwrap_or("warm");
-    SiteCounts::START_KINDS.iter().position(|known| *known == kind)
+fn start_kind(response: &Response) -> Option<StartKind> {
+    headers::text(response.headers(), link::START).map_or(Some(StartKind::Warm), StartKind::named)
 }
 
 fn invocation(

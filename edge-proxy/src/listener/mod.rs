@@ -1,11 +1,7 @@
 //! Visitors' connections: accepting them, speaking HTTP/1.1 or HTTP/2, and closing those that stall.
 
 mod bodies;
-mod certificates;
-mod local_ca;
-pub(crate) mod pem_files;
 mod talk;
-pub(crate) mod tls;
 mod watch;
 
 use std::{
@@ -29,10 +25,9 @@ use tokio::{
 use self::{
     bodies::{Download, Upload},
     talk::Talk,
-    tls::Tls,
     watch::{Activity, Socket, Trouble},
 };
-use crate::{Sizes, client::Client, edge::Shared, front};
+use crate::{Sizes, Tls, client::Client, edge::Shared, front};
 
 /// Requests in progress on one HTTP/2 connection.
 const MAX_STREAMS: u32 = 128;
@@ -50,17 +45,9 @@ type Protocols = auto::Builder<TokioExecutor>;
 pub(crate) async fn accept(edge: &Arc<Shared>, listener: TcpListener, tls: Option<Tls>) {
     let protocols = Arc::new(protocols(&edge.config.sizes));
     while let Ok(permit) = edge.connections.clone().acquire_owned().await {
+        let (stream, peer) = tindra_net::accept(&listener).await;
         // The worker's runtime is to watch the socket, so this one lets go of it.
-        let accepted =
-            listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
-        let (stream, peer) = match accepted {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
+        let Ok(stream) = stream.into_std() else { continue };
         let client = Client { ip: peer.ip().to_canonical(), https: tls.is_some() };
         let (shared, protocols, tls) = (edge.clone(), protocols.clone(), tls.clone());
         edge.hand_out(edge.lifecycle.visitors.track_future(async move {

@@ -1,17 +1,13 @@
 //! Proving that a node can serve, before any visitor is sent to it.
 
-use bytes::Bytes;
-use http::{HeaderValue, header::HOST};
+use http::HeaderValue;
 use tindra_protocol::{
     ErrorCode,
     call::{self, Outcome},
     link::INVOKE_PATH,
 };
 
-use super::{
-    Destination, Nodes, Workload,
-    send::{hung, no_node},
-};
+use super::{Destination, Nodes, Workload, send::no_node};
 use crate::failure::Failure;
 
 impl Nodes {
@@ -27,14 +23,8 @@ impl Nodes {
     ) -> Result<(), Failure> {
         let (_, route) =
             self.routes(workload, Destination::Node(node), &[]).pop().ok_or_else(no_node)?;
-        let request =
-            http::Request::get(INVOKE_PATH).header(HOST, "agent").header(call::CALL, call);
-        let request =
-            request.header(call::ABOUT, about).body(Bytes::new()).expect("the path is ours");
-        let service = self.services.of(workload, route.release);
-        let answer = route.link.call(self.addressed(request, &service), || true);
-        let answer = tokio::time::timeout(self.prepare_timeout, answer).await;
-        let answer = answer.unwrap_or_else(|_| Err(hung(&route.link, self.prepare_timeout)));
+        let request = http::Request::get(INVOKE_PATH).header(call::CALL, call);
+        let answer = self.ask(workload, &route, request.header(call::ABOUT, about)).await;
         let response = answer.map_err(|(_, failure)| failure)?;
 
         let outcome = response.headers().get(call::OUTCOME);

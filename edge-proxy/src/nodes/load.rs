@@ -10,6 +10,7 @@ use tindra_protocol::{ErrorCode, link::LOAD_PATH};
 use super::{
     Nodes, Route, Workload,
     link::Failed,
+    reply::Reply,
     send::{hung, no_node},
 };
 use crate::{
@@ -82,15 +83,26 @@ impl Nodes {
         nodes.into_iter().filter_map(|node| Some((node, placer.link(node)?.clone()))).collect()
     }
 
-    async fn post(&self, workload: &Workload, path: &str, route: &Route) -> Result<(), Failed> {
-        let Route { link, release, .. } = route;
-        let request = http::Request::post(path).header(HOST, "agent").body(Bytes::new());
+    /// One request of the edge's own to one node, with no retry.
+    pub(super) async fn ask(
+        &self,
+        workload: &Workload,
+        Route { link, release, .. }: &Route,
+        request: http::request::Builder,
+    ) -> Result<http::Response<Reply>, Failed> {
+        let request = request.header(HOST, "agent").body(Bytes::new()).expect("the path is ours");
         let service = self.services.of(workload, *release);
-        let call = link.call(self.addressed(request.expect("the path is ours"), &service), || true);
+        let call = link.call(self.addressed(request, &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, call).await;
-        match answer.map_err(|_| hung(link, self.prepare_timeout))??.status() {
+        answer.map_err(|_| hung(link, self.prepare_timeout))?
+    }
+
+    async fn post(&self, workload: &Workload, path: &str, route: &Route) -> Result<(), Failed> {
+        match self.ask(workload, route, http::Request::post(path)).await?.status() {
             StatusCode::NO_CONTENT => Ok(()),
-            status => Err(link.failed(Outcome::Interrupted, &format!("it answered {status}"))),
+            status => {
+                Err(route.link.failed(Outcome::Interrupted, &format!("it answered {status}")))
+            }
         }
     }
 

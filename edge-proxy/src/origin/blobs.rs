@@ -103,11 +103,7 @@ impl Blobs {
 
     /// An image, read from disk as it is sent. The agent checks what it gets, so the edge's own check, which
     /// only serves to have a bad copy replaced, does not hold it up.
-    pub(crate) async fn stream(
-        &self,
-        digest: &Digest,
-        range: Option<Range<u64>>,
-    ) -> Result<Body, Failure> {
+    pub(crate) async fn stream(&self, digest: &Digest) -> Result<Body, Failure> {
         let (verified, digest) = (self.verified.clone(), *digest);
         let open = move |path: &Path, file: File| {
             let (stamp, path, again) = (Stamp::of(&file)?, path.to_owned(), file.try_clone()?);
@@ -116,7 +112,7 @@ impl Blobs {
                     tracing::warn!("{}: {error}", path.display());
                 }
             });
-            Ok(FileBody::body(file, stamp, range.unwrap_or(0..stamp.length)))
+            Ok(FileBody::body(file, stamp, 0..stamp.length))
         };
         self.with_file(&digest, open).await
     }

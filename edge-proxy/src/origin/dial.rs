@@ -8,12 +8,12 @@ use std::{
 
 use quick_cache::sync::Cache;
 use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
-use tindra_net::{Connect, Egress, Pool};
+use tindra_net::{Connect, Egress, Pool, provider};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
-use crate::{Config, listener::tls::provider};
+use crate::Config;
 
 /// Servers to which connections are kept.
 const MAX_SERVERS: usize = 1024;

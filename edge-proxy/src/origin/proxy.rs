@@ -5,14 +5,13 @@ use std::{pin::pin, time::Duration};
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
-use tindra_net::{DialError, Pool, SendError};
+use tindra_net::{DialError, Pool, SendError, unix_seconds};
 use tindra_protocol::{ErrorCode, call::About};
 
 use super::dial::{Address, Server};
 use crate::{
     Response,
     failure::Failure,
-    functions::flights::unix_seconds,
     headers, path,
     pipeline::Trip,
     plan::redirects::Rule,

@@ -22,8 +22,7 @@ const MAX_DOUBLINGS: u32 = 5;
 const RELAPSES: u32 = 8;
 
 /// What is wrong with a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symptom {
     /// It answers no probe, or takes no connection.
     Silent,

@@ -79,7 +79,7 @@ pub(super) struct Place {
     pub(super) ranked_for: u64,
     pub(super) ranking: Box<[u16]>,
     pub(super) spread: Spread,
-    pub(super) seats: Vec<Seat>,
+    seats: Vec<Seat>,
 }
 
 impl Place {

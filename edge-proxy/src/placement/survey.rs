@@ -10,7 +10,7 @@ use super::{NodeKey, Placer, Seed, Symptom};
 const MIN_HOT_RATE: f64 = 0.01;
 
 /// One node as one edge sees it.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeState {
     pub id: String,
     pub symptom: Option<Symptom>,

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    StartKind,
-    api::{Latency, Starts, Statuses, Traffic},
-};
+use crate::api::{Latency, Starts, Statuses, Traffic};
 
 /// Upper bounds of the buckets of [`SiteCounts::latency`]. One more bucket holds the rest.
 const BOUNDS_MICROS: [u32; SiteCounts::LATENCY_BUCKETS - 1] = [
@@ -25,7 +22,7 @@ pub struct SiteCounts {
     pub platform_errors: u64,
     pub cache_hits: u64,
     pub cache_misses: u64,
-    /// Invocations, in the order of [`Self::START_KINDS`].
+    /// Invocations, in the order of [`crate::StartKind`].
     pub starts: [u64; 5],
     /// By time to the response's headers. See [`Self::latency_bucket`].
     pub latency: [u64; Self::LATENCY_BUCKETS],
@@ -33,8 +30,6 @@ pub struct SiteCounts {
 
 impl SiteCounts {
     const LATENCY_BUCKETS: usize = 32;
-    /// The name of each [`StartKind`].
-    pub const START_KINDS: [&str; 5] = StartKind::NAMES;
 
     /// The upper bound of each bucket of [`Self::latency`] but the last.
     pub fn latency_bounds() -> Vec<Duration> {

@@ -75,9 +75,6 @@ impl<'a> Entrant<'a> {
 
     fn measure(&self, workload: &Workload, time: Duration, figures: &mut Figures) -> Result<()> {
         let key = |figure: &str| format!("{}/{}/{figure}", workload.id, self.peer.id());
-        let load = |connections, time| {
-            wrk::run(self.address, &[workload.host()], workload, connections, time)
-        };
         // This also thaws an instance that was frozen during the others' turns.
         let response = client::get(self.address, workload)?;
         if workload.kind == Kind::CacheHit {
@@ -85,14 +82,20 @@ impl<'a> Entrant<'a> {
             ensure!(status.ends_with("hit"), "this is no cache hit:\n{}", response.head);
         }
 
-        let meters: Vec<_> =
-            self.groups.iter().map(|(name, group)| (name, group.meter())).collect();
-        let full = load(connections(workload), time)?;
-        for (place, (name, meter)) in meters.iter().enumerate() {
-            figures.push(key(&format!("cpu/{place} {name}")), meter.micros() / full.requests);
-        }
+        let mut load = |figure, connections, time| {
+            let meters: Vec<_> =
+                self.groups.iter().map(|(name, group)| (name, group.meter())).collect();
+            let load = wrk::run(self.address, &[workload.host()], workload, connections, time)?;
+            for (place, (name, meter)) in meters.iter().enumerate() {
+                let micros = meter.micros() / load.requests;
+                figures.push(key(&format!("{figure}/{place} {name}")), micros);
+            }
+            anyhow::Ok(load)
+        };
+        let (full, alone) =
+            (load("cpu", connections(workload), time)?, load("cpu-alone", 1, time / 2)?);
         figures.push(key("rate"), full.per_second);
-        figures.push(key("p50"), load(1, time / 2)?.p50_micros);
+        figures.push(key("p50"), alone.p50_micros);
         if workload.kind == Kind::Function {
             let micros = paced::run(self.address, workload, full.per_second / 2.0, time)?;
             figures.push(key("p99"), micros.percentile(99));

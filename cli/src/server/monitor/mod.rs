@@ -24,7 +24,7 @@ use tindra_protocol::{
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use super::blocking;
@@ -75,11 +75,7 @@ impl Monitor {
     pub(super) async fn serve(self: Arc<Self>, listener: TcpListener) {
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Out of descriptors, most likely.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let (stream, _) = tindra_net::accept(&listener).await;
             let monitor = self.clone();
             tokio::spawn(async move {
                 let exchange = serve_http1(stream, |request| monitor.clone().answer(request));

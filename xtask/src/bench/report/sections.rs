@@ -84,26 +84,31 @@ fn warm(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
 
 fn cpu(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     // A key ends in the process's place on the path, and its name.
-    let processes = |key: &str| {
-        let found = figures.under(&format!("{key}/cpu/")).into_iter();
+    let processes = |key: &str, figure: &str| {
+        let found = figures.under(&format!("{key}/{figure}/")).into_iter();
         found.map(|(name, samples)| (name.split_once(' ').unwrap_or_default().1, samples))
     };
-    let rows = cells(figures).map(|(workload, peer, key)| {
-        let used: Vec<_> = processes(&key).map(|(name, micros)| (name, micros.median())).collect();
+    let row = |name: &str, peer: Peer, key: &str, figure: &str| {
+        let used: Vec<_> =
+            processes(key, figure).map(|(name, micros)| (name, micros.median())).collect();
         let total: f64 = used.iter().map(|process| process.1).sum();
         let shown = used.iter().filter(|process| used.len() > 1 && process.1 > total / 100.0);
         let each: Vec<_> = shown.map(|(name, used)| format!("{name} {}", number(*used))).collect();
-        format!("{} | {} | {} | {}", workload.name, peer.name(), number(total), each.join(", "))
-    });
+        format!("{name} | {} | {} | {}", peer.name(), number(total), each.join(", "))
+    };
+    let hello = || cells(figures).filter(|cell| cell.0.id == HELLO.id);
+    let full = cells(figures).map(|(workload, peer, key)| row(workload.name, peer, &key, "cpu"));
+    let alone = hello().map(|(_, peer, key)| row("Hello, one connection", peer, &key, "cpu-alone"));
+    let rows = full.chain(alone);
     let text = table("Workload | Server | CPU time per request, µs | Of which", rows)?;
-    let bars = cells(figures).filter(|cell| cell.0.id == HELLO.id).flat_map(|(_, peer, key)| {
+    let bars = hello().flat_map(|(_, peer, key)| {
         let label = move |name| match peer {
             Peer::Tindra => format!("Tindra: {name}"),
             Peer::Chain => format!("Chain: {name}"),
             _ => peer.name().into(),
         };
         let bar = |(name, samples)| Bar { label: label(name), ours: peer == Peer::Tindra, samples };
-        processes(&key).map(bar).collect::<Vec<_>>()
+        processes(&key, "cpu").map(bar).collect::<Vec<_>>()
     });
     Some((text, vec![("Hello: CPU time per request, µs".into(), bars.collect())]))
 }

@@ -12,8 +12,8 @@ use std::{
 use tindra_net::{CertificateError, HostCertificate, body::BoxError, error_chain};
 
 use super::{
+    TlsError,
     certificates::{Certificates, may_replace},
-    tls::TlsError,
 };
 
 /// Certificates in one folder.

@@ -1,5 +1,9 @@
 //! TLS for visitors.
 
+mod certificates;
+mod local_ca;
+pub(crate) mod pem_files;
+
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Weak},
@@ -7,19 +11,16 @@ use std::{
     time::Duration,
 };
 
-use rustls::{
-    ServerConfig,
-    crypto::{CryptoProvider, aws_lc_rs},
-};
-use tindra_net::{CertificateError, HostCertificate, body::BoxError, error_chain};
+use rustls::{ServerConfig, crypto::aws_lc_rs};
+use tindra_net::{CertificateError, HostCertificate, body::BoxError, error_chain, provider};
 use tindra_protocol::api::CertificatePair;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{Accept, TlsAcceptor};
 
-use super::{
+use self::{
     certificates::{Certificates, unix_millis},
     local_ca::LocalCa,
     pem_files::{PemFiles, Watcher},
-    watch::Socket,
 };
 
 /// Between two looks at an operator's files.
@@ -92,7 +93,7 @@ impl Tls {
         Self { acceptor: Arc::new(config).into(), certificates }
     }
 
-    pub(super) fn accept(&self, socket: Socket) -> Accept<Socket> {
+    pub(crate) fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, socket: S) -> Accept<S> {
         self.acceptor.accept(socket)
     }
 }
@@ -105,8 +106,4 @@ fn reload(mut watcher: Watcher, certificates: &Weak<Certificates>) {
             tracing::warn!("{}", error_chain(&error));
         }
     }
-}
-
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
 }

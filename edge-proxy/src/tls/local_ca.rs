@@ -19,10 +19,10 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use tindra_net::body::BoxError;
+use tindra_net::{body::BoxError, provider};
 use tindra_protocol::Digest;
 
-use super::tls::{Tls, TlsError, provider};
+use super::{Tls, TlsError};
 
 /// Issued certificates kept in memory.
 const MAX_LEAVES: usize = 1024;
@@ -89,6 +89,7 @@ fn save(path: &Path, text: &str, mode: u32) -> Result<(), BoxError> {
     let mut file =
         fs::OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
     file.write_all(text.as_bytes())?;
+    file.sync_all()?;
     Ok(fs::rename(draft, path)?)
 }
 
