@@ -317,6 +317,19 @@ async fn a_deploy_that_cannot_be_served_leaves_the_last_one_and_says_why() {
 }
 
 #[tokio::test]
+async fn a_later_manifest_asks_for_an_upgrade_and_does_not_hold_back_the_view() {
+    let stage = Stage::new();
+    let for_ever = Following { fetch_patience: Duration::from_secs(3600), ..Following::default() };
+    let follower = stage.follow(for_ever).await;
+    stage.applied(stage.publish(0, "one")).await;
+    let manifest = stage.store(r#"{"format":999,"files":"of another shape"}"#);
+    let version = stage.change(|view| view.sites[0].deploys[0].manifest = manifest);
+    stage.applied(version).await;
+    let error = follower.deploy(version, &site(0).name, id("one")).await.unwrap_err();
+    assert!(error.to_string().contains("upgrade Tindra"), "{error}");
+}
+
+#[tokio::test]
 async fn a_node_is_used_only_once_its_images_are_here() {
     let stage = Stage::new();
     let _follower = stage.follow(Following::default()).await;
