@@ -6,7 +6,7 @@ import { Refusal } from "./messages.ts";
 import { digest, type Download } from "./remote.ts";
 
 /** The module that turns a path in the image into `import.meta` fields. */
-export const IMAGE_URL = "tindra:image";
+const IMAGE_URL = "tindra:image";
 
 /** The site's `tsconfig.json` is for its own build, and Deno does not read it. */
 export const SYNTAX = {

@@ -7,7 +7,7 @@ pub(super) const MAX_TARGET_BYTES: usize = 4095;
 pub(super) const SUPERBLOCK_AT: usize = 1024;
 pub(super) const SUPERBLOCK_BYTES: usize = 128;
 pub(super) const INODE_BYTES: usize = 64;
-pub(super) const DIRENT_BYTES: usize = 12;
+const DIRENT_BYTES: usize = 12;
 /// An inode's number (nid) is its offset in slots of this size.
 pub(super) const SLOT_BYTES: usize = 32;
 /// The root is the first inode, straight after the superblock.
