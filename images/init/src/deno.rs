@@ -73,10 +73,11 @@ impl Deno {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.1.min(MAX_DESCRIPTORS);
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
 
+        let heap_limit = format!("--max-old-space-size={}", machine.memory_mib() / 8 * 7);
         let mut command = Command::new(DENO_PATH);
         command
             .args(FLAGS)
-            .arg(format!("--v8-flags=--max-old-space-size={}", machine.memory_mib() / 8 * 7))
+            .arg(format!("--v8-flags={}", [&[&*heap_limit], M::V8_FLAGS].concat().join(",")))
             .arg(format!("{PLATFORM_DIR}/{PLATFORM_ENTRY}"))
             .args([Port::Invoke, Port::Http, Port::Callback].map(|port| M::CHANNEL.address(port)))
             .args([CONTROL_SOCKET, &format!("{FUNCTION_DIR}/{FUNCTION_ENTRY}")])

@@ -13,6 +13,7 @@ pub(crate) const FUNCTION_ID: u32 = 1000;
 
 pub(crate) trait Machine {
     const CHANNEL: Channel;
+    const V8_FLAGS: &[&str] = &[];
 
     fn memory_mib(&self) -> u32;
 

@@ -48,6 +48,9 @@ impl MicroVm {
 
 impl Machine for MicroVm {
     const CHANNEL: Channel = Channel::Vsock;
+    /// V8 shrinks an idle heap on a timer, which a snapshot holds. A guest cannot give memory back, so
+    /// that collection would only make each clone copy the pages that it shares.
+    const V8_FLAGS: &[&str] = &["--no-memory-reducer"];
 
     fn memory_mib(&self) -> u32 {
         self.memory_mib
