@@ -29,6 +29,12 @@ pub(super) struct SnapshotLoad {
     pub(super) resume_vm: bool,
 }
 
+/// The body of `PUT /logger`. The SDK's must name a file.
+#[derive(Serialize)]
+pub(super) struct Logger {
+    pub(super) level: &'static str,
+}
+
 #[derive(Deserialize)]
 struct Fault {
     fault_message: String,

@@ -14,7 +14,7 @@ use tindra_protocol::{Digest, guest::OOM_SCORE};
 use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
 use super::{
-    api::{self, Api},
+    api::{self, Api, Logger},
     seccomp,
     vmm::{Controls, Vmm},
 };
@@ -68,7 +68,7 @@ impl Jailer {
         Ok(())
     }
 
-    /// A jailed Firecracker that has been told nothing yet.
+    /// A jailed Firecracker that has been told of no guest yet.
     pub(super) async fn spawn(&self) -> Result<Vmm> {
         let slot = self.machines.slot()?;
         let uid = slot.uid.context("the jailer needs root")?;
@@ -102,6 +102,8 @@ impl Jailer {
             .context("cannot put Firecracker in its cgroup")?;
         fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE)?;
         let api = Api::connect(machine.channel.dir.clone(), self.patience).await?;
+        // A restore would print nine lines. And it is the first call that pages in the API's code.
+        api.put("/logger", &Logger { level: "Warning" }).await?;
         Ok(Vmm {
             machine,
             listeners,
