@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use self::node::{GREETING, Node};
 use super::report::{self, Bound, Samples};
 
-const RESTORES: usize = 7;
+const RESTORES: usize = 21;
+/// One clone in this many goes on to take warm requests.
+const WARM_EVERY: usize = 3;
 const WARM_REQUESTS: usize = 100;
 /// For the pool to refill.
 const REST: Duration = Duration::from_secs(1);
@@ -21,6 +23,8 @@ const PAGES: usize = 2000;
 struct Figures {
     restored: Samples,
     stages: [Samples; STAGES.len()],
+    monitor: Samples,
+    guest: Samples,
     faults: Samples,
     own_faults: Samples,
     second_level: Samples,
@@ -42,8 +46,14 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
         node.wait_for_metric("now{of=\"instances\"} 0")?;
         sites.push((node, pooled, Figures::default()));
     }
-    for _ in 0..RESTORES {
-        sites.iter_mut().try_for_each(|(node, _, figures)| figures.add_a_clone_of(node))?;
+    for round in 1..=RESTORES {
+        for (node, _, figures) in &mut sites {
+            let pid = figures.add_a_clone_of(node)?;
+            if round % WARM_EVERY == 0 {
+                figures.add_warm_requests(node, pid)?;
+            }
+            node.wait_for_metric("now{of=\"instances\"} 0")?;
+        }
     }
 
     let [(_, pooled, hello), (_, large_pooled, large)] = &sites[..] else { unreachable!() };
@@ -58,6 +68,8 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
     for (index, stage) in STAGES.iter().enumerate() {
         row(&format!("of which `{stage}`"), 0, &|it| &it.stages[index]);
     }
+    row("CPU ms to the first byte: Firecracker's own threads", 0, &|it| &it.monitor);
+    row("the guest's, with KVM's work for it", 0, &|it| &it.guest);
     row("`warm`, ms", 1, &|it| &it.warm);
     row("Page faults to the first byte: Firecracker's", 0, &|it| &it.faults);
     row("the edge's and agent's", 0, &|it| &it.own_faults);
@@ -71,28 +83,35 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
 }
 
 impl Figures {
-    fn add_a_clone_of(&mut self, node: &Node) -> Result<()> {
+    /// Gives its Firecracker's process ID.
+    fn add_a_clone_of(&mut self, node: &Node) -> Result<u32> {
         sleep(REST);
         let (before, own_before) = (node.firecrackers()?, node.own_faults()?);
         let timing = node.request("restored")?;
         // Of the processes that were waiting, the one that now runs a guest has faulted the most.
         let (after, own_after) = (node.firecrackers()?, node.own_faults()?);
-        let grown = before.iter().filter_map(|(pid, old)| Some((after.get(pid)? - old, *pid)));
-        let (faults, pid) = grown.max().context("no Firecracker was waiting")?;
+        let pairs = before.iter().filter_map(|(pid, old)| Some((*pid, old, after.get(pid)?)));
+        let used = pairs.max_by_key(|(_, old, new)| new.faults - old.faults);
+        let (pid, old, new) = used.context("no Firecracker was waiting")?;
         self.second_level.push(node::second_level_faults(pid)?.into());
-        self.faults.push(faults.into());
+        self.monitor.push(new.monitor_ms - old.monitor_ms);
+        self.guest.push(new.guest_ms - old.guest_ms);
+        self.faults.push((new.faults - old.faults).into());
         self.own_faults.push((own_after - own_before).into());
         self.restored.push(timing.first_byte_ms);
         for (samples, stage) in self.stages.iter_mut().zip(STAGES) {
             samples.push(timing.stage(stage)?);
         }
+        Ok(pid)
+    }
 
+    fn add_warm_requests(&mut self, node: &Node, pid: u32) -> Result<()> {
         sleep(REST);
         for _ in 0..WARM_REQUESTS {
             self.warm.push(node.request("warm")?.first_byte_ms);
         }
         self.private.push(node::private_mib(pid)?);
-        node.wait_for_metric("now{of=\"instances\"} 0")
+        Ok(())
     }
 }
 

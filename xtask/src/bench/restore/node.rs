@@ -20,7 +20,7 @@ use crate::http::Connection;
 
 pub(super) const GREETING: &str = "Hello, world!";
 const PATIENCE: Duration = Duration::from_mins(15);
-const FLAGS: &str = "dev site --data-dir data --idle-timeout 3s --freeze-after none \
+const FLAGS: &str = "dev site --data-dir data --idle-timeout 2s --freeze-after none \
     --busy-timeout 60s --load-timeout 300s";
 
 pub(super) struct Node {
@@ -43,6 +43,16 @@ impl Timing {
             stages.find(|(stage, _)| stage.trim() == name).context("no such stage")?;
         Ok(millis.trim().parse()?)
     }
+}
+
+/// What a Firecracker has used so far. The faults that KVM takes for its guest count as its own.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub(super) faults: u32,
+    /// CPU time of the threads that load the snapshot and run the devices.
+    pub(super) monitor_ms: f64,
+    /// CPU time of the threads that run the guest, with KVM's work for it.
+    pub(super) guest_ms: f64,
 }
 
 impl Node {
@@ -102,11 +112,11 @@ impl Node {
         faults(self.process.id()).context("Tindra has ended")
     }
 
-    /// Each Firecracker, and its page faults so far. Those that KVM takes for its guest count as its own.
-    pub(super) fn firecrackers(&self) -> Result<HashMap<u32, u32>> {
+    /// By process ID.
+    pub(super) fn firecrackers(&self) -> Result<HashMap<u32, Usage>> {
         let jails = fs::read_dir(self.dir.path().join("data/agent/run/firecracker"))?.flatten();
         let pids = jails.filter_map(|jail| number_in(&jail.path().join("root/firecracker.pid")));
-        Ok(pids.filter_map(|pid| Some((pid, faults(pid)?))).collect())
+        Ok(pids.filter_map(|pid| Some((pid, usage(pid)?))).collect())
     }
 }
 
@@ -119,6 +129,17 @@ impl Drop for Node {
 
 fn number_in(file: &Path) -> Option<u32> {
     fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
+fn usage(pid: u32) -> Option<Usage> {
+    let mut usage = Usage { faults: faults(pid)?, monitor_ms: 0.0, guest_ms: 0.0 };
+    for thread in fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten() {
+        let read = |name| fs::read_to_string(thread.path().join(name)).ok();
+        let nanos: f64 = read("schedstat")?.split(' ').next()?.parse().ok()?;
+        let runs_guest = read("comm")?.starts_with("fc_vcpu");
+        *(if runs_guest { &mut usage.guest_ms } else { &mut usage.monitor_ms }) += nanos / 1e6;
+    }
+    Some(usage)
 }
 
 fn faults(pid: u32) -> Option<u32> {
@@ -138,8 +159,5 @@ pub(super) fn second_level_faults(pid: u32) -> Result<u32> {
 
 /// Pages that the process has written. The rest are the page cache's, shared by every clone.
 pub(super) fn private_mib(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
-    Ok(kib.context("no RssAnon")?.parse::<f64>()? / 1024.0)
+    Ok(crate::usage::private_kib(pid)? as f64 / 1024.0)
 }
