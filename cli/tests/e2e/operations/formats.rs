@@ -3,10 +3,12 @@
 //! Each `fixtures/formats/stored-N.tar.gz` is what one release left on a machine. They are never changed. To
 //! add this release's, run the first test with `TINDRA_WRITE_FIXTURE=N`.
 
+mod calls;
 mod later;
 mod messages;
 pub(crate) mod shared;
 mod write;
+mod write_calls;
 
 use std::{
     collections::BTreeMap,

@@ -18,7 +18,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use super::fixtures_of;
 
 /// A later release may add fields, and may not drop or change one.
-fn covers(new: &Value, old: &Value) -> bool {
+pub(super) fn covers(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
             old.iter().all(|(name, old)| new.get(name).is_some_and(|new| covers(new, old)))
