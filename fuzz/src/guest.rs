@@ -1,8 +1,11 @@
 //! What an instance sends. An input's first line says what the rest is:
 //!
 //! - `reports`: the control channel.
+//! - `link`: the frames that answer invocations.
 //! - `relay`: a connection to the relay port.
 //! - `outcome`, `onward` or `stored`: the JSON of the header with that name.
+
+use std::net::IpAddr;
 
 use futures_util::FutureExt;
 use http::uri::PathAndQuery;
@@ -25,6 +28,7 @@ const LINE_BYTES: usize = 256;
 pub(crate) fn check(input: &[u8]) -> bool {
     match crate::split(input, b'\n') {
         (b"reports", channel) => reports(channel),
+        (b"link", frames) => crate::link::check(frames),
         (b"relay", connection) => relay(connection),
         (b"outcome", json) => match serde_json::from_slice(json) {
             Ok(Outcome::Onward { request, cookies }) => {
@@ -83,11 +87,11 @@ fn relay(connection: &[u8]) -> bool {
     let first = now(lines.next()).unwrap().unwrap_or_default();
     let Some(relay) = message::<Relay>(&first) else { return false };
     if let Relay::Tcp { to } = relay {
-        let is_inner = match to.ip().to_canonical() {
-            std::net::IpAddr::V4(ip) => ip.is_private() || ip.is_link_local(),
-            std::net::IpAddr::V6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
-        };
         let ip = to.ip().to_canonical();
+        let is_inner = match ip {
+            IpAddr::V4(ip) => ip.is_private() || ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
+        };
         let is_inner = is_inner || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
         assert!(!(is_inner && EgressPolicy::default().allows(to.ip())), "{to} is allowed");
     }

@@ -6,6 +6,7 @@
 
 mod guest;
 mod image;
+mod link;
 mod route;
 mod site;
 mod spec;
