@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
-use tindra_control::{Backup, BackupSummary, Config};
+use tindra_control::{ADMIN_TOKEN_FILE, Backup, BackupSummary, Config};
 
 use crate::{client::count, node, output, server};
 
@@ -123,7 +123,7 @@ fn place_token(config: &Config, for_up: bool) -> Result<PathBuf> {
     let folder = &config.data_dir;
     match folder.parent().filter(|_| for_up) {
         Some(data_dir) => node::up::place_admin_token(data_dir),
-        None => Ok(folder.join(node::up::ADMIN_TOKEN)),
+        None => Ok(folder.join(ADMIN_TOKEN_FILE)),
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Deserializer, de::Error as _};
 use tindra_protocol::format::{self, Mark};
 
-use crate::{Acme, Error, LogFormat, Result, Rollouts};
+use crate::{Acme, Error, Result, Rollouts};
 
 const MIB: u64 = 1024 * 1024;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -106,6 +106,14 @@ impl Config {
         }
         Ok(config)
     }
+}
+
+/// How the program that runs a replica writes its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// PEM files.

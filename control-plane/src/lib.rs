@@ -33,10 +33,10 @@ mod vitals;
 
 pub use acme::Acme;
 pub use backup::{Backup, BackupSummary, back_up};
-pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
+pub use config::{ApiTls, Config, DeployLimits, LogFormat, Logs, Retention, S3, Sites, Timing};
 pub use control::{ADMIN_TOKEN_FILE, Control};
 pub use error::Error;
 pub use rollout::Rollouts;
-pub use vitals::{LogFormat, Vitals};
+pub use vitals::Vitals;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -6,7 +6,6 @@ use std::{
 };
 
 use http::StatusCode;
-use serde::Deserialize;
 use tindra_net::error_chain;
 use tindra_protocol::api::NodeState;
 
@@ -14,14 +13,6 @@ use crate::{Control, Error, Result, store::args};
 
 /// A database that takes longer counts as out of reach.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// How the program that runs a replica writes its log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    Text,
-    Json,
-}
 
 /// Answers on both listeners, by the first digit of their status.
 #[derive(Default)]

@@ -58,7 +58,7 @@ fn stays_raw(byte: u8) -> bool {
 }
 
 /// Whether `byte` has two normal spellings, as `@` and `%40` are. URLs tell them apart; file names cannot.
-pub(crate) fn has_two_spellings(byte: u8) -> bool {
+fn has_two_spellings(byte: u8) -> bool {
     stays_raw(byte) && !is_unreserved(byte) && byte != b'/'
 }
 

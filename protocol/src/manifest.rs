@@ -70,7 +70,7 @@ pub enum OnError {
 }
 
 impl OnError {
-    pub fn is_fail(&self) -> bool {
+    pub(crate) fn is_fail(&self) -> bool {
         *self == Self::Fail
     }
 }

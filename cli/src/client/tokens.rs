@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tindra_protocol::api::{CreatedToken, NewToken, Scope, Token};
+use tindra_protocol::{
+    SiteName,
+    api::{CreatedToken, NewToken, Scope, Token},
+};
 
 use super::{ApiFlags, SiteFlag, ago};
 use crate::{
@@ -29,8 +32,9 @@ enum Command {
     Create {
         /// Who or what holds it, for the audit log
         name: String,
-        #[command(flatten)]
-        site: SiteFlag,
+        /// The site [default: TINDRA_SITE, or the one that `tindra init` noted for this folder]
+        #[arg(long, value_name = "NAME")]
+        site: Option<SiteName>,
         /// Let it do everything, to every site and to the cluster
         #[arg(long, conflicts_with = "site")]
         admin: bool,
@@ -59,7 +63,8 @@ pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {
             api.print(&tokens, table(heads, tokens.iter().map(row)))
         }
         Command::Create { name, site, admin, ttl } => {
-            let site = || site.name().context("a token needs a site, or else --admin");
+            let site = || site.clone().map_or_else(SiteFlag::implied, Ok);
+            let site = || site().context("a token needs a site, or else --admin");
             let new = NewToken {
                 name: name.clone(),
                 scope: if *admin { Scope::Admin } else { Scope::Site(site()?) },

@@ -9,8 +9,8 @@ use tindra_protocol::fleet::{JoinToken, Role};
 
 use super::addresses::host_and_port;
 use crate::{
-    console,
     flag::{Kind, Time},
+    output,
     server::{self, data_dir::DataDir},
 };
 
@@ -67,9 +67,8 @@ pub(crate) fn run(JoinFlags { cluster }: &JoinFlags) -> Result<()> {
         let member =
             stop.or(cluster.member(role, &data)).await.context("stopped before joining")??;
         let (name, path) = (member.name(), data.path());
-        console::print(format_args!(
+        output::text(format_args!(
             "Joined as {name}. Start it with: tindra {role} --data-dir {path:?}"
-        ));
-        Ok(())
+        ))
     })
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tindra_control::{Acme, Control, Logs, Sites};
+use tindra_control::{ADMIN_TOKEN_FILE, Acme, Control, Logs, Sites};
 use tindra_node::{Following, Joining, Member};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
@@ -35,7 +35,6 @@ use crate::{
 const USUAL_API_PORT: u16 = 8081;
 /// Of the edge, and of the agent.
 const NAME: &str = "local";
-pub(crate) const ADMIN_TOKEN: &str = tindra_control::ADMIN_TOKEN_FILE;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a registered agent may take to appear in the view.
 const VIEW_PATIENCE: Duration = Duration::from_secs(10);
@@ -257,8 +256,8 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
 
 /// Moves a token that the control plane has just made to the top of the data folder, and says where that is.
 pub(crate) fn place_admin_token(data_dir: &Path) -> Result<PathBuf> {
-    let file = data_dir.join(ADMIN_TOKEN);
-    match fs::rename(control_in(data_dir).join(ADMIN_TOKEN), &file) {
+    let file = data_dir.join(ADMIN_TOKEN_FILE);
+    match fs::rename(control_in(data_dir).join(ADMIN_TOKEN_FILE), &file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         moved => moved.with_context(|| format!("cannot write {}", file.display()))?,
     }

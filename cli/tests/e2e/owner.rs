@@ -189,6 +189,12 @@ fn sites_variables_domains_and_tokens_are_managed_after_one_login() {
         failed(owner.command(line).stdout(full).output().unwrap(), 1, "cannot write the output");
     }
 
+    for (flag, scope) in [("", json!({ "site": "blog" })), (" --admin", json!("admin"))] {
+        let mut create = owner.command(&format!("tokens create laptop --json{flag}"));
+        let created = printed(create.env("TINDRA_SITE", "blog").output().unwrap());
+        assert_eq!(serde_json::from_str::<Value>(&created).unwrap()["token"]["scope"], scope);
+    }
+
     owner.fails("sites delete blog", 2, "--yes");
     owner.run("sites delete blog --yes");
     owner.fails("sites show blog", 1, "`tindra sites`");

@@ -21,7 +21,7 @@ use crate::{
     store::{DeployRow, Stack, json},
 };
 
-pub(crate) const MAX_MANIFEST_BYTES: usize = 96 << 20;
+const MAX_MANIFEST_BYTES: usize = 96 << 20;
 const MAX_CONTEXT_BYTES: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 1000;
 /// Deploys whose list of blobs stays in memory, so that an upload need not read the manifest.

@@ -1,23 +1,15 @@
-//! Joins an edge to the follower of the view, and to the control plane's calls.
+//! An edge, as the followers of the view and of the certificates see it.
 
-use std::sync::Arc;
-
-use anyhow::{Result, anyhow};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
-use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, PrepareError, Tls, Topology};
-use tindra_net::{Body, Credentials, Endpoint, Listener, body, serve_http1};
-use tindra_node::{Follower, Proxy, Recipe, Shelf};
+use anyhow::Result;
+use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, Tls, Topology};
+use tindra_net::{Credentials, Endpoint};
+use tindra_node::{Proxy, Recipe, Shelf};
 use tindra_protocol::{
-    ErrorCode, Variables,
+    Variables,
     api::CertificatePair,
-    fleet::{self, EdgeReport, Load, NodeView, Role, View},
-    format, link,
+    fleet::{EdgeReport, NodeView, Role, View},
     manifest::Manifest,
 };
-
-use super::owners::Owners;
-
-const MAX_CALL_BYTES: usize = 64 << 10;
 
 pub(crate) struct Followed {
     pub(super) edge: Edge,
@@ -85,65 +77,4 @@ impl Shelf for Shown {
     fn remove(&self, host: &str) {
         self.0.remove(host);
     }
-}
-
-pub(super) async fn serve_control(
-    listener: Listener,
-    edge: Edge,
-    follower: Arc<Follower<Followed>>,
-    owners: Owners,
-) {
-    loop {
-        let (stream, edge, follower) = (listener.accept().await, edge.clone(), follower.clone());
-        let owners = owners.clone();
-        tokio::spawn(async move {
-            let answer = async |request: Request<Body>| {
-                if let Err(newer) = format::check_call(request.headers()) {
-                    let cause =
-                        format!("cannot read the control plane's call: {newer} on this edge");
-                    respond(Err(PrepareError { code: ErrorCode::BadRequest, cause }))
-                } else if Owners::takes(&request) {
-                    owners.answer(request).await
-                } else {
-                    respond(load(&edge, &follower, request).await)
-                }
-            };
-            serve_http1(stream, answer).await;
-        });
-    }
-}
-
-async fn load(
-    edge: &Edge,
-    follower: &Follower<Followed>,
-    request: Request<Body>,
-) -> Result<(), PrepareError> {
-    let failed =
-        |code| move |error: anyhow::Error| PrepareError { code, cause: format!("{error:#}") };
-    let call = read_call(request).await.map_err(failed(ErrorCode::BadRequest))?;
-    let deploy = follower.deploy(call.version, &call.site, call.deploy).await;
-    let deploy = deploy.map_err(failed(ErrorCode::FileUnavailable))?;
-    match &call.node {
-        Some(node) => edge.check_on(&deploy, node).await,
-        None => edge.load(&deploy, call.fleet.as_deref()).await,
-    }
-}
-
-async fn read_call(request: Request<Body>) -> Result<Load> {
-    if request.method() != Method::POST || request.uri().path() != fleet::LOAD_PATH {
-        return Err(anyhow!("an edge has no {} {}", request.method(), request.uri()));
-    }
-    let json = body::collect(request.into_body(), MAX_CALL_BYTES).await;
-    Ok(serde_json::from_slice(&json.map_err(anyhow::Error::from_boxed)?)?)
-}
-
-fn respond(result: Result<(), PrepareError>) -> Response<Body> {
-    let mut response = Response::new(body::empty());
-    *response.status_mut() = StatusCode::NO_CONTENT;
-    if let Err(PrepareError { code, cause }) = result {
-        *response.status_mut() = code.status();
-        response.headers_mut().insert(link::ERROR, HeaderValue::from_static(code.as_str()));
-        *response.body_mut() = body::full(cause);
-    }
-    response
 }

@@ -1,7 +1,8 @@
 //! `tindra edge`: an edge proxy that follows a cluster's view.
 
+mod calls;
 mod follow;
-mod owners;
+mod purges;
 mod running;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};

@@ -11,8 +11,9 @@ use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{
     Ports,
-    follow::{self, Followed, Shown},
-    owners::Owners,
+    calls::Calls,
+    follow::{Followed, Shown},
+    purges::Purges,
 };
 use crate::server::{
     data_dir::DataDir,
@@ -75,9 +76,10 @@ impl EdgeNode {
             [&[Role::Agent], &[Role::Control]],
         );
         tokio::spawn(edge.clone().serve_internal(agents));
-        let owners = Owners::new(edge.clone(), follower.clone(), link.clone());
-        membership.spawn(owners.clone().share_purges());
-        membership.spawn(follow::serve_control(control, edge.clone(), follower.clone(), owners));
+        let purges = Purges::new(edge.clone(), link.clone());
+        membership.spawn(purges.clone().keep_sharing());
+        membership
+            .spawn(Calls { edge: edge.clone(), follower: follower.clone(), purges }.serve(control));
         let certificates = member.vault(&data.state(), "certificates")?;
         Ok(Self { follower, edge, about, link, shipper, certificates, membership })
     }
