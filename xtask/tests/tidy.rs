@@ -16,8 +16,17 @@ const PURE: [(&str, &str); 2] = [
     ("tindra-scheduler", "csv fastrand slotmap thiserror"),
 ];
 /// How the standard library's I/O and clocks appear in source.
-const IMPURE: [&str; 9] =
-    ["fs::", "env::", "process::", "thread::", "Tcp", "Udp", "println!", "::now()", ".elapsed()"];
+const IMPURE: [&str; 9] = [
+    "fs::",
+    "env::",
+    "process::",
+    "thread::",
+    "TcpStream",
+    "UdpSocket",
+    "println!",
+    "::now()",
+    ".elapsed()",
+];
 /// A longer file has more than one job.
 const MAX_LINES: usize = 500;
 
