@@ -120,7 +120,9 @@ fn target(text: &str) -> bool {
     let sent: PathAndQuery = target.parse().unwrap_or_else(|error| panic!("{target}: {error}"));
     assert_eq!(sent.as_str(), target);
     let url = Url::parse("https://site.test/").unwrap().join(&target).unwrap();
-    assert_eq!((url.host_str(), url.path()), (Some("site.test"), sent.path()));
+    assert_eq!(url.host_str(), Some("site.test"));
+    // This parser escapes a caret. Deno's does not, and neither does the edge.
+    assert_eq!(url.path(), sent.path().replace('^', "%5E"));
     true
 }
 

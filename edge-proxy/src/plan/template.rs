@@ -27,9 +27,8 @@ impl Template {
         };
         let path_start = match host_start {
             Some(start) => front[start..].find('/').map_or(front.len(), |slash| start + slash),
-            None if ["mailto:", "tel:"].iter().any(|scheme| front.starts_with(scheme)) => {
-                front.len()
-            }
+            // Such as `mailto:`.
+            None if front.split_inclusive(':').next().is_some_and(is_scheme) => front.len(),
             None => 0,
         };
         let (origin, path) = front.split_at(path_start);
@@ -135,6 +134,7 @@ mod tests {
             ("/new/:x#top", "a", "q=1", "/new/a?q=1#top"),
             ("/s?term=:x", "a&b=c", "q=1", "/s?term=a%26b%3Dc"),
             ("http://:x.example:8080/:xy", "eu", "", "http://eu.example:8080/:xy"),
+            ("sms::x?body=hi", "123", "", "sms:123?body=hi"),
             ("å b", "", "", "/%C3%A5%20b"),
         ] {
             assert_eq!(fill(to, value, query).unwrap(), filled);
