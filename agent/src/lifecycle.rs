@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::HashMap;
 use http::HeaderValue;
-use parking_lot::Mutex;
+use tindra_net::BriefLock;
 use tindra_protocol::{ErrorCode, fleet::NodeLoad, guest::Level};
 use tindra_scheduler::{
     Action, Arrival, Grant, InstanceKey, Profile, Scheduler, ServiceKey, Ticket,
@@ -51,7 +51,7 @@ pub(crate) struct Lifecycle {
     starter: Arc<Starter>,
     /// Where instances are started and watched, so that none of it holds up a worker.
     runtime: Handle,
-    state: Mutex<State>,
+    state: BriefLock<State>,
     tenants: RandomState,
     alarm_moved: Arc<Notify>,
     instance_stopped: Notify,
@@ -72,7 +72,7 @@ impl Lifecycle {
             node,
             starter,
             runtime: Handle::current(),
-            state: state.into(),
+            state: BriefLock::new(state),
             tenants: RandomState::new(),
             alarm_moved: Arc::default(),
             instance_stopped: Notify::new(),

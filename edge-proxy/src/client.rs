@@ -77,8 +77,8 @@ impl Host {
 }
 
 fn split_port(host: &str) -> (&str, Option<&str>) {
-    match host.rsplit_once(':') {
-        Some((name, port)) if !host.ends_with(']') => (name, Some(port)),
+    match host.bytes().rposition(|byte| byte == b':') {
+        Some(at) if !host.ends_with(']') => (&host[..at], Some(&host[at + 1..])),
         _ => (host, None),
     }
 }

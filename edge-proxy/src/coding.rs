@@ -23,6 +23,7 @@ use crate::{Response, headers};
 
 /// A shorter body fits in one packet as it is.
 const MIN_BYTES: u64 = 1024;
+const VARY: HeaderValue = HeaderValue::from_static("Accept-Encoding");
 /// Input compressed in one go, before other tasks get their turn.
 const SLICE_BYTES: usize = 64 * 1024;
 
@@ -77,7 +78,7 @@ pub(crate) fn negotiable(response: &mut HeaderMap, length: Option<u64>) -> bool 
         && headers::text(response, header::CONTENT_TYPE).is_some_and(is_compressible)
         && !headers::has_item(response, header::CACHE_CONTROL, "no-transform");
     if negotiable && !headers::has_item(response, header::VARY, "accept-encoding") {
-        response.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
+        response.append(header::VARY, VARY);
     }
     negotiable
 }
@@ -97,6 +98,9 @@ fn is_compressible(content_type: &str) -> bool {
 
 /// Compresses a response on its way to a visitor, where that pays.
 pub(crate) fn compress_response(mut response: Response, coding: Option<Coding>) -> Response {
+    if coding.is_none() && response.headers().get(header::VARY) == Some(&VARY) {
+        return response;
+    }
     let length = response.body().size_hint().exact();
     let is_whole = !matches!(response.status().as_u16(), ..200 | 204 | 206 | 304);
     let negotiable = is_whole && negotiable(response.headers_mut(), length);

@@ -9,8 +9,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
-use tindra_net::unix_seconds;
+use tindra_net::{BriefLock, unix_seconds};
 
 use super::token::Claims;
 use crate::{
@@ -31,11 +30,11 @@ pub(crate) struct Flight {
 
 pub(crate) struct Flights {
     next: AtomicU64,
-    shards: Vec<Mutex<HashMap<u64, Arc<Flight>>>>,
+    shards: Vec<BriefLock<HashMap<u64, Arc<Flight>>>>,
     /// In seconds.
     background: u64,
     /// When each flight ended that took so long that its token's age says too little.
-    long: Mutex<HashMap<u64, u64>>,
+    long: BriefLock<HashMap<u64, u64>>,
 }
 
 /// Keeps a flight on record. It travels with the response's body.
@@ -50,13 +49,13 @@ impl Flights {
         Self {
             // The key may outlive the process, and an old token must not name a new flight.
             next: fastrand::u64(..).into(),
-            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            shards: (0..SHARDS).map(|_| BriefLock::default()).collect(),
             background: background.as_secs(),
-            long: Mutex::default(),
+            long: BriefLock::default(),
         }
     }
 
-    fn shard(&self, number: u64) -> &Mutex<HashMap<u64, Arc<Flight>>> {
+    fn shard(&self, number: u64) -> &BriefLock<HashMap<u64, Arc<Flight>>> {
         &self.shards[usize::try_from(number % SHARDS).unwrap_or(0)]
     }
 

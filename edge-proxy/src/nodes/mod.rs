@@ -18,8 +18,7 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderValue;
-use parking_lot::Mutex;
-use tindra_net::Endpoint;
+use tindra_net::{BriefLock, Endpoint};
 use tindra_protocol::{
     Release, ServiceId,
     api::Breaker,
@@ -76,7 +75,7 @@ struct Route {
 
 pub(crate) struct Nodes {
     /// Never held across I/O. A request takes it twice, for a few table lookups each time.
-    placer: Mutex<Placer<Route, Weak<Workload>>>,
+    placer: BriefLock<Placer<Route, Weak<Workload>>>,
     services: Services,
     tallies: Tallies,
     settings: Placement,
@@ -91,7 +90,12 @@ impl Nodes {
         let (settings, endpoint) = (config.placement.clone(), config.endpoint.to_string());
         let rng = fastrand::Rng::new();
         Ok(Arc::new(Self {
-            placer: Mutex::new(Placer::new(settings.clone(), &config.region, rng, Instant::now())),
+            placer: BriefLock::new(Placer::new(
+                settings.clone(),
+                &config.region,
+                rng,
+                Instant::now(),
+            )),
             services: Services::default(),
             tallies: Tallies::default(),
             settings,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use tindra_net::BriefLock;
 use tindra_protocol::fleet::{FleetStats, LATENCY_BOUNDS_MS};
 
 use crate::placement::Outcome;
@@ -11,7 +11,7 @@ use crate::placement::Outcome;
 const MAX_FLEETS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Tallies(Mutex<BTreeMap<String, Arc<Tally>>>);
+pub(super) struct Tallies(BriefLock<BTreeMap<String, Arc<Tally>>>);
 
 impl Tallies {
     pub(super) fn of(&self, fleet: &str) -> Arc<Tally> {
@@ -28,7 +28,7 @@ impl Tallies {
 }
 
 #[derive(Default)]
-pub(super) struct Tally(Mutex<FleetStats>);
+pub(super) struct Tally(BriefLock<FleetStats>);
 
 /// Counts as in flight until it is dropped.
 pub(super) struct Open(Arc<Tally>);

@@ -8,7 +8,7 @@ use std::{
 use aws_lc_rs::hmac;
 use bytes::Bytes;
 use http::HeaderValue;
-use parking_lot::Mutex;
+use tindra_net::BriefLock;
 use tindra_protocol::{
     Digest, Limits, MachineSpec, Release, ServiceId, SiteName, Variables, api::DeployId,
 };
@@ -30,7 +30,7 @@ pub(crate) struct Workload {
     limits: Limits,
     variables: Bytes,
     variables_digest: Digest,
-    services: Mutex<Vec<(Release, Arc<Service>)>>,
+    services: BriefLock<Vec<(Release, Arc<Service>)>>,
 }
 
 impl Workload {
@@ -57,7 +57,7 @@ impl Workload {
             limits,
             variables: variables.into(),
             variables_digest,
-            services: Mutex::default(),
+            services: BriefLock::default(),
         })
     }
 }
@@ -70,7 +70,7 @@ pub(crate) struct Service {
 
 /// A service is known for as long as some workload has run as it.
 #[derive(Default)]
-pub(super) struct Services(Mutex<HashMap<ServiceId, Weak<Service>>>);
+pub(super) struct Services(BriefLock<HashMap<ServiceId, Weak<Service>>>);
 
 impl Services {
     pub(super) fn variables(&self, service: &ServiceId) -> Option<Bytes> {

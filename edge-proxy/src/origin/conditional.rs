@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use http::{HeaderMap, Method, StatusCode, header};
+use http::{HeaderMap, HeaderName, Method, StatusCode, header};
 
 use crate::{headers, request::Request};
 
@@ -20,10 +20,11 @@ pub(crate) fn select(
     response: &mut HeaderMap,
     length: u64,
 ) -> Part {
-    if *status != StatusCode::OK {
+    let asked = &request.headers;
+    let narrows = |name: &HeaderName| name == header::RANGE || name.as_str().starts_with("if-");
+    if *status != StatusCode::OK || !asked.keys().any(narrows) {
         return Part::Whole;
     }
-    let asked = &request.headers;
     let etag = headers::text(response, header::ETAG);
     let date = |headers, name| httpdate::parse_http_date(headers::text(headers, name)?).ok();
     let changed_since = |name| Some(date(asked, name)? < date(response, header::LAST_MODIFIED)?);

@@ -64,19 +64,28 @@ async fn serve_file(
     mut status: StatusCode,
 ) -> Result<Response, Failure> {
     let (visit, head) = (trip.visit, file.head());
-    let mut headers = HeaderMap::with_capacity(10);
+    let mut headers = HeaderMap::with_capacity(6);
     headers.insert(header::CONTENT_TYPE, head.content_type.clone());
     headers.insert(header::CACHE_CONTROL, headers::REVALIDATE);
     if status == StatusCode::OK {
         headers.insert(header::ETAG, head.etag.clone());
         headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
     }
+    let mut ruled = false;
     for rule in visit.deploy.plan.header_rules.matching(request.target.path()) {
         for (name, value) in &rule.values {
             headers.insert(name, value.clone());
+            ruled = true;
         }
     }
-    let negotiable = coding::negotiable(&mut headers, Some(file.size));
+    let negotiable = if ruled {
+        coding::negotiable(&mut headers, Some(file.size))
+    } else {
+        if let Some(vary) = &head.vary {
+            headers.insert(header::VARY, vary.clone());
+        }
+        head.vary.is_some()
+    };
     let coding = trip.coding.filter(|_| negotiable);
     let blobs = &visit.edge.blobs;
     let body = match conditional::select(request, &mut status, &mut headers, file.size) {

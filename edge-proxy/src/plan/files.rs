@@ -2,10 +2,10 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::OnceLock};
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue, header};
 use tindra_protocol::{Digest, manifest::Manifest};
 
-use crate::{headers, path};
+use crate::{coding, headers, path};
 
 const EXTENSIONS: [&str; 2] = [".html", ".htm"];
 const INDEXES: [&str; 2] = ["/index.html", "/index.htm"];
@@ -21,6 +21,8 @@ pub(crate) struct StaticFile {
 pub(crate) struct FileHead {
     pub content_type: HeaderValue,
     pub etag: HeaderValue,
+    /// Set if it is worth compressing. A header rule may say otherwise.
+    pub vary: Option<HeaderValue>,
 }
 
 impl StaticFile {
@@ -28,7 +30,10 @@ impl StaticFile {
         self.head.get_or_init(|| {
             let etag =
                 headers::ascii(format!("\"{}\"", hex::encode(&self.digest.as_bytes()[..16])));
-            Box::new(FileHead { content_type: content_type(&self.name), etag })
+            let content_type = content_type(&self.name);
+            let mut head = HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.clone())]);
+            coding::negotiable(&mut head, Some(self.size));
+            Box::new(FileHead { content_type, etag, vary: head.remove(header::VARY) })
         })
     }
 }

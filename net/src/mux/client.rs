@@ -5,7 +5,6 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 use http::{Request, Response, header::UPGRADE, request::Parts};
 use http_body::Body as _;
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{
@@ -13,13 +12,13 @@ use super::{
     exchange::{Connection, Exchange},
     frame, wire,
 };
-use crate::{Body, Connect, Pool, SendError, body, workers::lane};
+use crate::{Body, BriefLock, Connect, Pool, SendError, body, workers::lane};
 
 /// Connections to one peer: a shared one for each worker, and a [`Pool`] for
 /// the requests that cannot share.
 pub struct Mux<C> {
     pool: Pool<C>,
-    lanes: Mutex<Vec<Arc<Lane>>>,
+    lanes: BriefLock<Vec<Arc<Lane>>>,
 }
 
 /// One attempt to connect, whose outcome all who wait for it share.
@@ -36,7 +35,7 @@ impl Drop for Lane {
 
 impl<C: Connect> Mux<C> {
     pub fn new(peer: C) -> Self {
-        Self { pool: Pool::new(peer), lanes: Mutex::default() }
+        Self { pool: Pool::new(peer), lanes: BriefLock::default() }
     }
 
     pub fn peer(&self) -> &C {
