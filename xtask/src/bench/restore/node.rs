@@ -20,7 +20,7 @@ use crate::http::Connection;
 
 pub(super) const GREETING: &str = "Hello, world!";
 const PATIENCE: Duration = Duration::from_mins(15);
-const FLAGS: &str = "dev site --data-dir data --idle-timeout 2s --freeze-after none \
+const FLAGS: &str = "dev site --data-dir data --idle-timeout 3s --freeze-after none \
     --busy-timeout 60s --load-timeout 300s";
 
 pub(super) struct Node {
