@@ -70,11 +70,7 @@ export class Context {
     this.site = { id: about.siteId, name: about.siteName, url: about.siteUrl };
     this.next = next;
     this.rewrite = rewrite;
-    this.waitUntil = (...work: unknown[]) => {
-      if (work.length === 0) throw new TypeError("waitUntil() needs a promise");
-      exchange.outlivesResponse = true;
-      keepAliveFor(Promise.resolve(work[0]).catch(logBackgroundFailure));
-    };
+    this.waitUntil = waitUntilOf(exchange);
     Object.defineProperty(this, "url", Context.#lazyUrl);
   }
 }
@@ -85,6 +81,18 @@ function json(value: unknown, init?: ResponseInit): Response {
 
 function log(...values: unknown[]): void {
   console.log(...values);
+}
+
+/**
+ * V8 allocates a function that is written as `object.name = () => …` among its long-lived objects.
+ * From there it would keep each request's garbage until a full collection.
+ */
+function waitUntilOf(exchange: Exchange): Context["waitUntil"] {
+  return (...work: unknown[]) => {
+    if (work.length === 0) throw new TypeError("waitUntil() needs a promise");
+    exchange.outlivesResponse = true;
+    keepAliveFor(Promise.resolve(work[0]).catch(logBackgroundFailure));
+  };
 }
 
 function logBackgroundFailure(error: unknown): void {

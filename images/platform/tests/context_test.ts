@@ -129,3 +129,16 @@ Deno.test("logs", async (t) => {
     assert.equal((await instance.log()).function, "levels");
   });
 });
+
+Deno.test("a request's garbage dies young, so the heap does not grow", async () => {
+  await using instance = await Instance.with({
+    hello: () => new Response("hello"),
+    heap: () => Response.json(Deno.memoryUsage().heapTotal),
+  });
+  const before = await instance.json(["heap"]) as number;
+  for (let round = 0; round < 2000; round++) {
+    await Promise.all([1, 2, 3, 4].map(() => instance.text(["hello"])));
+  }
+  const grown = await instance.json(["heap"]) as number - before;
+  assert.ok(grown < 8 << 20, `it grew by ${grown} bytes`);
+});
