@@ -70,7 +70,7 @@ pub(crate) struct Flags {
     #[arg(long, value_delimiter = ',', default_value = "tindra,chain,workerd,deno,nginx")]
     peers: Vec<Peer>,
     /// Measurements of each peer; half as many for bursts, and for workloads with no target
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of one measurement
     #[arg(long, default_value = "0.8", value_parser = seconds)]
