@@ -5,7 +5,7 @@ mod console;
 mod qemu;
 
 use std::{
-    env, fs,
+    fs,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -98,7 +98,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         );
     }
     let run_share = |arguments: &Vec<String>| {
-        let mut job = Command::new(env::current_exe()?);
+        let mut job = Command::new(shell::own_program()?);
         job.args(["lab", "--built"]).arg(&program).args(arguments);
         if direct { shell::run(&mut job) } else { qemu::run_inside(&job) }
     };

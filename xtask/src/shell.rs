@@ -61,9 +61,15 @@ pub(crate) fn cargo() -> Command {
     cargo
 }
 
+/// This program's path. Building the tests replaces its file, which Linux then reports as deleted.
+pub(crate) fn own_program() -> Result<PathBuf> {
+    let own = env::current_exe()?;
+    Ok(own.to_str().and_then(|own| own.strip_suffix(" (deleted)")).map_or(own.clone(), Into::into))
+}
+
 /// Where Cargo puts the programs of `profile`, `debug` or `release`.
 pub(crate) fn target_dir(profile: &str) -> Result<PathBuf> {
-    let own = env::current_exe()?;
+    let own = own_program()?;
     Ok(own.ancestors().nth(2).context("xtask is not in a target folder")?.join(profile))
 }
 

@@ -1,6 +1,6 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, path::Path, process::Command, thread};
+use std::{path::Path, process::Command, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -64,9 +64,9 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-/// On the program that the tests have just built.
+/// On the program that the tests build.
 fn short_chaos() -> Result<Command> {
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = Command::new(shell::own_program()?);
     command.args("chaos --seed 1 --seconds 30 --nodes 2 --tindra".split(' '));
     command.arg(shell::target_dir("debug")?.join("tindra"));
     Ok(command)
