@@ -1,6 +1,7 @@
 //! The asking end of one connection, and each exchange on it.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
     io, mem,
     pin::Pin,
@@ -27,6 +28,8 @@ use crate::{Body, SendError, body::BoxError};
 
 /// Requests that a connection has not managed to write. More go over HTTP/1.1.
 const MAX_UNWRITTEN_BYTES: usize = 4 << 20;
+/// An unread piece that is shorter has the next joined to it. Longer ones are not worth copying.
+const JOINED_BYTES: usize = 16 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Connection(Arc<Mutex<State>>);
@@ -56,9 +59,11 @@ impl State {
 #[derive(Default)]
 struct Stream {
     head: Option<Bytes>,
-    data: BytesMut,
+    data: VecDeque<BytesMut>,
     /// Bytes that have come, and for which no credit has gone back.
     owed: usize,
+    /// Those of them that the reader has had.
+    taken: usize,
     end: Option<Result<(), BoxError>>,
     reader: Option<Waker>,
 }
@@ -124,10 +129,10 @@ impl End for Connection {
             }
             Kind::Data => {
                 stream.owed += payload.len();
-                if stream.data.is_empty() {
-                    stream.data = payload.into();
-                } else {
-                    stream.data.extend_from_slice(&payload);
+                match stream.data.back_mut() {
+                    Some(last) if last.len() < JOINED_BYTES => last.extend_from_slice(&payload),
+                    _ if payload.is_empty() => {}
+                    _ => stream.data.push_back(payload.into()),
                 }
             }
             Kind::End => stream.end = Some(Ok(())),
@@ -224,17 +229,18 @@ impl http_body::Body for Exchange {
         let Self { connection, number, left, .. } = self.get_mut();
         let State { streams, outbox, .. } = &mut *connection.0.lock();
         let stream = streams.get_mut(number).expect("an exchange has its stream");
-        if !stream.data.is_empty() {
-            let data = mem::take(&mut stream.data).freeze();
+        if let Some(data) = stream.data.pop_front().map(BytesMut::freeze) {
             if let Some(left) = left {
                 let Some(rest) = left.checked_sub(data.len() as u64) else {
                     return Poll::Ready(Some(Err("the body is longer than its head said".into())));
                 };
                 *left = rest;
             }
-            if stream.owed >= WINDOW_BYTES / 4 && stream.end.is_none() {
-                let credit = frame::count(mem::take(&mut stream.owed));
-                outbox.put(Kind::Credit, *number, |output| output.put_u32_le(credit));
+            stream.taken += data.len();
+            if stream.taken >= WINDOW_BYTES / 4 && stream.end.is_none() {
+                let credit = mem::take(&mut stream.taken);
+                stream.owed -= credit;
+                outbox.put(Kind::Credit, *number, |output| output.put_u32_le(frame::count(credit)));
             }
             return Poll::Ready(Some(Ok(http_body::Frame::data(data))));
         }
