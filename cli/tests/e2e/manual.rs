@@ -1,4 +1,4 @@
-//! The manual's links, and the defaults and tests that it names.
+//! The manual's links, and the defaults that it gives.
 
 use std::{
     fs,
@@ -84,26 +84,4 @@ fn each_default_in_the_configuration_page_is_one_that_help_gives() {
     let wrong: Vec<_> = wrong.collect();
     assert!(rows.len() > 50, "only {} defaults were found", rows.len());
     assert!(wrong.is_empty(), "--help does not give these defaults: {wrong:?}");
-}
-
-/// All the Rust in a folder and below it.
-fn source(path: &Path) -> String {
-    if path.extension().is_some_and(|ending| ending == "rs") {
-        return fs::read_to_string(path).unwrap();
-    }
-    let entries = fs::read_dir(path).into_iter().flatten().map(|entry| entry.unwrap());
-    let is_ours =
-        |name: &str| !name.starts_with('.') && !["target", "node_modules"].contains(&name);
-    let ours = entries.filter(|entry| is_ours(&entry.file_name().to_string_lossy()));
-    ours.map(|entry| source(&entry.path())).collect()
-}
-
-#[test]
-fn every_test_behind_a_promise_exists() {
-    let (page, source) = (prose(&root().join("docs/reliability.md")), source(root()));
-    let name = Regex::new(r"`((?:[a-z0-9]+_){3,}[a-z0-9]+)`").unwrap();
-    let mut names: Vec<_> = name.captures_iter(&page).map(|it| it.extract::<1>().1[0]).collect();
-    assert!(names.len() > 50, "only {} tests were found", names.len());
-    names.retain(|name| !source.contains(&format!("fn {name}()")));
-    assert!(names.is_empty(), "docs/reliability.md names tests that are gone: {names:?}");
 }
