@@ -19,7 +19,7 @@ import { type Scope, within } from "./scope.ts";
 import { NEXT_PATH, type Step } from "./wire.ts";
 
 export type Ending = Response | Handoff;
-type Eventually<T> = T | Promise<T>;
+export type Eventually<T> = T | Promise<T>;
 
 /** WebSocket requests that reached the origin through `next()`. See `Turn.#fetch`. */
 export const deferredUpgrades = new WeakMap<Exchange, Handoff>();

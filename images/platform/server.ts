@@ -1,5 +1,6 @@
 // The ports that take invocations, and the way to the agent.
 
+import type { Eventually } from "./chain.ts";
 import { Exchange, type Host } from "./exchange.ts";
 import { contentOf, innerBody, innerRequest, type ServedRequest } from "./internals.ts";
 import { invoke, report, STREAM_FAILED } from "./invoke.ts";
@@ -8,8 +9,6 @@ import { logError } from "./log.ts";
 
 /** `unix:/path` or `vsock:PORT`. */
 export type Address = { transport: "unix"; path: string } | { transport: "vsock"; port: number };
-
-type Eventually<T> = T | Promise<T>;
 
 const ANY_CID = -1;
 const HOST_CID = 2;
