@@ -15,7 +15,7 @@ use std::{
 use anyhow::Result;
 pub(crate) use tindra_protocol::StartKind;
 use tindra_protocol::{MachineSpec, guest::Load};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::cgroup::cgroup_shortfalls;
@@ -23,7 +23,7 @@ pub(crate) use self::{
     cgroup::Freezer,
     machine::{Exit, Machine},
 };
-use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes};
+use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill};
 use crate::{
     Isolation,
     agent::Node,
@@ -36,6 +36,8 @@ use crate::{
 
 /// Lets a first response, which has only just left its instance, reach the visitor.
 const RESTOCK_DELAY: Duration = Duration::from_millis(5);
+/// Starts whose background work may be outstanding. Beyond that, a service's snapshot waits for its next start.
+const MAX_RESTOCKS: usize = 256;
 
 /// A guest that has finished its handshake.
 pub(crate) struct Started {
@@ -56,6 +58,7 @@ pub(crate) struct Starter {
     backend: Backend,
     /// What is started here must outlast the thread that asked for it.
     runtime: Handle,
+    restocks: Arc<Semaphore>,
 }
 
 impl Starter {
@@ -77,21 +80,23 @@ impl Starter {
         }
         let unpack = matches!(config.isolation, Isolation::Process { .. });
         let images = Images::new(node.store.clone(), unpack, config.timeouts.start);
-        Ok(Self { node, machines, images, backend: backend?, runtime: Handle::current() })
+        let restocks = Arc::new(Semaphore::new(MAX_RESTOCKS));
+        Ok(Self { node, machines, images, backend: backend?, runtime: Handle::current(), restocks })
     }
 
     /// Fetches `service`'s images and fills the pool for it, running none of its code.
     pub(crate) async fn prepare(self: &Arc<Self>, service: &Service) -> Result<(), Failure> {
         let (starter, spec, edge) = (self.clone(), service.spec.clone(), service.edge());
-        let work = self.runtime.spawn(async move { starter.stock(&spec, &edge).await });
+        let work =
+            self.runtime.spawn(async move { starter.stock(&spec, &edge, Fill::Awaited).await });
         AbortOnDropHandle::new(work).await.map_err(|error| Failure::of_start(error.into()))?
     }
 
-    async fn stock(&self, spec: &MachineSpec, edge: &Arc<Edge>) -> Result<(), Failure> {
+    async fn stock(&self, spec: &MachineSpec, edge: &Arc<Edge>, why: Fill) -> Result<(), Failure> {
         let images = self.images.of(spec, edge).await?;
         let prepared = match &self.backend {
-            Backend::Process(sandboxes) => sandboxes.fill_pool(spec, &images).await,
-            Backend::Firecracker(vms) => vms.fill_pool(spec, &images).await,
+            Backend::Process(sandboxes) => sandboxes.fill_pool(spec, &images, why).await,
+            Backend::Firecracker(vms) => vms.fill_pool(spec, &images, why).await,
         };
         prepared.map_err(Failure::of_start)
     }
@@ -156,10 +161,13 @@ impl Starter {
     }
 
     fn in_background(self: &Arc<Self>, service: &Arc<Service>, snapshot: bool) {
+        let Ok(permit) = self.restocks.clone().try_acquire_owned() else { return };
         let (starter, service) = (self.clone(), service.clone());
         self.machines.spawn(async move {
             tokio::time::sleep(RESTOCK_DELAY).await;
-            if let Err(failure) = starter.stock(&service.spec, &service.edge()).await {
+            if let Err(failure) =
+                starter.stock(&service.spec, &service.edge(), Fill::Replacing).await
+            {
                 tracing::warn!("cannot refill the generic pool: {failure}");
             }
             if let (true, Backend::Firecracker(vms)) = (snapshot, &starter.backend)
@@ -167,6 +175,7 @@ impl Starter {
             {
                 vms.snapshot_service(&service, &images).await;
             }
+            drop(permit);
         });
     }
 

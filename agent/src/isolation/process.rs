@@ -16,7 +16,11 @@ use tindra_protocol::{
 };
 use tokio::{process::Command, sync::watch, time::timeout};
 
-use super::{StartKind, machine::Machines, spares::Spares};
+use super::{
+    StartKind,
+    machine::Machines,
+    spares::{Fill, Spares},
+};
 use crate::{
     agent::Node,
     images::ImageSet,
@@ -63,7 +67,12 @@ impl Sandboxes {
         }
     }
 
-    pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+    pub(super) async fn fill_pool(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+        why: Fill,
+    ) -> Result<()> {
         let make = || async {
             // A spare costs several boots, with its warm-up, so it waits while visitors need every core.
             if self.awaited.receiver_count() >= self.cores {
@@ -73,7 +82,7 @@ impl Sandboxes {
             guest.warm_up().await?;
             Ok(guest)
         };
-        self.pool.fill((spec.release, spec.limits), make).await
+        self.pool.fill((spec.release, spec.limits), why, make).await
     }
 
     async fn boot(&self, spec: &MachineSpec, images: &ImageSet) -> Result<Guest> {

@@ -31,7 +31,11 @@ use self::{
     jail::Jailer,
     vmm::{BOOT_ARGUMENTS, Purpose, Vmm},
 };
-use super::{Stages, StartKind, machine::Machines, spares::Spares};
+use super::{
+    Stages, StartKind,
+    machine::Machines,
+    spares::{Fill, Spares},
+};
 use crate::{
     FirecrackerConfig,
     agent::Node,
@@ -133,12 +137,17 @@ impl MicroVms {
         Ok((guest, if base.is_some() { StartKind::Pooled } else { StartKind::Booted }))
     }
 
-    pub(super) async fn fill_pool(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+    pub(super) async fn fill_pool(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+        why: Fill,
+    ) -> Result<()> {
         self.cache_runtime(images).await;
         if self.node.config.pool_size == 0 {
             return Ok(());
         }
-        self.waiting.fill((), || self.jailer.spawn()).await?;
+        self.waiting.fill((), why, || self.jailer.spawn()).await?;
         let name = self.generic_snapshot(spec, images)?;
         let _turn = self.making_generic.lock().await;
         if self.node.store.get(&name).is_some() {
