@@ -15,6 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response, header::RETRY_AFTER};
 use tindra_net::{Body, Connect, Endpoint, Mux, SendError, body};
 use tindra_protocol::{ErrorCode, link};
@@ -92,9 +93,10 @@ impl Link {
             return Err(self.unless_silent(Box::pin(refusal(response)), &repeatable).await?);
         }
         let mut response = response.map(|body| Reply::new(body, self.clone()));
-        if self.watched.load(Ordering::Relaxed) && repeatable() && response.body_mut().is_awaited()
-        {
-            self.unless_silent(Box::pin(self.await_body(response.body_mut())), &repeatable).await?;
+        let body = response.body_mut();
+        let held = self.watched.load(Ordering::Relaxed) && repeatable() && body.is_promised();
+        if held && body.read_ahead().now_or_never() != Some(true) {
+            self.unless_silent(Box::pin(self.await_body(body)), &repeatable).await?;
         }
         Ok(response)
     }

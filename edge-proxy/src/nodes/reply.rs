@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tindra_net::{Body, body::BoxError};
@@ -29,16 +28,13 @@ impl Reply {
         Self { ahead: None, body, link, lost: None, open: None }
     }
 
-    /// Whether the head gave a length, and no sound first piece has come with it.
-    pub(super) fn is_awaited(&mut self) -> bool {
-        if self.body.size_hint().exact().is_none_or(|length| length == 0) {
-            return false;
-        }
-        self.ahead = self.body.frame().now_or_never().flatten();
-        !matches!(self.ahead, Some(Ok(_)))
+    /// Whether the head gave a length, so that a first piece is to come.
+    pub(super) fn is_promised(&self) -> bool {
+        self.body.size_hint().exact().is_some_and(|length| length > 0)
     }
 
-    /// Waits for the first piece, which is kept for the reader, and says whether it came.
+    /// Waits for the first piece, which is kept for the reader, and says whether it came. Cancelling it
+    /// loses nothing.
     pub(super) async fn read_ahead(&mut self) -> bool {
         if self.ahead.is_none() {
             self.ahead = self.body.frame().await;
