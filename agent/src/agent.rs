@@ -35,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) dns: Dns,
     pub(crate) metrics: Metrics,
     pub(crate) logs: LogSink,
+    pub(crate) workers: Workers,
 }
 
 impl Node {
@@ -54,7 +55,6 @@ pub struct Agent {
     pub(crate) node: Arc<Node>,
     pub(crate) starter: Arc<Starter>,
     pub(crate) lifecycle: Arc<Lifecycle>,
-    workers: Arc<Workers>,
 }
 
 impl Agent {
@@ -83,18 +83,17 @@ impl Agent {
             egress,
             metrics: Metrics::default(),
             logs: Box::new(logs),
+            workers: Workers::start("agent", config.workers).context("cannot start threads")?,
             config,
         });
-        let workers =
-            Workers::start("agent", node.config.workers).context("cannot start threads")?;
         let starter = Arc::new(Starter::new(node.clone()).await?);
         let lifecycle = Lifecycle::start(node.clone(), starter.clone());
-        Ok(Self { node, starter, lifecycle, workers: workers.into() })
+        Ok(Self { node, starter, lifecycle })
     }
 
     /// Answers edges until it is dropped.
     pub async fn serve(&self, listener: Listener) {
-        invoke::serve(self, &self.workers, listener).await;
+        invoke::serve(self, listener).await;
     }
 
     /// Lets requests and `waitUntil` work finish, for the drain timeout at most, then stops every instance.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use http::{HeaderValue, Request, Response, header::HOST};
 use parking_lot::RwLock;
-use tindra_net::{Body, Credentials, Endpoint, Pool, body};
+use tindra_net::{Body, Credentials, Endpoint, Mux, Pool, body};
 use tindra_protocol::{ServiceId, Variables, fleet::Role, link};
 
 /// Beyond this many, the edge that has been known the longest is forgotten until it calls again.
@@ -16,7 +16,9 @@ pub(crate) struct Edge {
     address: HeaderValue,
     /// What an instance is told in place of the address.
     pub(crate) handle: HeaderValue,
-    pub(crate) link: Pool<Endpoint>,
+    pub(crate) callbacks: Mux<Endpoint>,
+    /// For images and variables. A long download holds up no callback.
+    downloads: Pool<Endpoint>,
 }
 
 #[derive(Default)]
@@ -43,7 +45,8 @@ impl Edges {
             // A copy, since a received value keeps its connection's whole buffer alive.
             address: HeaderValue::from_bytes(address.as_bytes())?,
             handle: fastrand::u64(..).into(),
-            link: Pool::new(endpoint),
+            callbacks: Mux::new(endpoint.clone()),
+            downloads: Pool::new(endpoint),
         });
         let mut edges = self.known.write();
         if edges.len() == MAX_EDGES {
@@ -61,7 +64,7 @@ impl Edges {
 impl Edge {
     pub(crate) async fn get(&self, path: String) -> Result<Response<Body>> {
         let request = Request::get(path).header(HOST, "edge").body(body::empty())?;
-        let response = self.link.send(request).await.context("cannot reach the edge")?;
+        let response = self.downloads.send(request).await.context("cannot reach the edge")?;
         if !response.status().is_success() {
             bail!("the edge answered {}", response.status());
         }

@@ -3,16 +3,16 @@
 use std::{sync::Arc, time::Instant};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::UPGRADE};
-use tindra_net::{Body, Listener, Workers, body, fits_link, serve_link, splice_upgrades};
+use tindra_net::{Body, Listener, body, fits_link, serve_link, splice_upgrades};
 use tindra_protocol::{ErrorCode, call, link};
 
 use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
 
 /// Gives each connection to a worker, which answers it even if this future is dropped.
-pub(crate) async fn serve(agent: &Agent, workers: &Workers, listener: Listener) {
+pub(crate) async fn serve(agent: &Agent, listener: Listener) {
     loop {
         let (mut stream, shared) = (listener.accept().await, agent.clone());
-        workers.spawn(async move {
+        agent.node.workers.spawn(async move {
             // Its own count, which no other worker touches.
             let agent = Arc::new(shared);
             let answer = |request| {

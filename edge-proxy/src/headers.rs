@@ -4,7 +4,11 @@ use std::borrow::Cow;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use tindra_net::Body;
-use tindra_protocol::{ErrorCode, call::HeaderList, link::strip_headers};
+use tindra_protocol::{
+    ErrorCode,
+    call::{self, HeaderList},
+    link::strip_headers,
+};
 
 use crate::{Response, failure::Failure};
 
@@ -34,7 +38,7 @@ pub(crate) fn is_internal(name: &str) -> bool {
             | "upgrade"
             | "http2-settings"
             | "expect"
-    ) || name.strip_prefix("x-").unwrap_or(name).starts_with("tindra-")
+    ) || name.strip_prefix("x-").unwrap_or(name).starts_with(call::PREFIX)
 }
 
 /// Removes internal headers, those that `Connection` names, and those that `also` picks.

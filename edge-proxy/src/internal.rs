@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
-use tindra_net::{Body, Listener, body, serve_http1, unix_seconds};
+use tindra_net::{Body, Listener, body, serve_link, unix_seconds};
 use tindra_protocol::{
     ErrorCode,
     call::{self, Onward},
@@ -27,8 +27,17 @@ use crate::{
 
 pub(crate) async fn accept(edge: &Arc<Shared>, listener: Listener) {
     loop {
-        let (stream, shared) = (listener.accept().await, edge.clone());
-        edge.spawn(async move { serve_http1(stream, |request| answer(&shared, request)).await });
+        let (mut stream, shared) = (listener.accept().await, edge.clone());
+        edge.hand_out(async move {
+            let handle = |request| {
+                let edge = shared.clone();
+                async move { answer(&edge, request).await }
+            };
+            match stream.adopt() {
+                Ok(()) => serve_link(stream, handle).await,
+                Err(error) => tracing::warn!("cannot take a connection: {error}"),
+            }
+        });
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! - `reports`: the control channel.
 //! - `link`: the frames that answer invocations.
+//! - `calls`: the frames of its callbacks.
 //! - `relay`: a connection to the relay port.
 //! - `outcome`, `onward` or `stored`: the JSON of the header with that name.
 
@@ -29,6 +30,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     match crate::split(input, b'\n') {
         (b"reports", channel) => reports(channel),
         (b"link", frames) => crate::link::check(frames),
+        (b"calls", frames) => crate::calls::check(frames),
         (b"relay", connection) => relay(connection),
         (b"outcome", json) => match serde_json::from_slice(json) {
             Ok(Outcome::Onward { request, cookies }) => {

@@ -4,6 +4,7 @@
 //! `cargo xtask fuzz` runs them under libFuzzer, through `main.rs`. `cargo test` runs them on `seeds`.
 //! They must not know how Tindra is run: none starts a program or opens a socket.
 
+mod calls;
 mod guest;
 mod image;
 mod link;

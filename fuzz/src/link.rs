@@ -13,7 +13,7 @@ const PREFIX_BYTES: usize = 9;
 const DATA: u8 = 5;
 const END: u8 = 6;
 /// Frames arrive in pieces of this size, and are read in between.
-const PIECE_BYTES: usize = 29;
+pub(crate) const PIECE_BYTES: usize = 29;
 
 struct Instance(Mutex<Option<DuplexStream>>);
 

@@ -186,9 +186,10 @@ class Turn implements Scope {
     }
     try {
       const response = await exchange.edge.call(NEXT_PATH, { onward, body });
-      if (response.body !== null) {
+      const stream = innerResponse(response).body?.streamOrStatic;
+      if (stream instanceof ReadableStream) {
         const length = response.headers.get("content-length");
-        (exchange.fetched ??= []).push({ stream: response.body, length });
+        (exchange.fetched ??= []).push({ stream, length });
       }
       return response;
     } catch (error) {

@@ -1,5 +1,7 @@
 // Callbacks to the edge that sent a request, by way of the agent.
 
+import type { Agent } from "./agent.ts";
+import type { Answer } from "./calls.ts";
 import { innerResponse, responseOf } from "./internals.ts";
 import {
   CACHE_MISS,
@@ -8,6 +10,7 @@ import {
   ONWARD,
   type Onward,
   PREFIX,
+  REASON,
   RETURN,
   toHeader,
   TOKEN,
@@ -17,18 +20,22 @@ import {
 export const nativeFetch = globalThis.fetch;
 
 /** For requests over a socket that the client fixes. Deno would look up a name even so. */
-export const SOCKET_ORIGIN = "http://127.0.0.1";
+const SOCKET_ORIGIN = "http://127.0.0.1";
+
+const BODILESS = new Set([204, 205, 304]);
+
+const encoder = new TextEncoder();
 
 export interface Callback {
   onward?: Onward;
-  body?: BodyInit | null;
+  body?: ReadableStream | Uint8Array<ArrayBuffer> | string | null;
   headers?: HeaderList;
   signal?: AbortSignal;
 }
 
 export class Edge {
   constructor(
-    private readonly agent: Deno.HttpClient,
+    private readonly agent: Agent,
     private readonly token: string,
     private readonly returnTo: string,
   ) {}
@@ -41,28 +48,51 @@ export class Edge {
   /** As `call`, for a path that can report a cache miss. */
   async lookUp(path: string, callback: Callback): Promise<Response | undefined> {
     const response = await this.#send(path, callback);
-    if (!response.headers.has(CACHE_MISS)) return clean(response);
+    if (!has(response, CACHE_MISS)) return clean(response);
     await response.arrayBuffer();
   }
 
   async #send(path: string, { onward, body, headers = [], signal }: Callback): Promise<Response> {
     headers.push([TOKEN, this.token], [RETURN, this.returnTo]);
     if (onward !== undefined) headers.push([ONWARD, toHeader(onward)]);
-    const response = await nativeFetch(SOCKET_ORIGIN + path, {
-      method: "POST",
-      headers,
-      body,
+    if (typeof body === "string") body = encoder.encode(body);
+    const linked = body instanceof ReadableStream ? undefined : this.agent.link().send(
+      { method: "POST", target: path, headers, body: body ?? undefined },
       signal,
-      redirect: "manual",
-      client: this.agent,
-    });
-    if (response.headers.has(FAILED)) throw new TypeError(await response.text());
+    );
+    const response = linked ? fromLink(await linked) : forgetCoding(
+      await nativeFetch(SOCKET_ORIGIN + path, {
+        method: "POST",
+        headers,
+        body,
+        signal,
+        redirect: "manual",
+        client: this.agent.httpClient(),
+      }),
+    );
+    if (has(response, FAILED)) throw new TypeError(await response.text());
     return response;
   }
 }
 
+/** What `fetch` would have made of it. */
+function fromLink({ status, length, headers, body }: Answer): Response {
+  const reason = headers.find(([name]) => name === REASON)?.[1];
+  if (BODILESS.has(status)) {
+    body.stream.cancel().catch(() => {});
+    return responseOf(status, headers, null, reason);
+  }
+  const lines = headers.filter(([name]) => name !== "content-length");
+  if (length !== undefined) lines.push(["content-length", String(length)]);
+  return responseOf(status, lines, body, reason);
+}
+
+function has(response: Response, header: string): boolean {
+  return innerResponse(response).headerList.some(([name]) => name === header);
+}
+
 function clean(response: Response): Response {
-  const { status, statusMessage, headerList, body } = innerResponse(forgetCoding(response));
+  const { status, statusMessage, headerList, body } = innerResponse(response);
   const headers = headerList.filter(([name]) => name !== "via" && !isPrivate(name));
   return responseOf(status, headers, body, statusMessage);
 }

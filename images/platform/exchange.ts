@@ -1,5 +1,6 @@
 // The state of one invocation, which the functions of its chain share.
 
+import type { Agent } from "./agent.ts";
 import type { Context } from "./context.ts";
 import { Edge } from "./edge.ts";
 import { requestOver } from "./internals.ts";
@@ -21,7 +22,7 @@ export type Handler = (request: Request, context: Context) => unknown;
 /** What invocations run against. The warm-up has its own. */
 export interface Host {
   functions: Map<string, Handler>;
-  readonly agent: Deno.HttpClient;
+  readonly agent: Agent;
   /** Takes log lines in place of standard output. */
   print?: (line: string) => void;
 }
@@ -48,7 +49,7 @@ export class Exchange {
   outlivesResponse = false;
   /** The visitor left while a function's stream was being sent. */
   abandoned = false;
-  /** Bodies that `next()` has fetched. Each holds a connection until it is read or cancelled. */
+  /** Bodies that `next()` is still fetching. Each holds its callback open until it is read or cancelled. */
   fetched: { stream: ReadableStream; length: string | null }[] | undefined;
   /** The last error to leave a function, and the place in the chain that first threw it. */
   failure: { error: unknown; index: number } | undefined;

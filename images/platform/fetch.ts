@@ -60,11 +60,8 @@ function isOwn(exchange: Exchange, url: URL): boolean {
 
 async function purge(exchange: Exchange | undefined, request: Request): Promise<Response> {
   if (exchange === undefined) throw new TypeError("purgeCache() works only during a request");
-  return await exchange.edge.call(PURGE_PATH, {
-    body: await request.bytes(),
-    headers: [["content-type", "application/json"]],
-    signal: request.signal,
-  });
+  const body = await request.bytes();
+  return await exchange.edge.call(PURGE_PATH, { body, signal: request.signal });
 }
 
 /** The edge follows no redirect, so this does what the Fetch standard says of them. */

@@ -6,6 +6,8 @@ import type { HeaderList } from "./wire.ts";
 export const PREFACE = "\0tindra link 1\n";
 export const WINDOW_BYTES = 512 * 1024;
 export const MAX_DATA_BYTES = 128 * 1024;
+/** A larger head would break the link for every request on it. The agent takes none this large. */
+export const MAX_HEAD_BYTES = 256 * 1024;
 
 export const REQUEST = 1;
 export const CREDIT = 2;
@@ -28,6 +30,13 @@ export interface RequestFrame {
   body: Uint8Array<ArrayBuffer> | undefined;
 }
 
+export interface HeadFrame {
+  status: number;
+  /** The body's, if it is known. */
+  length: number | undefined;
+  headers: HeaderList;
+}
+
 /** Bytes that have been read, and the frame that was last taken from them. */
 export class Inbox {
   kind = 0;
@@ -38,6 +47,11 @@ export class Inbox {
   #start = 0;
   #end = 0;
   #filled = 0;
+
+  /** Whether all that was read has been taken. */
+  get isEmpty(): boolean {
+    return this.#end === this.#filled;
+  }
 
   /** Where the next read is to go. */
   room(): Uint8Array {
@@ -93,18 +107,36 @@ export class Inbox {
     for (let line = 0; line < lines; line++) end = this.#after(this.#after(end));
 
     const text = latin1(this.#bytes.subarray(start, end));
-    const string = (from: number, to: number) => text.slice(from + 4 - start, to - start);
-    const headers: HeaderList = [];
-    for (let at = targetEnd + 4; at < end;) {
-      const middle = this.#after(at);
-      headers.push([string(at, middle), string(middle, at = this.#after(middle))]);
-    }
     return {
-      method: string(start, methodEnd),
-      target: string(methodEnd, targetEnd),
-      headers,
+      method: text.slice(4, methodEnd - start),
+      target: text.slice(methodEnd + 4 - start, targetEnd - start),
+      headers: this.#headers(text, start, targetEnd + 4),
       body: end < this.#end ? this.#bytes.subarray(end, this.#end) : undefined,
     };
+  }
+
+  head(): HeadFrame {
+    const start = this.#start;
+    const high = this.#view.getUint32(start + 6, true);
+    return {
+      status: this.#view.getUint16(start, true),
+      length: high === ALL_ONES
+        ? undefined
+        : high * 2 ** 32 + this.#view.getUint32(start + 2, true),
+      headers: this.#headers(latin1(this.payload()), start, start + 14),
+    };
+  }
+
+  /** The lines from `at` to the end of `text`, which holds the bytes from `start`. */
+  #headers(text: string, start: number, at: number): HeaderList {
+    const headers: HeaderList = [];
+    while (at < start + text.length) {
+      const middle = this.#after(at);
+      const name = text.slice(at + 4 - start, middle - start);
+      at = this.#after(middle);
+      headers.push([name, text.slice(middle + 4 - start, at - start)]);
+    }
+    return headers;
   }
 
   /** The end of the string that begins at `at`. */
@@ -134,6 +166,11 @@ export class Outbox {
   put(kind: number, stream: number, payload?: Uint8Array): void {
     this.#begin(kind, stream, payload?.length ?? 0);
     if (payload !== undefined) this.#raw(payload);
+  }
+
+  putCredit(stream: number, bytes: number): void {
+    this.#begin(CREDIT, stream, 4);
+    this.#number(bytes);
   }
 
   putHead(stream: number, status: number, length: number | undefined, headers: HeaderList): void {

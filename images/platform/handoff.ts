@@ -9,7 +9,7 @@ export class Handoff {
   /** Says only what differs from the call. */
   readonly onward: Onward = {};
   /** Set when `onward.body` is `attached`. */
-  readonly body: BodyInit | undefined;
+  readonly body: ReadableStream | Uint8Array<ArrayBuffer> | undefined;
 
   constructor(exchange: Exchange, request: Request, to?: Onward["to"], url?: URL) {
     const { onward } = this;
@@ -43,7 +43,7 @@ export class Handoff {
   }
 }
 
-function replacedBody(request: Request): BodyInit | undefined {
+function replacedBody(request: Request): Handoff["body"] {
   const { body } = innerRequest(request);
   if (body === null) return undefined;
   const content = contentOf(body);

@@ -13,6 +13,8 @@ export interface InnerBody {
     consumed: boolean;
   };
   length: number | null;
+  /** Makes a stream of a static body. */
+  get stream(): ReadableStream<Uint8Array>;
   unusable(): boolean;
 }
 
@@ -188,6 +190,11 @@ export function responseOf(
 export function innerBody(content: BodyInit): InnerBody {
   return innerResponse(new Response(content)).body!;
 }
+
+/** The class of every {@link InnerBody}. */
+export const DenoBody = innerBody("").constructor as new (
+  content: InnerBody["streamOrStatic"],
+) => InnerBody;
 
 /** The body's stream, or its bytes if they are all in memory. Bytes stay there after a read. */
 export function contentOf(

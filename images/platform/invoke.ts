@@ -9,11 +9,11 @@ import {
   type InnerBody,
   innerBody,
   innerResponse,
-  isNative,
   isPlain,
   responseOf,
 } from "./internals.ts";
 import { logError } from "./log.ts";
+import { asWhole, isScripted } from "./received.ts";
 import { type Scope, within } from "./scope.ts";
 import { type HeaderList, OUTCOME, type Outcome, toHeader } from "./wire.ts";
 
@@ -53,11 +53,11 @@ function finish(exchange: Exchange, ending: Ending): Response {
     return !isPrivate(name) || (upgrade && name === "connection");
   });
   const { cookies, streamer } = exchange;
-  const scripted = streamer?.stream === content && !isNative(streamer.stream);
-  if (headers.length === headerList.length && cookies === undefined && !scripted) return ending;
+  const scripted = streamer?.stream === content && isScripted(streamer.stream);
+  const sent = scripted ? attributed(streamer.stream, streamer.scope) : asWhole(content) ?? body;
+  if (headers.length === headerList.length && cookies === undefined && sent === body) return ending;
 
   for (const line of cookies ?? []) headers.push(["set-cookie", line]);
-  const sent = scripted ? attributed(streamer.stream, streamer.scope) : body;
   return responseOf(status, headers, sent, statusMessage);
 }
 
@@ -89,7 +89,7 @@ function release(exchange: Exchange, sent?: unknown): void {
   exchange.visit.refuseUpgrade();
   if (exchange.fetched === undefined || exchange.outlivesResponse) return;
   // A function's own stream may yet read any of them. The garbage collector sees to those.
-  if (sent instanceof ReadableStream && !isNative(sent)) return;
+  if (sent instanceof ReadableStream && isScripted(sent)) return;
   for (const { stream } of exchange.fetched) {
     if (stream !== sent && !stream.locked) stream.cancel().catch(() => {});
   }

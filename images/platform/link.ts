@@ -1,4 +1,4 @@
-// The instance's end of a link from the agent: many exchanges on one connection.
+// The answering end of a link from the agent: many exchanges on one connection.
 //
 // Requests that arrive together share one read, and their responses one write. `net/src/mux` is the
 // other end, and checks all that this one sends.
@@ -11,22 +11,21 @@ import {
   END,
   Inbox,
   MAX_DATA_BYTES,
-  Outbox,
+  MAX_HEAD_BYTES,
   PREFACE,
   REQUEST,
   type RequestFrame,
   sizeOf,
   WINDOW_BYTES,
 } from "./frames.ts";
-import { afterMicrotasks, read, ridOf, takeResponse, writeAll } from "./internals.ts";
+import { afterMicrotasks, read, ridOf, takeResponse } from "./internals.ts";
 import { currentScope, within } from "./scope.ts";
 import type { Arrival } from "./visit.ts";
 import type { HeaderList } from "./wire.ts";
+import { Writer } from "./writer.ts";
 
 export type Answer = (arrival: Arrival, frame: RequestFrame) => Response | Promise<Response>;
 
-/** A larger head would break the link for every request on it. The agent takes none this large. */
-const MAX_HEAD_BYTES = 256 * 1024;
 /** While this much waits to be written, long bodies pause. */
 const BACKLOG_BYTES = 64 * 1024;
 /** After working this long on one read's requests, it sends the answers that it has. */
@@ -34,8 +33,8 @@ const TURN_MS = 2;
 
 const { now } = Date;
 const encoder = new TextEncoder();
-/** Short texts are encoded here, since a new buffer costs more than the rest of a response. */
-const scratch = new Uint8Array(12 * 1024);
+/** Texts that fit one frame are encoded here, since a new buffer costs more than the rest of a response. */
+const scratch = new Uint8Array(MAX_DATA_BYTES);
 
 /** Serves one connection until it closes. */
 export async function serveLink(socket: Deno.Conn, answer: Answer): Promise<void> {
@@ -79,12 +78,11 @@ class Stream implements Arrival {
 
 class Link {
   readonly #streams = new Map<number, Stream>();
-  #outbox = new Outbox();
-  /** The one that is being written, or that was last. */
-  #written = new Outbox();
-  #flushing: Promise<void> | undefined;
+  readonly #writer: Writer;
 
-  constructor(private readonly rid: number, private readonly answer: Answer) {}
+  constructor(private readonly rid: number, private readonly answer: Answer) {
+    this.#writer = new Writer(rid);
+  }
 
   async run(): Promise<void> {
     const inbox = new Inbox();
@@ -152,7 +150,7 @@ class Link {
       const length: HeaderList = body instanceof Uint8Array
         ? [["content-length", String(body.length)]]
         : [];
-      this.#outbox.putHead(stream.number, status, 0, [...headers, ...length]);
+      this.#writer.outbox.putHead(stream.number, status, 0, [...headers, ...length]);
       return this.#end(stream, END);
     }
 
@@ -164,8 +162,8 @@ class Link {
     if (body !== null && length > MAX_DATA_BYTES) {
       return this.#sendLong(stream, status, headers, ReadableStream.from([body]), length);
     }
-    this.#outbox.putHead(stream.number, status, length, headers);
-    if (length > 0) this.#outbox.put(DATA, stream.number, body!);
+    this.#writer.outbox.putHead(stream.number, status, length, headers);
+    if (length > 0) this.#writer.outbox.put(DATA, stream.number, body!);
     this.#end(stream, END);
   }
 
@@ -180,8 +178,8 @@ class Link {
     const letGo = () => void reader.cancel().catch(() => {});
     this.#streams.set(stream.number, stream);
     stream.onCancel(letGo);
-    this.#outbox.putHead(stream.number, status, length, headers);
-    this.#flush();
+    this.#writer.outbox.putHead(stream.number, status, length, headers);
+    this.#writer.flush();
     this.#pump(stream, reader, length ?? Infinity).catch(() => {
       this.#end(stream, ABORT);
       letGo();
@@ -196,12 +194,12 @@ class Link {
       while (rest.length > 0 && !stream.cancelled) {
         if (stream.credit === 0) {
           await new Promise<void>((resolve) => stream.resume = resolve);
-        } else if (this.#outbox.length >= BACKLOG_BYTES) {
-          await this.#flushing;
+        } else if (this.#writer.outbox.length >= BACKLOG_BYTES) {
+          await this.#writer.flushing;
         } else {
           const size = Math.min(rest.length, stream.credit, MAX_DATA_BYTES);
-          this.#outbox.put(DATA, stream.number, rest.subarray(0, size));
-          this.#flush();
+          this.#writer.outbox.put(DATA, stream.number, rest.subarray(0, size));
+          this.#writer.flush();
           stream.credit -= size;
           rest = rest.subarray(size);
         }
@@ -216,34 +214,14 @@ class Link {
   #end(stream: Stream, kind: number): void {
     if (stream.cancelled) return;
     this.#streams.delete(stream.number);
-    this.#outbox.put(kind, stream.number);
-    this.#flush();
-  }
-
-  #flush(): void {
-    this.#flushing ??= this.#write();
-  }
-
-  async #write(): Promise<void> {
-    // The other answers that are ready go too.
-    await null;
-    while (this.#outbox.length > 0) {
-      const full = this.#outbox;
-      this.#outbox = this.#written;
-      this.#written = full;
-      try {
-        await writeAll(this.rid, full.take());
-      } catch {
-        // The next read fails too, and closes the link.
-      }
-    }
-    this.#flushing = undefined;
+    this.#writer.outbox.put(kind, stream.number);
+    this.#writer.flush();
   }
 }
 
 /** The result may be good only until the next call. */
 function encode(text: string): Uint8Array {
-  // A UTF-16 unit takes three bytes at most.
-  if (3 * text.length > scratch.length) return encoder.encode(text);
-  return scratch.subarray(0, encoder.encodeInto(text, scratch).written);
+  if (text.length > scratch.length) return encoder.encode(text);
+  const { read, written } = encoder.encodeInto(text, scratch);
+  return read === text.length ? scratch.subarray(0, written) : encoder.encode(text);
 }

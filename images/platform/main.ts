@@ -1,37 +1,31 @@
-// The program that Deno runs in an instance: `main.js LINK HTTP AGENT CONTROL FUNCTION_ENTRY`.
+// The program that Deno runs in an instance: `main.js ADDRESSES... CONTROL FUNCTION_ENTRY`.
 //
 // It serves invocations from the agent, runs each one's chain of functions, and obeys init. It
 // shares a realm with the functions, so it enforces nothing: limits and trust are kept outside.
 
+import { Agent } from "./agent.ts";
 import { Control } from "./control.ts";
 import type { Host } from "./exchange.ts";
 import { installGlobals } from "./globals.ts";
 import { installConsole } from "./log.ts";
 import { installRandom } from "./random.ts";
-import { clientFor, listen, parseAddress, refuse, serveHttp, serveLinks } from "./server.ts";
+import { listen, parseAddress, refuse, serveHttp, serveLinks } from "./server.ts";
 import { catchUncaught } from "./uncaught.ts";
 import { warmUp } from "./warm_up.ts";
 import { WARM_UP_PATH } from "./wire.ts";
 
-if (Deno.args.length !== 5) {
-  throw new Error("usage: main.js LINK HTTP AGENT CONTROL FUNCTION_ENTRY");
+if (Deno.args.length !== 6) {
+  throw new Error("usage: main.js LINK HTTP CALLBACKS HTTP_CALLBACKS CONTROL FUNCTION_ENTRY");
 }
-const [link, http, agent] = Deno.args.slice(0, 3).map(parseAddress);
-const [controlPath, entry] = Deno.args.slice(3);
+const [link, http, callbacks, httpCallbacks] = Deno.args.slice(0, 4).map(parseAddress);
+const [controlPath, entry] = Deno.args.slice(4);
 const { exit } = Deno;
 
-let client: Deno.HttpClient | undefined;
-const host: Host = {
-  functions: new Map(),
-  // Making a client is a tenth of a boot, and many functions never call back.
-  get agent() {
-    return client ??= clientFor(agent);
-  },
-};
+const host: Host = { functions: new Map(), agent: new Agent(callbacks, httpCallbacks) };
 const links = serveLinks(listen(link), host, async (target) => {
   if (target !== WARM_UP_PATH) return refuse();
   await warmUp();
-  void host.agent;
+  host.agent.httpClient();
   return new Response("warm");
 });
 const server = serveHttp(http, host);

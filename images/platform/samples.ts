@@ -41,6 +41,12 @@ const handlers: Record<string, Handler> = {
     return new Response(words.pipeThrough(new TextEncoderStream()));
   },
 
+  // A streamed body goes by Deno's `fetch`, as every request to another host does.
+  upload(request, context) {
+    const body = new Response("body").body!.pipeThrough(new TransformStream());
+    return context.next(new Request(request.url, { method: "POST", body }));
+  },
+
   redirect: () => Response.redirect("/elsewhere"),
 
   rewrite: (request) => new URL("/elsewhere", request.url),

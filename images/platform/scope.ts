@@ -28,3 +28,13 @@ export function within<T>(scope: Scope, action: () => T): T {
     setAsyncContext(outer);
   }
 }
+
+export function withoutScope<T>(action: () => T): T {
+  const outer = getAsyncContext();
+  setAsyncContext(undefined);
+  try {
+    return action();
+  } finally {
+    setAsyncContext(outer);
+  }
+}

@@ -1,5 +1,6 @@
-// The ports that take invocations, and the way to the agent.
+// The ports that take invocations.
 
+import type { Address } from "./agent.ts";
 import type { Eventually } from "./chain.ts";
 import { Exchange, type Host } from "./exchange.ts";
 import { contentOf, innerBody, innerRequest, type ServedRequest } from "./internals.ts";
@@ -7,11 +8,7 @@ import { invoke, report, STREAM_FAILED } from "./invoke.ts";
 import { type Answer, serveLink } from "./link.ts";
 import { logError } from "./log.ts";
 
-/** `unix:/path` or `vsock:PORT`. */
-export type Address = { transport: "unix"; path: string } | { transport: "vsock"; port: number };
-
 const ANY_CID = -1;
-const HOST_CID = 2;
 
 export function parseAddress(text: string): Address {
   if (text.startsWith("unix:/")) return { transport: "unix", path: text.slice("unix:".length) };
@@ -19,14 +16,6 @@ export function parseAddress(text: string): Address {
     return { transport: "vsock", port: Number(text.slice("vsock:".length)) };
   }
   throw new Error(`"${text}" is neither unix:/PATH nor vsock:PORT`);
-}
-
-/** Taken before any function loads. */
-const { createHttpClient } = Deno;
-
-export function clientFor(address: Address): Deno.HttpClient {
-  const proxy = address.transport === "unix" ? address : { ...address, cid: HOST_CID };
-  return createHttpClient({ proxy, http2: false });
 }
 
 export function listen(address: Address): Deno.Listener {

@@ -1,20 +1,25 @@
 // Runs the platform's code paths before any tenant or visitor waits for them.
 //
 // Deno loads and compiles most of its own JavaScript on first use. Here sample functions are called
-// over a link of their own, and call back to a server that stands in for the edge.
+// over a link of their own, and call back to servers that stand in for the edge.
 
+import { Agent } from "./agent.ts";
+import type { CallLink } from "./calls.ts";
 import type { Host } from "./exchange.ts";
 import { PURGE_TOKEN } from "./fetch.ts";
-import { ABORT, END, Inbox, Outbox, PREFACE } from "./frames.ts";
-import { ridOf, writeAll } from "./internals.ts";
 import { loadModules } from "./load.ts";
 import { rekey } from "./random.ts";
-import { clientFor, listen, serveLinks } from "./server.ts";
+import { listen, serveLinks } from "./server.ts";
 import { ABOUT, CALL, type Call, type HeaderList, RETURN, toHeader } from "./wire.ts";
 
 const SAMPLES = new URL(import.meta.url.replace(/warm_up(\.\w+)$/, "samples$1"));
 
-const CHAINS: { names: string[]; body: Call["body"] }[] = [
+interface Chain {
+  names: string[];
+  body: Call["body"];
+}
+
+const CHAINS: Chain[] = [
   { names: ["text"], body: "none" },
   { names: ["guard", "json"], body: "none" },
   { names: ["guard"], body: "none" },
@@ -24,6 +29,7 @@ const CHAINS: { names: string[]; body: Call["body"] }[] = [
   { names: ["rewrite"], body: "none" },
   { names: ["echo"], body: "inline" },
   { names: ["echo"], body: "pull" },
+  { names: ["upload"], body: "none" },
 ];
 
 let rounds = 0;
@@ -33,22 +39,21 @@ export async function warmUp(): Promise<void> {
   // A new query makes it a new module, so that each round goes through the whole loader.
   const functions = await loadModules(`${SAMPLES}?${++rounds}`);
   const folder = Deno.makeTempDirSync();
-  const link = { transport: "unix", path: `${folder}/link.sock` } as const;
-  const path = `${folder}/edge.sock`;
-  const host: Host = { functions, agent: clientFor({ transport: "unix", path }), print() {} };
-  const edge = Deno.serve({ path, onListen() {} }, async (callback) => {
+  const at = (name: string) => ({ transport: "unix", path: `${folder}/${name}.sock` }) as const;
+  const host: Host = { functions, agent: new Agent(at("calls"), at("http")), print() {} };
+  const [links, calls] = [listen(at("link")), listen(at("calls"))];
+  const edge = Deno.serve({ path: at("http").path, onListen() {} }, async (callback) => {
     await callback.arrayBuffer();
-    return new Response("<p>origin</p>", { headers: { "content-type": "text/html", etag: '"1"' } });
+    return origin();
   });
-  const listener = listen(link);
-  const served = serveLinks(listener, host);
+  const served = [serveLinks(links, host), serveLinks(calls, host, origin)];
+  const visitor = new Agent(at("link"), at("http"));
   try {
-    const socket = await Deno.connect(link);
-    await visitAll(socket).finally(() => socket.close());
+    for (const chain of CHAINS) await visit(visitor.link(), chain);
   } finally {
-    listener.close();
-    host.agent.close();
-    await Promise.all([served, edge.shutdown()]);
+    links.close();
+    calls.close();
+    await Promise.all([visitor.close(), host.agent.close(), edge.shutdown(), ...served]);
     Deno.removeSync(folder, { recursive: true });
   }
   // AWS-LC spends tens of milliseconds gathering entropy, which the first TLS client would wait for.
@@ -56,27 +61,19 @@ export async function warmUp(): Promise<void> {
   rekey();
 }
 
-async function visitAll(socket: Deno.Conn): Promise<void> {
-  const inbox = new Inbox();
-  const outbox = new Outbox();
-  outbox.putText(PREFACE);
-  for (const [index, { names, body }] of CHAINS.entries()) {
-    outbox.putRequest(index, {
-      method: body === "none" ? "GET" : "POST",
-      target: "/invoke",
-      headers: headersFor(names, body),
-      body: body === "inline" ? new TextEncoder().encode("{}") : undefined,
-    });
-    await writeAll(ridOf(socket), outbox.take());
-    do {
-      while (!inbox.take()) {
-        const count = await socket.read(inbox.room());
-        if (count === null) throw new Error("The warm-up's link closed");
-        inbox.add(count);
-      }
-      if (inbox.kind === ABORT) throw new Error(`The warm-up's response from ${names} broke off`);
-    } while (inbox.kind !== END);
-  }
+function origin(): Promise<Response> {
+  const headers = { "content-type": "text/html", etag: '"1"' };
+  return Promise.resolve(new Response("<p>origin</p>", { headers }));
+}
+
+async function visit(link: CallLink, { names, body }: Chain): Promise<void> {
+  const answer = await link.send({
+    method: body === "none" ? "GET" : "POST",
+    target: "/invoke",
+    headers: headersFor(names, body),
+    body: body === "inline" ? new TextEncoder().encode("{}") : undefined,
+  })!;
+  await new Response(answer.body.stream).arrayBuffer();
 }
 
 function headersFor(names: string[], body: Call["body"]): HeaderList {

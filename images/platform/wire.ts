@@ -9,6 +9,7 @@ export const LENGTH = "tindra-length";
 export const TOKEN = "tindra-token";
 export const ONWARD = "tindra-onward";
 export const FAILED = "tindra-failed";
+export const REASON = "tindra-reason";
 export const STORED = "tindra-stored";
 export const CACHE_MISS = "tindra-miss";
 
@@ -21,6 +22,7 @@ export const CACHE_DELETE_PATH = "/call/cache/delete";
 export const PURGE_PATH = "/call/purge";
 export const WARM_UP_PATH = "/warm-up";
 
+export const MAX_LINKED_CALLBACKS = 256;
 export const MAX_LINE_BYTES = 128 * 1024;
 
 export type HeaderList = [string, string][];

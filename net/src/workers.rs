@@ -4,7 +4,16 @@
 //! it leads to. So a request never waits for another thread to wake, and what is ready at the same moment
 //! goes out in one write.
 
-use std::{cell::Cell, io, sync::Arc, thread, time::Duration};
+use std::{
+    cell::Cell,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
 
 use tokio::{
     runtime::{Builder, Handle},
@@ -22,7 +31,10 @@ pub fn lane() -> usize {
 }
 
 /// Dropping it ends the threads and their tasks.
-pub struct Workers(Vec<Worker>);
+pub struct Workers {
+    all: Vec<Worker>,
+    turn: AtomicUsize,
+}
 
 struct Worker {
     runtime: Handle,
@@ -39,12 +51,18 @@ impl Workers {
 
     /// Starts `count` threads, and at least one.
     pub fn start(name: &str, count: usize) -> io::Result<Self> {
-        (1..=count.max(1)).map(|lane| Worker::start(name, lane)).collect::<Result<_, _>>().map(Self)
+        let all = (1..=count.max(1)).map(|lane| Worker::start(name, lane));
+        Ok(Self { all: all.collect::<Result<_, _>>()?, turn: AtomicUsize::new(0) })
+    }
+
+    /// The runtime of each in turn, for work that is not to count in [`Self::spawn`]'s choice.
+    pub fn any(&self) -> &Handle {
+        &self.all[self.turn.fetch_add(1, Relaxed) % self.all.len()].runtime
     }
 
     /// Runs `task` on the worker that has the fewest.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let worker = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.tasks));
+        let worker = self.all.iter().min_by_key(|worker| Arc::strong_count(&worker.tasks));
         let worker = worker.expect("there is at least one worker");
         let counted = worker.tasks.clone();
         worker.runtime.spawn(async move {

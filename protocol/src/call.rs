@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::OnError;
 
+/// How the name of each of these headers begins.
+pub const PREFIX: &str = "tindra-";
 /// On an invocation: a [`Call`].
 pub const CALL: HeaderName = HeaderName::from_static("tindra-call");
 /// On an invocation: an [`About`]. It is the same for a deploy's every request, so each end keeps its text.
@@ -27,7 +29,11 @@ pub const TOKEN: HeaderName = HeaderName::from_static("tindra-token");
 pub const ONWARD: HeaderName = HeaderName::from_static("tindra-onward");
 /// On a callback's response: there is no answer, and the body says why. The caller's promise rejects.
 pub const FAILED: HeaderName = HeaderName::from_static("tindra-failed");
+/// Added by the agent to a callback's response on a link, which has no status line: the status in words.
+pub const REASON: HeaderName = HeaderName::from_static("tindra-reason");
 
+/// The most callbacks that an instance may have in progress on its link.
+pub const MAX_LINKED_CALLBACKS: usize = 256;
 /// The agent passes on callbacks under this prefix and no others. All are `POST`.
 pub const CALLBACK_PREFIX: &str = "/call/";
 /// `context.next()`, with an [`Onward`]. The response is the origin's, with no content coding.

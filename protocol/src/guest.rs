@@ -42,12 +42,14 @@ pub enum Port {
     Invoke = 1025,
     /// At the agent: init connects once, as it boots, to take [`Order`]s and send [`Report`]s.
     Boot = 1026,
-    /// At the agent: the platform code's callbacks.
+    /// At the agent: the platform code's callbacks, on one link.
     Callback = 1027,
     /// At the agent: DNS and outbound TCP. Each connection begins with a [`Relay`] line.
     Relay = 1028,
     /// In the instance: the platform code takes the invocations that a link cannot carry, in HTTP/1.1.
     Http = 1029,
+    /// At the agent: the callbacks that a link cannot carry, in HTTP/1.1.
+    HttpCallback = 1030,
 }
 
 impl Port {

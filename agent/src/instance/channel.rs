@@ -14,7 +14,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tindra_net::{Connect, SocketDir, SocketListener};
+use tindra_net::{Connect, QuietSocket, SocketDir, SocketListener};
 use tindra_protocol::guest::{CHANNEL_SOCKET, Port};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -35,6 +35,7 @@ pub(crate) struct Channel {
 pub(crate) struct Listeners {
     pub(super) boot: SocketListener,
     pub(super) callback: SocketListener,
+    pub(super) http_callback: SocketListener,
     pub(super) relay: SocketListener,
 }
 
@@ -50,6 +51,7 @@ impl Channel {
         let listeners = Listeners {
             boot: bind(Port::Boot)?,
             callback: bind(Port::Callback)?,
+            http_callback: bind(Port::HttpCallback)?,
             relay: bind(Port::Relay)?,
         };
         Ok((Self { dir: Arc::new(dir), vsock }, listeners))
@@ -115,16 +117,16 @@ impl InvokePort {
 }
 
 impl Connect for InvokePort {
-    type Stream = UnixStream;
+    type Stream = QuietSocket;
 
-    async fn connect(&self) -> io::Result<UnixStream> {
-        self.channel.connect_patiently(Port::Http).await
+    async fn connect(&self) -> io::Result<QuietSocket> {
+        QuietSocket::new(self.channel.connect_patiently(Port::Http).await?.into_std()?)
     }
 
-    async fn connect_link(&self) -> io::Result<UnixStream> {
-        match self.take_spare() {
-            Some(spare) => UnixStream::from_std(spare),
-            None => self.channel.connect_patiently(Port::Invoke).await,
-        }
+    async fn connect_link(&self) -> io::Result<QuietSocket> {
+        QuietSocket::new(match self.take_spare() {
+            Some(spare) => spare,
+            None => self.channel.connect_patiently(Port::Invoke).await?.into_std()?,
+        })
     }
 }

@@ -141,7 +141,13 @@ impl Guest {
         load: Option<Load>,
     ) -> Result<()> {
         let listeners = self.listeners.take().context("the guest already has a service")?;
-        self.servers.spawn(callbacks::serve(listeners.callback, self.node.clone(), service.id));
+        let Listeners { callback, http_callback, .. } = listeners;
+        self.servers.spawn(callbacks::serve(
+            callback,
+            http_callback,
+            self.node.clone(),
+            service.id,
+        ));
         self.servers.spawn(relay::serve(listeners.relay, self.node.clone(), service.clone()));
         self.service = Some(service.clone());
 

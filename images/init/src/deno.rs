@@ -33,6 +33,9 @@ const MAX_DESCRIPTORS: u64 = 4096;
 /// Of a line that is not the platform code's. Escaped for JSON, it still fits in a report.
 const MAX_RAW_LINE_BYTES: usize = 16 * 1024;
 
+/// The platform code's first arguments.
+const PORTS: [Port; 4] = [Port::Invoke, Port::Http, Port::Callback, Port::HttpCallback];
+
 const FLAGS: [&str; 11] = [
     "run",
     // The instance is the boundary. Native addons would void Deno's own permissions anyway.
@@ -79,7 +82,7 @@ impl Deno {
             .args(FLAGS)
             .arg(format!("--v8-flags={}", [&[&*heap_limit], M::V8_FLAGS].concat().join(",")))
             .arg(format!("{PLATFORM_DIR}/{PLATFORM_ENTRY}"))
-            .args([Port::Invoke, Port::Http, Port::Callback].map(|port| M::CHANNEL.address(port)))
+            .args(PORTS.map(|port| M::CHANNEL.address(port)))
             .args([CONTROL_SOCKET, &format!("{FUNCTION_DIR}/{FUNCTION_ENTRY}")])
             .env_clear()
             .envs(ENVIRONMENT)

@@ -138,7 +138,7 @@ Deno.test("context.next()", async (t) => {
 
   await t.step("keeps the length of a body that is passed on, and of no other", async () => {
     const passed = await instance.visit(["stamp"]);
-    assert.deepEqual([passed.headers.get("content-length"), await passed.text()], ["6", "origin"]);
+    assert.deepEqual([passed.headers.get("x-length-stated"), await passed.text()], ["6", "origin"]);
     assert.equal(await instance.text(["lengthen"]), "origin and more");
   });
 

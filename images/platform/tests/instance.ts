@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import type { Handler } from "../exchange.ts";
+import { serveLink } from "../link.ts";
 import type { About, Call, Onward, Order, Outcome, Report, Step } from "../wire.ts";
 import { ABOUT, CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../wire.ts";
 import { LinkClient } from "./link_client.ts";
@@ -19,6 +20,7 @@ export interface Callback {
   headers: Headers;
   onward: Onward;
   body: string;
+  way: "link" | "http";
 }
 
 export interface Visit extends RequestInit {
@@ -43,9 +45,13 @@ export class Instance implements AsyncDisposable {
   readonly #client = Deno.createHttpClient({ proxy: { transport: "unix", path: this.#socket } });
   readonly #stop = new AbortController();
   readonly #agent = Deno.serve(
-    { path: `${this.folder}/agent.sock`, signal: this.#stop.signal, onListen() {} },
-    (request) => this.#takeCallback(request),
+    { path: `${this.folder}/httpCalls.sock`, signal: this.#stop.signal, onListen() {} },
+    (request) => this.#takeCallback(request, "http"),
   );
+  readonly #calls = Deno.listen({ transport: "unix", path: `${this.folder}/calls.sock` });
+  readonly #callLinks = this.#serveCallLinks();
+  /** The link that callbacks last came on. */
+  callLink: Deno.Conn | undefined;
   #child!: Deno.ChildProcess;
   #control!: Deno.Conn;
   link!: LinkClient;
@@ -69,7 +75,9 @@ export class Instance implements AsyncDisposable {
   async #spawn(): Promise<void> {
     const { folder } = this;
     using init = Deno.listen({ transport: "unix", path: `${folder}/init.sock` });
-    const addresses = ["link", "http", "agent"].map((name) => `unix:${folder}/${name}.sock`);
+    const addresses = ["link", "http", "calls", "httpCalls"].map((name) =>
+      `unix:${folder}/${name}.sock`
+    );
     this.#child = new Deno.Command(Deno.execPath(), {
       args: [...FLAGS, MAIN, ...addresses, `${folder}/init.sock`, `${folder}/index.js`],
       env: { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" },
@@ -84,13 +92,24 @@ export class Instance implements AsyncDisposable {
     this.link = await LinkClient.connect(`${folder}/link.sock`);
   }
 
-  async #takeCallback(request: Request): Promise<Response> {
+  async #serveCallLinks(): Promise<void> {
+    for await (const socket of this.#calls) {
+      this.callLink = socket;
+      // A test may have closed the socket.
+      await serveLink(socket, (_, { target, ...init }) => {
+        return this.#takeCallback(new Request("http://agent" + target, init), "link");
+      }).catch(() => {});
+    }
+  }
+
+  async #takeCallback(request: Request, way: Callback["way"]): Promise<Response> {
     const { headers } = request;
     const callback = {
       path: request.url.slice(request.url.indexOf("/call/")),
       headers: new Headers(headers),
       onward: JSON.parse(headers.get(ONWARD) ?? "{}"),
       body: await request.text(),
+      way,
     };
     this.callbacks.push(callback);
     return this.edge(callback);
@@ -195,7 +214,8 @@ export class Instance implements AsyncDisposable {
     await this.link.close();
     this.#client.close();
     this.#stop.abort();
-    await this.#agent.finished;
+    this.#calls.close();
+    await Promise.all([this.#agent.finished, this.#callLinks]);
     Deno.removeSync(this.folder, { recursive: true });
   }
 }

@@ -47,7 +47,7 @@ impl<C: Connect> Mux<C> {
         let (head, body) = request.into_parts();
         if body.len() <= MAX_DATA_BYTES
             && !head.headers.contains_key(UPGRADE)
-            && frame::fits_link(&head.headers)
+            && frame::request_fits(&head)
             && let Some(exchange) = self.begin(&head, &body).await?
         {
             drop((head, body));

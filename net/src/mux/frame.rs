@@ -13,6 +13,7 @@ use super::MAX_FRAME_BYTES;
 use crate::pool::MAX_HEADERS;
 
 const PREFIX_BYTES: usize = 9;
+const MAX_METHOD_BYTES: usize = 1024;
 const UNKNOWN_LENGTH: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +84,12 @@ pub(super) fn put(output: &mut Vec<u8>, kind: Kind, stream: u32, fill: impl FnOn
 pub fn fits_link(headers: &HeaderMap) -> bool {
     let line = |(name, value): (&HeaderName, &HeaderValue)| 8 + name.as_str().len() + value.len();
     headers.len() <= MAX_HEADERS && headers.iter().map(line).sum::<usize>() <= MAX_FRAME_BYTES / 2
+}
+
+/// As [`fits_link`], for a request, whose method and target take room too.
+pub(super) fn request_fits(head: &http::request::Parts) -> bool {
+    // A target is under 64 KiB.
+    head.method.as_str().len() <= MAX_METHOD_BYTES && fits_link(&head.headers)
 }
 
 pub(super) fn put_request(output: &mut Vec<u8>, head: &http::request::Parts, body: &[u8]) {

@@ -1,11 +1,12 @@
-//! Many exchanges on one connection, for the links from an edge to an agent and from an agent to an instance.
+//! Many exchanges on one connection, for the links between edge, agent and instance, in both directions.
 //!
 //! System calls are most of what a small request costs, and here all that is ready shares one write and one
 //! read. A request is a single frame, body included. A response is a head and then data, which the server
 //! sends only as far as the client has given credit, so a slow reader holds up nobody else.
 //!
 //! The client opens with [`PREFACE`]. Upgrades and large requests travel in HTTP/1.1, on connections of their
-//! own. An instance's end is `images/platform/link.ts`, which a tenant can replace, so the client trusts nothing.
+//! own. An instance's ends are `link.ts` and `calls.ts` in `images/platform`, which a tenant can replace, so
+//! neither end here trusts the other.
 
 mod client;
 mod exchange;
@@ -17,7 +18,7 @@ mod wire;
 
 pub use client::Mux;
 pub use frame::fits_link;
-pub use server::serve_link;
+pub use server::{serve_link, serve_link_only};
 
 /// Names the format's version. No HTTP request begins with its first byte.
 const PREFACE: &[u8] = b"\0tindra link 1\n";

@@ -1,4 +1,4 @@
-//! The agent's end of a link.
+//! The answering end of a link.
 
 use std::{
     future::poll_fn,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::{Request, Response, header};
 use http_body::Body as _;
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ use crate::{Body, body, serve_http1};
 
 /// While this much waits to be written, long bodies pause, so that a short response is not far behind them.
 const BACKLOG_BYTES: usize = 256 * 1024;
+/// While this much does, no request is read. Only heads can add up to it, for a client that reads none.
+const CONGESTED_BYTES: usize = 1 << 20;
 
 /// Answers requests on one connection, from a [`super::Mux`] or in HTTP/1.1, until it closes. If the client
 /// gives up on a request, `handle`'s future or its response is dropped.
@@ -40,17 +42,36 @@ where
     if !stream.fill_buf().await.is_ok_and(|first| first.first() == PREFACE.first()) {
         return serve_http1(stream, handle).await;
     }
-    let mut preface = [0; PREFACE.len()];
-    if stream.read_exact(&mut preface).await.is_err() || preface != PREFACE {
-        return tracing::warn!("an edge speaks a newer version of the link; upgrade this node");
+    if let Err(error) = serve_link_only(stream, MAX_STREAMS, handle).await {
+        tracing::warn!("cannot serve a peer: {error}");
     }
-    let server = Server { handle, state: Arc::default() };
+}
+
+/// As [`serve_link`], for a client that speaks no HTTP/1.1, and is cut off if it has over `max_streams`
+/// exchanges in progress. It fails if the client does not open with this version's preface.
+pub async fn serve_link_only<S, F>(
+    mut stream: S,
+    max_streams: usize,
+    handle: impl Fn(Request<Body>) -> F,
+) -> io::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    let mut preface = [0; PREFACE.len()];
+    stream.read_exact(&mut preface).await?;
+    if preface != PREFACE {
+        return Err(invalid("it speaks a newer version of the link; upgrade this node"));
+    }
+    let server = Server { handle, max_streams, state: Arc::default() };
     let error = wire::drive(stream, &server).await;
     tracing::debug!("a link ended: {error}");
+    Ok(())
 }
 
 struct Server<H> {
     handle: H,
+    max_streams: usize,
     state: Arc<Mutex<State>>,
 }
 
@@ -59,7 +80,9 @@ struct State {
     outbox: Outbox,
     streams: HashMap<u32, Stream>,
     /// Streams that wait for the backlog to be written.
-    paused: Vec<u32>,
+    paused: HashSet<u32>,
+    /// Numbers rise, so that a cancelled exchange's task cannot end another of its number.
+    last_number: u32,
 }
 
 struct Stream {
@@ -88,9 +111,10 @@ where
                 // Boxed, or it would be copied each time that it changed hands.
                 let response = Box::pin((self.handle)(frame::request(payload)?.map(body::full)));
                 let mut state = self.state.lock();
-                if state.streams.len() == MAX_STREAMS || state.streams.contains_key(&number) {
-                    return Err(invalid("there are too many streams, or two of one number"));
+                if state.streams.len() == self.max_streams || number <= state.last_number {
+                    return Err(invalid("there are too many streams, or a number is used again"));
                 }
+                state.last_number = number;
                 // The reply is made inside the task, which so cannot take the lock by being dropped here.
                 let shared = self.state.clone();
                 let task = tokio::spawn(async move {
@@ -117,11 +141,15 @@ where
     }
 
     fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>> {
-        let State { outbox, streams, paused } = &mut *self.state.lock();
-        for number in paused.drain(..) {
+        let State { outbox, streams, paused, .. } = &mut *self.state.lock();
+        for number in paused.drain() {
             streams.get_mut(&number).map(Stream::wake);
         }
         outbox.poll_swap(cx, empty).map(Ok)
+    }
+
+    fn is_congested(&self) -> bool {
+        self.state.lock().outbox.len() > CONGESTED_BYTES
     }
 }
 
@@ -168,7 +196,7 @@ impl Reply {
     }
 
     fn poll_send(&self, cx: &Context<'_>, data: &mut Bytes) -> Poll<()> {
-        let State { outbox, streams, paused } = &mut *self.state.lock();
+        let State { outbox, streams, paused, .. } = &mut *self.state.lock();
         // Without its stream, the task is being aborted.
         let Some(stream) = streams.get_mut(&self.number) else { return Poll::Pending };
         while !data.is_empty() {

@@ -220,6 +220,77 @@ async fn a_newer_version_or_a_bad_frame_closes_the_connection() {
     }
 }
 
+#[tokio::test]
+async fn a_request_with_an_endless_method_does_not_break_the_link() {
+    let mux = Mux::new(Peer::default());
+    echoed(&mux, "first".into()).await;
+    let request = Request::builder().method(&*"M".repeat(MAX_FRAME_BYTES)).body(Bytes::new());
+    _ = mux.send(request.unwrap()).await;
+    assert!(!mux.peer().0.connections.lock()[0].is_finished());
+}
+
+/// A client that sends what it likes, as an instance may, to a server that takes two exchanges at once.
+struct Unruly {
+    stream: DuplexStream,
+    server: JoinHandle<io::Result<()>>,
+    peer: Peer,
+}
+
+impl Unruly {
+    async fn new() -> Self {
+        let ((mut stream, far), peer) = (duplex(8192), Peer::default());
+        let answering = peer.clone();
+        let served = serve_link_only(far, 2, move |request| answering.clone().answer(request));
+        stream.write_all(PREFACE).await.unwrap();
+        Self { stream, server: tokio::spawn(served), peer }
+    }
+
+    /// Says whether the server read it all.
+    async fn ask(&mut self, number: u32, request: Request<Bytes>) -> bool {
+        let ((head, body), mut bytes) = (request.into_parts(), Vec::new());
+        frame::put(&mut bytes, frame::Kind::Request, number, |out| {
+            frame::put_request(out, &head, &body)
+        });
+        self.write(&bytes).await
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> bool {
+        let written =
+            tokio::time::timeout(Duration::from_secs(1), self.stream.write_all(bytes)).await;
+        settle().await;
+        matches!(written, Ok(Ok(())))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_is_cut_off_if_it_passes_its_limit_or_uses_a_number_again() {
+    for (cancels, number, is_cut_off) in [(false, 3, true), (true, 2, true), (true, 3, false)] {
+        let mut client = Unruly::new().await;
+        client.ask(1, post("/never", "")).await;
+        client.ask(2, post("/never", "")).await;
+        assert_eq!(client.peer.alive(), 2);
+        if cancels {
+            client.write(b"\0\0\0\0\x03\x02\0\0\0").await;
+        }
+        client.ask(number, post("/never", "")).await;
+        assert_eq!(client.server.is_finished(), is_cut_off);
+        assert_eq!(client.peer.alive(), if is_cut_off { 0 } else { 2 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_reads_no_heads_is_not_heard_until_it_does() {
+    let mut client = Unruly::new().await;
+    let large = || Request::post("/echo").header("x-large", "x".repeat(100_000)).body(Bytes::new());
+    let mut asked = 0;
+    while client.ask(asked + 1, large().unwrap()).await {
+        asked += 1;
+        assert!(asked < 20, "the server holds every head");
+    }
+    client.stream.read_exact(&mut vec![0; asked as usize * 100_000]).await.unwrap();
+    assert!(client.write(&[b'x'; 50_000]).await);
+}
+
 /// Takes connections and reads nothing.
 #[derive(Default)]
 struct Deaf(Mutex<Vec<DuplexStream>>);

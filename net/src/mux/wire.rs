@@ -69,6 +69,11 @@ pub(super) trait End {
     /// Fills `empty` from the outbox. An error closes the connection.
     fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>>;
 
+    /// Whether so much waits to be written that nothing more is to be read.
+    fn is_congested(&self) -> bool {
+        false
+    }
+
     /// Whether to give up on a connection that takes no more bytes.
     fn poll_abandoned(&self, _: &Context<'_>) -> Poll<io::Error> {
         Poll::Pending
@@ -81,12 +86,7 @@ pub(super) async fn drive<S: AsyncRead + AsyncWrite + Unpin>(
     end: &impl End,
 ) -> io::Error {
     let mut wire = Wire { stream, input: BytesMut::new(), output: Vec::new(), written: 0 };
-    poll_fn(|cx| match wire.poll_read(cx, end) {
-        Poll::Pending => wire.poll_write(cx, end),
-        ended => ended,
-    })
-    .await
-    .unwrap_or_else(|error| error)
+    poll_fn(|cx| wire.poll(cx, end)).await.unwrap_or_else(|error| error)
 }
 
 struct Wire<S> {
@@ -97,6 +97,21 @@ struct Wire<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
+    fn poll(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
+        if end.is_congested() {
+            if let ended @ Poll::Ready(_) = self.poll_write(cx, end) {
+                return ended;
+            }
+            if end.is_congested() {
+                return Poll::Pending;
+            }
+        }
+        match self.poll_read(cx, end) {
+            Poll::Pending => self.poll_write(cx, end),
+            ended => ended,
+        }
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
         let mut frames = 0;
         loop {

@@ -9,7 +9,7 @@ use std::{
 use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Bytes;
 use serde_json::{Value, json};
-use tindra_net::{Body, Endpoint, Mux, body, serve_http1};
+use tindra_net::{Body, Endpoint, Mux, body, serve_link};
 
 use super::{fixtures, fixtures_of, messages::covers, write_calls};
 use crate::harness::{Site, deadline};
@@ -49,7 +49,7 @@ pub(super) fn play(mut script: Value) -> Value {
         loop {
             let (stream, answers, log) = (listener.accept().await, answers.clone(), log.clone());
             let answer = move |request| answer(request, answers.clone(), log.clone());
-            tokio::spawn(serve_http1(stream, answer));
+            tokio::spawn(serve_link(stream, answer));
         }
     });
 
