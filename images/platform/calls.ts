@@ -20,6 +20,7 @@ import {
 import { type InnerBody, innerBody, read, ridOf } from "./internals.ts";
 import { receivedStream, WholeBody } from "./received.ts";
 import { withoutScope } from "./scope.ts";
+import { Table } from "./table.ts";
 import { MAX_LINKED_CALLBACKS } from "./wire.ts";
 import { Writer } from "./writer.ts";
 
@@ -35,7 +36,7 @@ const dropped = new FinalizationRegistry<Call>((call) => call.cancel());
 /** One connection. */
 export class CallLink {
   closed = false;
-  readonly #calls = new Map<number, Call>();
+  readonly #calls = new Table<Call>();
   readonly #writer: Writer;
   #last = 0;
   /** A call whose head has come. It is answered a moment later, since its body may be right behind. */
@@ -63,7 +64,7 @@ export class CallLink {
     this.#writer.outbox.putRequest(number, request);
     this.#writer.flush();
     return new Promise((resolve, reject) => {
-      this.#calls.set(number, new Call(this, number, { resolve, reject }, signal));
+      this.#calls.add(new Call(this, number, { resolve, reject }, signal));
     });
   }
 
@@ -149,7 +150,7 @@ class Call {
 
   constructor(
     private readonly link: CallLink,
-    private readonly number: number,
+    readonly number: number,
     asker: Asker,
     private readonly signal: AbortSignal | undefined,
   ) {

@@ -20,6 +20,7 @@ import {
 } from "./frames.ts";
 import { afterMicrotasks, read, ridOf, takeResponse } from "./internals.ts";
 import { currentScope, within } from "./scope.ts";
+import { Table } from "./table.ts";
 import type { Arrival } from "./visit.ts";
 import type { HeaderList } from "./wire.ts";
 import { Writer } from "./writer.ts";
@@ -77,7 +78,7 @@ class Stream implements Arrival {
 }
 
 class Link {
-  readonly #streams = new Map<number, Stream>();
+  readonly #streams = new Table<Stream>();
   readonly #writer: Writer;
 
   constructor(private readonly rid: number, private readonly answer: Answer) {
@@ -105,7 +106,6 @@ class Link {
 
   close(): void {
     for (const stream of this.#streams.values()) stream.cancel();
-    this.#streams.clear();
   }
 
   #receive(inbox: Inbox): void {
@@ -125,7 +125,7 @@ class Link {
     const stream = new Stream(number, frame.method, frame.headers);
     const response = this.answer(stream, frame);
     if (response instanceof Promise) {
-      this.#streams.set(number, stream);
+      this.#streams.add(stream);
       response.then((response) => this.#respond(stream, response), () => this.#end(stream, ABORT));
     } else {
       this.#respond(stream, response);
@@ -176,7 +176,7 @@ class Link {
   ): void {
     const reader = body.getReader();
     const letGo = () => void reader.cancel().catch(() => {});
-    this.#streams.set(stream.number, stream);
+    this.#streams.add(stream);
     stream.onCancel(letGo);
     this.#writer.outbox.putHead(stream.number, status, length, headers);
     this.#writer.flush();
