@@ -68,8 +68,8 @@ pub(super) fn is_script(file: &Path) -> bool {
     file.extension().is_some_and(|ending| ending == "js")
 }
 
-pub(super) const ALL: [&Workload; 7] =
-    [&HELLO, &FILE, &CACHE_HIT, &MIDDLEWARE, &TRANSFORM, &HONO, &STREAM];
+pub(super) const ALL: [&Workload; 8] =
+    [&HELLO, &FILE, &CACHE_HIT, &MIDDLEWARE, &HEADER, &TRANSFORM, &HONO, &STREAM];
 
 pub(super) const HELLO: Workload = Workload {
     id: "hello",
@@ -118,6 +118,20 @@ const MIDDLEWARE: Workload = Workload {
            };"#,
     ),
     ..FILE
+};
+
+const HEADER: Workload = Workload {
+    id: "header",
+    name: "Header",
+    function: Some(
+        r#"export default async (request, context) => {
+             const origin = await context.next();
+             const response = new Response(origin.body, origin);
+             response.headers.set("x-frame-options", "deny");
+             return response;
+           };"#,
+    ),
+    ..MIDDLEWARE
 };
 
 const TRANSFORM: Workload = Workload {
