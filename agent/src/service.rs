@@ -17,7 +17,13 @@ pub(crate) struct Service {
     pub(crate) snapshotting: Mutex<Snapshotting>,
     /// The edge of the last request that had to wait, which therefore has the images.
     edge: Mutex<Arc<Edge>>,
-    variables: OnceCell<Variables>,
+    variables: OnceCell<Fetched>,
+}
+
+/// A service's variables. As a map, a few would be a third of a sleeping service's memory.
+struct Fetched {
+    json: Box<str>,
+    site_id: Option<Box<str>>,
 }
 
 /// Whether a snapshot may be made of a service that has none.
@@ -54,20 +60,25 @@ impl Service {
 
     /// Known once the variables are, which is before any of the site's code runs.
     pub(crate) fn site_id(&self) -> Option<String> {
-        self.variables.get()?.get("SITE_ID").cloned()
+        self.variables.get()?.site_id.as_deref().map(String::from)
     }
 
     /// Fetched once: other variables would be another service.
-    pub(crate) async fn variables(&self, config: &Config) -> Result<&Variables, Failure> {
+    pub(crate) async fn variables(&self, config: &Config) -> Result<Variables, Failure> {
         let fetch = || async {
             let mut variables =
                 timeout(config.timeouts.start, self.edge().variables(self.id)).await??;
             if let Some(region) = &config.region {
                 variables.entry("DENO_REGION".into()).or_insert_with(|| region.clone());
             }
-            anyhow::Ok(variables)
+            let site_id = variables.get("SITE_ID").map(|id| id.as_str().into());
+            anyhow::Ok(Fetched {
+                json: serde_json::to_string(&variables)?.as_str().into(),
+                site_id,
+            })
         };
-        let variables = self.variables.get_or_try_init(fetch).await;
+        let fetched = self.variables.get_or_try_init(fetch).await;
+        let variables = fetched.and_then(|fetched| Ok(serde_json::from_str(&fetched.json)?));
         variables.context("cannot get the site's variables").map_err(Failure::of_start)
     }
 }

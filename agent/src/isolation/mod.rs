@@ -139,7 +139,7 @@ impl Starter {
             };
             stages.end("machine");
             guest.machine.pin(images.function.clone());
-            let load = Load { image: spec.function, variables: variables.clone() };
+            let load = Load { image: spec.function, variables };
             guest.handshake(service, Some(load)).await?;
             stages.end("load");
             Ok((guest, kind))

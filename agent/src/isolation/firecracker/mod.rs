@@ -223,7 +223,7 @@ impl MicroVms {
         service: &Arc<Service>,
         images: &ImageSet,
     ) -> Result<Result<(), String>> {
-        let variables = service.variables(&self.node.config).await?.clone();
+        let variables = service.variables(&self.node.config).await?;
         let (mut guest, controls, base) =
             self.restore_or_boot(&service.spec, images, Purpose::Snapshot).await?;
         if base.is_none() {
