@@ -22,6 +22,7 @@ use nix::{
 };
 use parking_lot::Mutex;
 use tempfile::TempDir;
+use tindra_sys::Draft;
 
 use crate::host;
 
@@ -202,9 +203,7 @@ fn walk(
 }
 
 fn write_epoch(data_dir: &Path, epoch: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
-    io::Write::write_all(&mut file, epoch.as_bytes())?;
-    file.persist(data_dir.join(EPOCH_FILE))?.sync_all()
+    Draft::new(&data_dir.join(EPOCH_FILE), epoch)?.replace()
 }
 
 pub(crate) fn empty_dir(dir: &Path) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -10,6 +9,7 @@ use std::{
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use serde::{Serialize, de::DeserializeOwned};
 use tindra_protocol::Digest;
+use tindra_sys::Draft;
 
 use crate::{Config, Error, Result, store::json};
 
@@ -21,16 +21,9 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
 
 /// Writes a file whole, durably, and for its owner alone.
 pub(crate) fn write_private(path: &Path, text: &str, replace: bool) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{text}")?;
-        file.as_file().sync_all()?;
-        if replace { file.persist(&path) } else { file.persist_noclobber(&path) }?;
-        fs::File::open(folder)?.sync_all()
-    };
-    write().map_err(|error| Error::file("write", path, error))
+    let finish = if replace { Draft::replace } else { Draft::create };
+    let written = Draft::new(path, format!("{text}\n")).and_then(finish);
+    written.map_err(|error| Error::file("write", path, error))
 }
 
 impl Config {

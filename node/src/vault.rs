@@ -1,8 +1,7 @@
 //! Small files that are private, and are replaced whole or not at all.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -13,6 +12,7 @@ use aws_lc_rs::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tindra_protocol::format;
+use tindra_sys::Draft;
 
 /// A file is this, its format's number and a newline, then the sealed JSON, then the nonce.
 const MARK: &str = "tindra vault ";
@@ -78,15 +78,8 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Only the owner can read the new file, and it outlasts a power cut.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let written = Draft::new(path, bytes).and_then(Draft::replace);
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

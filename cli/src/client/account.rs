@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tindra_control::ADMIN_TOKEN_FILE;
 use tindra_protocol::format::{self, Marked};
+use tindra_sys::Draft;
 
 use super::{
     api::{self, Addresses},
@@ -88,10 +89,7 @@ impl Logins {
         let folder = path.parent().unwrap_or(&path);
         let write = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(json.as_bytes())?;
-            draft.as_file().sync_all()?;
-            Ok(draft.persist(&path).map(drop)?)
+            Draft::new(&path, &json)?.replace()
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)

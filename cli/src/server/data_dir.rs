@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::{self, Write},
+    io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
         unix::fs::{DirBuilderExt, PermissionsExt},
@@ -12,9 +12,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 use tindra_net::Endpoint;
 use tindra_protocol::{Digest, format};
+use tindra_sys::Draft;
 
 const PRIVATE: u32 = 0o700;
 const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
@@ -134,7 +134,7 @@ impl DataDir {
     pub(crate) fn key(&self, fresh: [u8; 32]) -> Result<[u8; 32]> {
         let path = self.path.join("keys/edge");
         let store = || {
-            draft(&self.keys(), &fresh)?.persist_noclobber(&path)?;
+            Draft::new(&path, fresh)?.create()?;
             Ok(fresh.to_vec())
         };
         let key: io::Result<_> = if path.exists() { fs::read(&path) } else { store() };
@@ -176,17 +176,9 @@ fn read_marker(path: &Path) -> io::Result<Vec<u8>> {
 fn write_marker(path: &Path) -> io::Result<()> {
     let ours = format!("{FORMAT}\n").into_bytes();
     if read_marker(path)? != ours {
-        draft(path, &ours)?.persist(path.join(MARKER))?;
+        Draft::new(&path.join(MARKER), ours)?.replace()?;
     }
     Ok(())
-}
-
-/// A private file that has reached the disk, and has yet to get its name.
-fn draft(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut draft = NamedTempFile::new_in(folder)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    Ok(draft)
 }
 
 /// The control plane's part of a data folder, which need not be locked.

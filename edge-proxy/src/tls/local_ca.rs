@@ -2,8 +2,6 @@
 
 use std::{
     fmt, fs,
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -21,6 +19,7 @@ use rustls::{
 };
 use tindra_net::{body::BoxError, provider};
 use tindra_protocol::Digest;
+use tindra_sys::Draft;
 
 use super::{Tls, TlsError};
 
@@ -41,7 +40,7 @@ impl LocalCa {
         let read_key = || -> Result<_, BoxError> {
             if is_new {
                 fs::create_dir_all(folder)?;
-                save(&key_path, &KeyPair::generate()?.serialize_pem(), 0o600)?;
+                Draft::new(&key_path, KeyPair::generate()?.serialize_pem())?.replace()?;
             }
             Ok(KeyPair::from_pem(&fs::read_to_string(&key_path)?)?)
         };
@@ -52,7 +51,10 @@ impl LocalCa {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         if is_new || !certificate_path.exists() {
-            let write = || save(&certificate_path, &params.self_signed(&key)?.pem(), 0o644);
+            let write = || -> Result<(), BoxError> {
+                let draft = Draft::new(&certificate_path, params.self_signed(&key)?.pem())?;
+                Ok(draft.public()?.replace()?)
+            };
             write()
                 .map_err(TlsError::about(&certificate_path, "the local authority's certificate"))?;
         }
@@ -81,16 +83,6 @@ fn params(name: &str, days: u32) -> CertificateParams {
     params.not_before = (SystemTime::now() - DAY).into();
     params.not_after = (SystemTime::now() + DAY * days).into();
     params
-}
-
-/// Writes a file whole or not at all.
-fn save(path: &Path, text: &str, mode: u32) -> Result<(), BoxError> {
-    let draft = path.with_added_extension("new");
-    let mut file =
-        fs::OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    Ok(fs::rename(draft, path)?)
 }
 
 impl ResolvesServerCert for LocalCa {
