@@ -147,6 +147,29 @@ fn a_site_fetches_itself_through_its_functions_up_to_a_depth() {
 }
 
 #[test]
+fn more_callbacks_than_a_link_takes_can_be_open_at_once_and_each_is_read_whole() {
+    // Each file is longer than the windows on its way, so none ends before it is read.
+    const LENGTH: usize = 1_200_000;
+    let many = r#"export default async (request, context) => {
+        const responses = [];
+        for (let n = 0; n < 260; n++) responses.push(await context.next());
+        const seen = [];
+        for (const response of [responses[0], responses[255], responses[259]]) {
+          const { statusText, headers } = response;
+          seen.push([statusText, headers.get("content-length"), (await response.bytes()).length]);
+        }
+        return Response.json(seen);
+    };"#;
+    let site = Site::new().file("public/long.bin", vec![1; LENGTH]);
+    let dev = site.function("many", "/long.bin", many).serve(&[]);
+    let each = json!(["OK", LENGTH.to_string(), LENGTH]);
+    // The second visit finds the link free again, as the unread responses were let go.
+    for _ in 0..2 {
+        assert_eq!(dev.get("/long.bin").json(), json!([each, each, each]));
+    }
+}
+
+#[test]
 fn a_body_reaches_the_next_function_whatever_an_earlier_one_did_with_it() {
     let first = r#"export default async (request, { params, next }) => {
         if (params.how === "read") await request.text();
