@@ -3,11 +3,9 @@
 use std::{os::unix::net, sync::Arc};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use tindra_net::{
-    Body, QuietSocket, SocketListener, body, error_chain, serve_http1, serve_link_only,
-};
+use tindra_net::{Body, SocketListener, body, error_chain, serve_http1, serve_link_only};
 use tindra_protocol::{ServiceId, call, link};
-use tokio::task::JoinSet;
+use tokio::{net::UnixStream, task::JoinSet};
 
 use crate::agent::Node;
 
@@ -50,7 +48,7 @@ impl Caller {
             let response = self.clone().forward(request);
             async { with_reason(response.await) }
         };
-        match QuietSocket::new(stream) {
+        match UnixStream::from_std(stream) {
             // What a tenant sends is not for the node's log.
             Ok(socket) => _ = serve_link_only(socket, call::MAX_LINKED_CALLBACKS, answer).await,
             Err(error) => tracing::warn!("cannot take an instance's link: {error}"),

@@ -14,7 +14,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tindra_net::{Connect, QuietSocket, SocketDir, SocketListener};
+use tindra_net::{Connect, SocketDir, SocketListener};
 use tindra_protocol::guest::{CHANNEL_SOCKET, Port};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -117,16 +117,16 @@ impl InvokePort {
 }
 
 impl Connect for InvokePort {
-    type Stream = QuietSocket;
+    type Stream = UnixStream;
 
-    async fn connect(&self) -> io::Result<QuietSocket> {
-        QuietSocket::new(self.channel.connect_patiently(Port::Http).await?.into_std()?)
+    async fn connect(&self) -> io::Result<UnixStream> {
+        self.channel.connect_patiently(Port::Http).await
     }
 
-    async fn connect_link(&self) -> io::Result<QuietSocket> {
-        QuietSocket::new(match self.take_spare() {
-            Some(spare) => spare,
-            None => self.channel.connect_patiently(Port::Invoke).await?.into_std()?,
-        })
+    async fn connect_link(&self) -> io::Result<UnixStream> {
+        match self.take_spare() {
+            Some(spare) => UnixStream::from_std(spare),
+            None => self.channel.connect_patiently(Port::Invoke).await,
+        }
     }
 }
