@@ -3,7 +3,7 @@
 use std::{
     pin::pin,
     sync::{Arc, Weak, atomic::Ordering},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use http::{Request, StatusCode, header::HOST};
@@ -16,6 +16,8 @@ use crate::placement::{NodeKey, NodeState};
 
 /// The least pause between two probes, however many requests fail.
 const MIN_PAUSE: Duration = Duration::from_millis(25);
+/// Probes leave together, so many times in an interval. Waking for one costs more than the probe does.
+const BEATS: u32 = 16;
 
 /// Starts a link's prober, unless it has one.
 pub(super) fn watch(nodes: &Arc<Nodes>, node: NodeKey, link: &Arc<Link>) {
@@ -45,12 +47,16 @@ impl Prober {
             let answered = self.ask_within(settings.probe_timeout).await;
             self.conclude(answered, sent)?;
 
-            sleep(MIN_PAUSE).await;
-            let pause = settings.probe_interval.mul_f64(1.0 - fastrand::f64() / 4.0);
+            let concluded = Instant::now();
+            let interval = settings.probe_interval;
             if self.silent_since.is_some() {
-                sleep(pause.saturating_sub(sent.elapsed())).await;
+                sleep(interval.saturating_sub(sent.elapsed())).await;
             } else {
-                _ = timeout(pause.saturating_sub(MIN_PAUSE), suspected.notified()).await;
+                let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                _ = timeout(pause(interval, clock, fastrand::f64()), suspected.notified()).await;
+            }
+            if let Some(rest) = MIN_PAUSE.checked_sub(concluded.elapsed()) {
+                sleep(rest).await;
             }
         }
     }
@@ -122,5 +128,30 @@ impl Prober {
             (None, _) => tracing::info!("node {id} is well again"),
         }
         self.logged = Some(state);
+    }
+}
+
+/// `interval`, less up to a quarter, so that it ends on a beat of `clock`. `draw` is from 0 to 1.
+fn pause(interval: Duration, clock: Duration, draw: f64) -> Duration {
+    let beat = interval / BEATS;
+    let pause = interval.saturating_sub((interval / 4).saturating_sub(beat).mul_f64(draw));
+    let past_beat = (clock + pause).as_nanos().checked_rem(beat.as_nanos()).unwrap_or(0);
+    pause.saturating_sub(Duration::from_nanos_u128(past_beat))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_most_of_the_interval_and_ends_on_a_beat() {
+        let (interval, mut rng) = (Duration::from_millis(400), fastrand::Rng::with_seed(1));
+        for _ in 0..1000 {
+            let clock = Duration::from_nanos(rng.u64(..));
+            let pause = pause(interval, clock, rng.f64());
+            assert!((interval * 3 / 4..=interval).contains(&pause), "{pause:?}");
+            assert_eq!((clock + pause).as_nanos() % 25_000_000, 0);
+        }
+        assert_eq!(pause(Duration::ZERO, interval, 0.5), Duration::ZERO);
     }
 }
