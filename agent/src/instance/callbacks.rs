@@ -13,8 +13,10 @@ use crate::agent::Node;
 const MAX_HTTP_CONNECTIONS: usize = 512;
 
 /// The instance whose calls these are.
-#[derive(Clone)]
-struct Caller(Arc<(Arc<Node>, HeaderValue)>);
+struct Caller {
+    node: Arc<Node>,
+    service: HeaderValue,
+}
 
 /// Serves one link at a time, and the calls that it cannot carry.
 pub(super) async fn serve(
@@ -25,7 +27,7 @@ pub(super) async fn serve(
 ) {
     let worker = node.workers.any().clone();
     let service = HeaderValue::try_from(service.to_string()).expect("an ID is hex");
-    let caller = Caller(Arc::new((node, service)));
+    let caller = Arc::new(Caller { node, service });
     let (mut link, mut others) = (JoinSet::new(), JoinSet::new());
     loop {
         tokio::select! {
@@ -43,7 +45,7 @@ pub(super) async fn serve(
 }
 
 impl Caller {
-    async fn serve_link(self, stream: net::UnixStream) {
+    async fn serve_link(self: Arc<Self>, stream: net::UnixStream) {
         let answer = |request| {
             let response = self.clone().forward(request);
             async { with_reason(response.await) }
@@ -55,8 +57,8 @@ impl Caller {
         }
     }
 
-    async fn forward(self, mut request: Request<Body>) -> Response<Body> {
-        let (node, service) = &*self.0;
+    async fn forward(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
+        let Self { node, service } = &*self;
         // Deno takes the agent for a proxy, and so may send a whole URL.
         let target = request.uri().path_and_query().cloned();
         let target = target.filter(|target| target.path().starts_with(call::CALLBACK_PREFIX));
