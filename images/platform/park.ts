@@ -9,12 +9,6 @@ const FETCH_WAIT_MS = 5_000;
 /** A pool thread ends after ten idle seconds. */
 const POOL_WAIT_MS = 30_000;
 
-/**
- * The platform alone holds about 9 MiB. Below this, a full collection is far off, and one now would
- * only scatter what a first request touches over more pages.
- */
-const SMALL_HEAP_BYTES = 16 << 20;
-
 /** How long V8's own threads get to sweep after a collection. */
 const SWEEP_WAIT_MS = 2_000;
 
@@ -40,12 +34,10 @@ export async function park(loaded: boolean): Promise<string | undefined> {
 }
 
 /**
- * Loading may leave a heap just short of a full collection, or in the middle of one. Every clone
+ * Loading may leave even a small heap just short of a collection, or in the middle of one. Every clone
  * would then do that work again, and copy each page that it marks or moves.
  */
 async function settleHeap(): Promise<void> {
-  const { heapUsed, external } = Deno.memoryUsage();
-  if (heapUsed + external < SMALL_HEAP_BYTES) return;
   collectGarbage();
   await until(() => !hasThread(/\(V8 .*\) R /), SWEEP_WAIT_MS);
 }

@@ -116,12 +116,11 @@ Deno.test("parking outlasts load's fetches and pool threads, and later contexts 
   assert.deepEqual(await instance.json(["inspect"]), expected);
 });
 
-Deno.test("parking collects a large heap, so that no clone has to", async () => {
+Deno.test("parking collects the heap, so that no clone has to", async () => {
   await using instance = await Instance.with(
     { left: () => new Response(typeof Reflect.get(globalThis, "garbage").deref()) },
     // It lives through enough minor collections that only a full one can take it.
-    `globalThis.kept = new Array(3_000_000).fill(0);
-     let held = {};
+    `let held = {};
      globalThis.garbage = new WeakRef(held);
      for (let count = 0; count < 5000; count++) held.last = new Array(1000).fill(0);
      held = null;`,
