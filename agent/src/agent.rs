@@ -10,7 +10,7 @@ use anyhow::Context;
 use tindra_net::{Egress, Listener, Workers};
 use tindra_protocol::{
     SiteName,
-    fleet::NodeLoad,
+    fleet::{IsolationKind, NodeLoad},
     guest::{Level, LogLine, Source},
 };
 use tokio::task::spawn_blocking;
@@ -111,6 +111,13 @@ impl Agent {
         }
     }
 
+    pub fn isolation(&self) -> IsolationKind {
+        match self.node.config.isolation {
+            crate::Isolation::Process { .. } => IsolationKind::Process,
+            crate::Isolation::Firecracker(_) => IsolationKind::Firecracker,
+        }
+    }
+
     /// For the node's heartbeat.
     pub fn load(&self) -> NodeLoad {
         self.lifecycle.load()
@@ -120,6 +127,6 @@ impl Agent {
     pub fn metrics(&self) -> String {
         let mut levels = self.lifecycle.levels();
         levels.push(("stored_bytes", self.node.store.bytes()));
-        self.node.metrics.render(&levels)
+        self.node.metrics.render(self.isolation(), &levels)
     }
 }

@@ -26,6 +26,12 @@ const MAX_STALE_ANSWERS: u64 = 16 * 1024;
 
 type Question = (Name, RecordType);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Udp,
+    Tcp,
+}
+
 pub(crate) struct Dns {
     egress: Arc<Egress>,
     /// Inside an instance every connection seems to succeed, so a client would never fall back to IPv4.
@@ -48,6 +54,7 @@ impl Dns {
     pub(crate) async fn answer(
         &self,
         query: &[u8],
+        transport: Transport,
         within_quota: bool,
     ) -> Option<(Vec<u8>, &'static str)> {
         let query = Message::from_vec(query).ok()?;
@@ -65,8 +72,16 @@ impl Dns {
             _ => (ResponseCode::NotImp, "malformed"),
         };
         reply.metadata.response_code = code;
+        let room = usize::from(query.max_payload());
         reply.queries = query.queries;
-        Some((reply.to_vec().ok()?, outcome))
+        let mut bytes = reply.to_vec().ok()?;
+        // The flag makes the client ask again over TCP.
+        if transport == Transport::Udp && bytes.len() > room {
+            reply.answers.clear();
+            reply.metadata.truncation = true;
+            bytes = reply.to_vec().ok()?;
+        }
+        Some((bytes, outcome))
     }
 
     async fn resolve(

@@ -1,9 +1,15 @@
 //! Gets each image from an edge once, checks it, and stores it in the form that the isolation uses.
+//!
+//! An image that an earlier agent stored is read in full before its first use. After that, each start checks
+//! only that no file of it has been written to.
+
+mod checksum;
 
 use std::{
-    fs::{File, Permissions},
+    fs::{self, File, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -58,11 +64,25 @@ impl Images {
         Self { store, unpack, patience, fetches: Flights::default() }
     }
 
+    /// None of them has been changed on disk: any that has is fetched again.
     pub(crate) async fn of(
         &self,
         spec: &MachineSpec,
         edge: &Arc<Edge>,
     ) -> Result<ImageSet, Failure> {
+        let images = self.get_all(spec, edge).await?;
+        let store = self.store.clone();
+        let stored = [&images.runtime, &images.platform, &images.function].map(Pinned::clone);
+        let altered =
+            async { anyhow::Ok(spawn_blocking(move || store.discard_altered(&stored)).await??) };
+        match altered.await.context("cannot check the stored images") {
+            Ok(false) => Ok(images),
+            Ok(true) => self.get_all(spec, edge).await,
+            Err(error) => Err(Failure::new(ErrorCode::ImageUnavailable, error)),
+        }
+    }
+
+    async fn get_all(&self, spec: &MachineSpec, edge: &Arc<Edge>) -> Result<ImageSet, Failure> {
         let (release, function) =
             if self.unpack { (Form::Tree, Form::Tree) } else { (Form::Device, Form::PaddedDevice) };
         let (runtime, platform, function) = tokio::try_join!(
@@ -73,20 +93,13 @@ impl Images {
         Ok(ImageSet { runtime, platform, function })
     }
 
-    /// Whether any of `images` was changed on disk. The next start fetches those again.
-    pub(crate) async fn discard_altered(&self, images: ImageSet) -> bool {
-        let (store, stored) =
-            (self.store.clone(), [images.runtime, images.platform, images.function]);
-        matches!(spawn_blocking(move || store.discard_altered(&stored)).await, Ok(Ok(true)))
-    }
-
     async fn get(&self, digest: Digest, form: Form, edge: &Arc<Edge>) -> Result<Pinned, Failure> {
         let name = match form {
             Form::Tree => digest.to_string(),
             Form::Device => format!("{digest}.image"),
             Form::PaddedDevice => format!("{digest}.padded"),
         };
-        if let Some(image) = self.store.get(&name) {
+        if let Some(image) = self.store.get_verified(&name) {
             return Ok(image);
         }
         let fetch = Fetch {
@@ -112,8 +125,8 @@ struct Fetch {
 
 impl Fetch {
     async fn run(self, edge: Arc<Edge>) -> Result<Pinned, Failure> {
-        // Another fetch may have ended since the caller looked.
-        if let Some(image) = self.store.get(&self.name) {
+        let fetch = self.clone();
+        if let Ok(Some(image)) = spawn_blocking(move || fetch.stored_copy()).await {
             return Ok(image);
         }
         let mut result = self.attempt(&edge).await;
@@ -128,6 +141,36 @@ impl Fetch {
                 Failure::new(ErrorCode::ImageUnavailable, error)
             })
         })
+    }
+
+    /// The stored image, if it is whole. One that is not is discarded. Blocks.
+    fn stored_copy(&self) -> Option<Pinned> {
+        // Another fetch may have ended since the caller looked.
+        if let Some(image) = self.store.get_verified(&self.name) {
+            return Some(image);
+        }
+        let image = self.store.get(&self.name)?;
+        if self.is_whole(&image).unwrap_or(false) {
+            self.store.mark_verified(&self.name);
+            return Some(image);
+        }
+        tracing::warn!("discarding {}, which does not match its digest", image.display());
+        _ = self.store.discard(&self.name);
+        None
+    }
+
+    /// The store's note has a tree's checksum, or a file's length without its padding.
+    fn is_whole(&self, image: &Path) -> Result<bool> {
+        let note = fs::read_to_string(self.store.note_of(&self.name))?;
+        Ok(match self.form {
+            Form::Tree => checksum::of_tree(image)? == note.parse()?,
+            _ => checksum::of_file(image, note.parse()?)? == self.digest,
+        })
+    }
+
+    fn publish(&self, source: &Path, note: impl ToString) -> Result<Pinned> {
+        fs::write(self.store.note_of(&self.name), note.to_string())?;
+        Ok(self.store.publish(&self.name, source)?)
     }
 
     async fn attempt(&self, edge: &Edge) -> Result<Pinned> {
@@ -151,16 +194,17 @@ impl Fetch {
                 Err(error @ UnpackError::Corrupt { .. }) => return Err(self.corrupt(&error)),
                 result => result?,
             }
-            return Ok(self.store.publish(&self.name, scratch.path())?);
+            return self.publish(scratch.path(), checksum::of_tree(scratch.path())?);
         }
         let image = scratch.path().join("image");
         let mut file = File::create(&image)?;
         self.download(body, &mut file)?;
+        let length = file.metadata()?.len();
         if self.form == Form::PaddedDevice {
-            file.set_len(size_class(file.metadata()?.len()))?;
+            file.set_len(size_class(length))?;
         }
         file.set_permissions(Permissions::from_mode(0o444))?;
-        Ok(self.store.publish(&self.name, &image)?)
+        self.publish(&image, length)
     }
 
     fn download(&self, mut body: Body, file: &mut impl Write) -> Result<()> {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tindra_protocol::{ErrorCode, metrics::Text};
+use tindra_protocol::{ErrorCode, fleet::IsolationKind, metrics::Text};
 
 /// Of one label. The error codes are the most numerous.
 const MAX_VALUES: usize = ErrorCode::ALL.len();
@@ -73,7 +73,11 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn render(&self, levels: &[(&'static str, u64)]) -> String {
+    pub(crate) fn render(
+        &self,
+        isolation: IsolationKind,
+        levels: &[(&'static str, u64)],
+    ) -> String {
         let mut out = String::new();
         let mut text = Text::new(&mut out, "tindra_agent_");
 
@@ -103,6 +107,7 @@ impl Metrics {
         times("restore", &self.restore, help);
         times("queue", &self.queue, "Waits for an instance, of the requests that waited");
 
+        text.family("isolation", "What functions run in").by("kind", [(isolation, 1)]);
         text.family("now", "How many there are now").by("of", levels.iter().copied());
         out
     }
@@ -121,7 +126,7 @@ mod tests {
         for micros in [1000, 1001, 60_000_000] {
             metrics.queue.record(Duration::from_micros(micros));
         }
-        let text = metrics.render(&[]);
+        let text = metrics.render(IsolationKind::Process, &[]);
         let errors = ErrorCode::ALL.iter().map(|code| format!("errors_total{{code=\"{code}\"}} 2"));
         let times = [("0.0005", 0), ("0.001", 1), ("32.768", 2), ("+Inf", 3)]
             .map(|(bound, count)| format!("queue_seconds_bucket{{le=\"{bound}\"}} {count}"));

@@ -28,6 +28,7 @@ use crate::host;
 
 /// Holds the ID of the boot that last wrote to the store, or [`FLUSHED`].
 const EPOCH_FILE: &str = "store.epoch";
+const NOTES: &str = "store.notes";
 const FLUSHED: &str = "flushed";
 /// Every stored file has this modification time, so one that has been changed since shows without a read.
 const SEALED_AT: TimeSpec = TimeSpec::new(1, 0);
@@ -39,6 +40,8 @@ struct Entry {
     path: Pinned,
     bytes: u64,
     last_used: Instant,
+    /// This process has published it, or has checked its contents.
+    verified: bool,
 }
 
 pub(crate) struct Store {
@@ -57,8 +60,10 @@ impl Store {
         let epoch = fs::read_to_string(data_dir.join(EPOCH_FILE)).unwrap_or_default();
         if epoch != FLUSHED && epoch != host::boot_id() {
             empty_dir(&dir)?;
+            empty_dir(&data_dir.join(NOTES))?;
         }
         fs::create_dir_all(&dir)?;
+        fs::create_dir_all(data_dir.join(NOTES))?;
         empty_dir(&scratch)?;
         write_epoch(data_dir, &host::boot_id())?;
 
@@ -79,6 +84,11 @@ impl Store {
         &self.dir
     }
 
+    /// Where what is known about the entry `name` may be kept. The file is removed with the entry.
+    pub(crate) fn note_of(&self, name: &str) -> PathBuf {
+        self.data_dir.join(NOTES).join(name)
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.entries.lock().values().map(|entry| entry.bytes).sum()
     }
@@ -90,6 +100,16 @@ impl Store {
         Some(entry.path.clone())
     }
 
+    /// [`Self::get`], unless it was left by an earlier agent and nobody has checked its contents since.
+    pub(crate) fn get_verified(&self, name: &str) -> Option<Pinned> {
+        let verified = self.entries.lock().get(name)?.verified;
+        self.get(name).filter(|_| verified)
+    }
+
+    pub(crate) fn mark_verified(&self, name: &str) {
+        self.entries.lock().entry(name.into()).and_modify(|entry| entry.verified = true);
+    }
+
     /// A folder to prepare an entry in. It is removed when dropped.
     pub(crate) fn scratch(&self) -> io::Result<TempDir> {
         tempfile::tempdir_in(&self.scratch)
@@ -98,19 +118,19 @@ impl Store {
     /// Moves `source` into the store, unless `name` is there already. Blocks.
     pub(crate) fn publish(&self, name: &str, source: &Path) -> io::Result<Pinned> {
         let mut entry = Entry::at(source.to_owned())?;
-        entry.path = Arc::new(self.dir.join(name));
+        (entry.path, entry.verified) = (Arc::new(self.dir.join(name)), true);
         let pinned = entry.path.clone();
+        walk(source, &mut |path, _| seal(path))?;
         {
             let mut entries = self.entries.lock();
             if let Some(existing) = entries.get(name) {
                 return Ok(existing.path.clone());
             }
             fs::rename(source, &*pinned)?;
+            // Moving a folder may count as changing it.
+            seal(&pinned)?;
             entries.insert(name.to_owned(), entry);
         }
-        walk(&pinned, &mut |path, _| {
-            Ok(utimensat(AT_FDCWD, path, &SEALED_AT, &SEALED_AT, NoFollowSymlink)?)
-        })?;
         self.shrink_to(self.quota_bytes)?;
         Ok(pinned)
     }
@@ -167,6 +187,8 @@ impl Store {
         {
             let mut entries = self.entries.lock();
             let Some(entry) = choose(&mut entries) else { return Ok(false) };
+            let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
+            _ = fs::remove_file(self.note_of(&name));
             match fs::rename(&*entry.path, &doomed) {
                 Err(error) if error.kind() == NotFound => return Ok(true),
                 result => result?,
@@ -184,11 +206,16 @@ impl Entry {
             bytes += found.blocks() * 512;
             Ok(())
         })?;
-        Ok(Self { path: Arc::new(path), bytes, last_used: Instant::now() })
+        Ok(Self { path: Arc::new(path), bytes, last_used: Instant::now(), verified: false })
     }
 }
 
-fn walk(
+fn seal(path: &Path) -> io::Result<()> {
+    Ok(utimensat(AT_FDCWD, path, &SEALED_AT, &SEALED_AT, NoFollowSymlink)?)
+}
+
+/// Visits `path` and all below it.
+pub(crate) fn walk(
     path: &Path,
     visit: &mut dyn FnMut(&Path, &fs::Metadata) -> io::Result<()>,
 ) -> io::Result<()> {

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
 use tindra_control::{ADMIN_TOKEN_FILE, Backup, BackupSummary, Config};
 
-use crate::{client::count, node, output, server};
+use crate::{
+    client::{count, other_platform},
+    node, output, server,
+};
 
 /// Which control plane. With neither flag it is that of a plain `tindra up`.
 #[derive(clap::Args)]
@@ -29,11 +32,15 @@ impl Store {
                 return Ok((config, format!("tindra control {file:?}")));
             }
             (_, Some(folder)) => (folder.clone(), format!("tindra up --data-dir {folder:?}")),
-            _ => (node::default_folders("up")?.join("0"), "tindra up".into()),
+            _ => (default_folder()?, "tindra up".into()),
         };
         server::data_dir::check_format(&folder)?;
         Ok((Config::new(server::data_dir::control_in(&folder)), command))
     }
+}
+
+fn default_folder() -> Result<PathBuf> {
+    Ok(node::default_folders("up")?.join("0"))
 }
 
 #[derive(clap::Args)]
@@ -69,6 +76,16 @@ pub(crate) struct RestoreFlags {
 
 pub(crate) fn backup(flags: &BackupFlags) -> Result<()> {
     let (config, _) = flags.store.find()?;
+    if let Store { data_dir: None, config: None } = flags.store {
+        let folder = default_folder()?;
+        if let Some(api) = other_platform(&folder)? {
+            bail!(
+                "other commands go to {api}, which is not the platform in the default data folder {}: run \
+                 this on that server, and name its store with --data-dir or --config",
+                folder.display()
+            );
+        }
+    }
     let (summary, size) = server::run(async |mut stop| {
         let _spinner = output::spinner("Backing up");
         let saved = stop.or(tindra_control::back_up(&config, &flags.file, flags.include_key)).await;

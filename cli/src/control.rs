@@ -1,8 +1,8 @@
 //! `tindra control`: one replica of the control plane.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tindra_control::{Config, Control, LogFormat};
 
 use crate::{
@@ -41,12 +41,8 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         let mut service = Service::start(inheritance, &monitor)?;
         let api = service.sockets.at("api", config.api_listen).context("api_listen")?;
         let internal = service.sockets.at("internal", config.listen).context("listen")?;
-        let scheme = if config.api_tls.is_some() { "https" } else { "http" };
-        if config.api_tls.is_none() && !config.api_listen.ip().is_loopback() {
-            tracing::warn!(
-                "tokens cross the network in the clear: set [api_tls], or put TLS in front"
-            );
-        }
+        let scheme =
+            api_scheme(&config, api.local_addr()?, "set [api_tls]", "allow_plain_api = true")?;
         let Some(control) = stop.or(Control::open(config)).await.transpose()? else {
             return Ok(());
         };
@@ -62,4 +58,22 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         stop.or(control.shutdown()).await;
         Ok(())
     })
+}
+
+/// Refuses plain HTTP at an `address` that other machines can reach. The last two are the settings that help.
+pub(crate) fn api_scheme(
+    config: &Config,
+    address: SocketAddr,
+    tls: &str,
+    allow: &str,
+) -> Result<&'static str> {
+    if config.api_tls.is_some() {
+        return Ok("https");
+    }
+    ensure!(
+        config.allow_plain_api || address.ip().to_canonical().is_loopback(),
+        "the API at {address} would be plain HTTP, so tokens would cross the network unencrypted: {tls}, \
+         or keep it on loopback. If a proxy or a tunnel protects it, say so with {allow}"
+    );
+    Ok("http")
 }

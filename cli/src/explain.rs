@@ -28,6 +28,9 @@ pub(crate) struct Flags {
     /// The site's folder
     #[arg(long, default_value = ".", conflicts_with = "remote")]
     dir: PathBuf,
+    /// The folder to publish, from the site's folder [default: `publish` in netlify.toml]
+    #[arg(long, value_name = "DIR", conflicts_with = "remote")]
+    publish: Option<PathBuf>,
     /// The request's method
     #[arg(short = 'X', long, default_value = "GET", value_parser = method)]
     method: Method,
@@ -75,7 +78,9 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
     match flags.remote {
         Some(remote) => ask_an_edge(inquiry, remote, &flags.api),
         None => {
-            let report = build_and_ask(inquiry, &Project::open(&flags.dir, flags.build)?)?;
+            let mut project = Project::open(&flags.dir, flags.build)?;
+            project.publish = flags.publish;
+            let report = build_and_ask(inquiry, &project)?;
             flags.api.print(&report, &report)?;
             tracing::info!("\nFor the service ID and the ranking of nodes, add --deployed");
             Ok(())
@@ -88,7 +93,7 @@ fn build_and_ask(mut inquiry: Inquiry, project: &Project) -> Result<Report> {
     let mut options = project.options(project.deno()?, blobs.path().into());
     options.variables = project.variables(ORIGIN)?;
     options.exclude.extend(blobs.path().canonicalize());
-    let manifest = project::build(&project.dir, &options)?;
+    let manifest = project::build(&project.dir, &options)?.manifest;
     if inquiry.url.starts_with('/') {
         inquiry.url.insert_str(0, ORIGIN);
     }
@@ -124,9 +129,7 @@ fn host_of(url: &str) -> Option<String> {
 
 fn site_at(client: &Client, host: &str, preview: Option<DeployId>) -> Result<SiteName> {
     let own = preview.and_then(|id| host.strip_prefix(&format!("{id}--"))).unwrap_or(host);
-    let serves = |site: &Site| {
-        host_of(&site.url).is_some_and(|at| at == own) || site.domains.iter().any(|at| at == host)
-    };
+    let serves = |site: &Site| site.host == own || site.domains.iter().any(|at| at == host);
     let found = client.get::<Vec<Site>>("/v1/sites")?.into_iter().find(serves);
     let missing = || format!("none of your sites is at {host}; `tindra sites` lists them");
     Ok(found.with_context(missing)?.name)

@@ -12,6 +12,7 @@ mod dev;
 mod doctor;
 mod examples;
 mod explain;
+mod findings;
 mod flag;
 mod fleet;
 mod node;

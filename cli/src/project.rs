@@ -8,7 +8,7 @@ use tindra_protocol::{
     api::{NewSite, standard_variables},
     manifest::Manifest,
 };
-use tindra_site::{Limits, Options};
+use tindra_site::{Build, Limits, Options};
 
 use crate::{
     client::count,
@@ -28,6 +28,8 @@ pub(crate) struct SiteFlags {
     /// The deploy context, which selects [context.NAME] in netlify.toml
     #[arg(long, value_name = "NAME", default_value = "dev")]
     context: String,
+    #[command(flatten)]
+    accept: AcceptFlag,
     /// An origin server, such as http://localhost:3000, for whatever no rule or file answers
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
@@ -36,6 +38,13 @@ pub(crate) struct SiteFlags {
     deno: Option<PathBuf>,
     #[command(flatten)]
     limits: BuildFlags,
+}
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct AcceptFlag {
+    /// Go ahead despite the finding of this name; repeatable
+    #[arg(id = "accept", long = "accept", value_name = "FINDING")]
+    pub(crate) names: Vec<String>,
 }
 
 settings! {
@@ -69,6 +78,8 @@ pub(crate) struct Project {
     pub(crate) dir: PathBuf,
     pub(crate) name: SiteName,
     pub(crate) region: String,
+    /// In place of the publish folder that the configuration names.
+    pub(crate) publish: Option<PathBuf>,
     flags: SiteFlags,
 }
 
@@ -81,7 +92,7 @@ impl Project {
         if let Some(file) = &flags.env_file {
             file.metadata().with_context(|| format!("cannot read {}", file.display()))?;
         }
-        Ok(Self { name: site_name(&dir), region: "local".into(), dir, flags })
+        Ok(Self { name: site_name(&dir), region: "local".into(), publish: None, dir, flags })
     }
 
     pub(crate) fn id(&self) -> String {
@@ -115,7 +126,8 @@ impl Project {
 
     /// All but the variables, which may change from one build to the next.
     pub(crate) fn options(&self, deno: PathBuf, blobs: PathBuf) -> Options {
-        self.flags.limits.options(&self.flags.context, deno, blobs)
+        let (publish, accept) = (self.publish.clone(), self.flags.accept.names.clone());
+        Options { publish, accept, ..self.flags.limits.options(&self.flags.context, deno, blobs) }
     }
 }
 
@@ -132,14 +144,21 @@ impl BuildFlags {
 }
 
 /// Builds once, behind a spinner, and shows the warnings.
-pub(crate) fn build(dir: &Path, options: &Options) -> Result<Manifest> {
+pub(crate) fn build(dir: &Path, options: &Options) -> Result<Build> {
     let spinner = output::spinner("Building");
-    let build = tindra_site::build(dir, options)?;
+    let build = with_routing_findings(tindra_site::build(dir, options)?)?;
     drop(spinner);
     for warning in &build.warnings {
         tracing::warn!("{warning}");
     }
-    Ok(build.manifest)
+    Ok(build)
+}
+
+/// Adds the findings that only the edge's own matching can tell.
+pub(crate) fn with_routing_findings(mut build: Build) -> Result<Build> {
+    let more = tindra_edge::findings(&build.manifest)?;
+    build.manifest.findings.extend(more);
+    Ok(build)
 }
 
 /// Such as `2 functions, 1 file`.

@@ -1,6 +1,7 @@
 // Calls the control plane's API, which is at the console's own address.
 
 import { storedToken } from "./session.ts";
+import type { Finding } from "./types.ts";
 
 /** Fires `refused` when the stored token has stopped working. */
 export const tokenEvents = new EventTarget();
@@ -8,10 +9,13 @@ export const tokenEvents = new EventTarget();
 export class ApiError extends Error {
   /** 0 if there was no answer. */
   status: number;
+  /** What stops a publish, unless each is accepted. */
+  findings: Finding[];
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, findings: Finding[] = []) {
     super(message);
     this.status = status;
+    this.findings = findings;
   }
 }
 
@@ -36,8 +40,11 @@ async function send(path: string, options: Options = {}): Promise<Response> {
   });
   if (response.ok) return response;
   if (response.status === 401 && !token) tokenEvents.dispatchEvent(new Event("refused"));
-  const problem: { message?: string } = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, problem.message ?? `The answer was ${response.status}.`);
+  const problem: { message?: string; findings?: Finding[] } = await response.json().catch(
+    () => ({}),
+  );
+  const message = problem.message ?? `The answer was ${response.status}.`;
+  throw new ApiError(response.status, message, problem.findings);
 }
 
 export async function call<T>(path: string, options?: Options): Promise<T> {

@@ -19,6 +19,7 @@ export interface Deploy {
   site: string;
   state: "uploading" | "ready" | "published";
   preview_url: string;
+  closed: boolean;
   context: string;
   message: string;
   files: number;
@@ -71,6 +72,7 @@ export interface ClusterNode {
   region: string;
   fleet: string;
   endpoint: string;
+  isolation: "firecracker" | "process" | null;
   state: "ready" | "silent" | "draining" | "decommissioned";
   load: { requests: number; instances: number };
 }
@@ -121,4 +123,9 @@ export interface Fleets {
   shares: Record<string, number>;
   nodes: ClusterNode[];
   rollout: Rollout | null;
+}
+
+export interface Finding {
+  name: string;
+  message: string;
 }

@@ -34,6 +34,8 @@ pub struct Config {
     pub log_format: Option<LogFormat>,
     /// Without it the API is plain HTTP.
     pub api_tls: Option<ApiTls>,
+    /// A proxy or a tunnel protects the API, so it may be plain HTTP off loopback. For the caller.
+    pub allow_plain_api: bool,
     /// The key that seals secrets in the database, in place of `master.key`. Replicas share it.
     pub key_file: Option<PathBuf>,
     /// A PostgreSQL URL, in place of SQLite.
@@ -60,6 +62,7 @@ impl Default for Config {
             metrics_listen: None,
             log_format: None,
             api_tls: None,
+            allow_plain_api: false,
             key_file: None,
             database: None,
             s3: None,

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use tindra_net::{Body, Endpoint, Pool, body, error_chain};
 use tindra_protocol::{
-    ErrorCode, Fault,
-    api::EdgeInquiry,
-    fleet::{self, EdgeReport, Load, Role},
+    ErrorCode, Fault, SiteName,
+    api::{DeployId, EdgeInquiry},
+    fleet::{self, EdgeReport, Load, Role, Unserved},
     link,
 };
 use tokio::time::{Instant, timeout, timeout_at};
@@ -22,6 +22,20 @@ const MAX_ANSWER_BYTES: usize = 16 << 20;
 pub(crate) struct Confirmed {
     pub(crate) edges: u64,
     pub(crate) lagging: Vec<String>,
+    /// What those that have applied the view cannot serve of it, each with the edge's name.
+    unserved: Vec<(String, Unserved)>,
+}
+
+impl Confirmed {
+    /// Fails if an edge has the view, but not this deploy.
+    pub(crate) fn require(&self, site: &SiteName, deploy: DeployId) -> Result<()> {
+        match self.unserved.iter().find(|(_, it)| it.site == *site && it.deploy == deploy) {
+            Some((edge, Unserved { cause, .. })) => Err(Error::Conflict(format!(
+                "the change is stored, but the edge {edge} cannot serve deploy {deploy}: {cause}"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Control {
@@ -43,7 +57,11 @@ impl Control {
                 .partition(|edge| edge.applied >= version);
             if lagging.is_empty() || timeout_at(deadline, changes.changed()).await.is_err() {
                 let lagging = lagging.into_iter().map(|edge| edge.id).collect();
-                return Confirmed { edges: done.len() as u64, lagging };
+                let edges = done.len() as u64;
+                let unserved = done.into_iter().flat_map(|EdgeReport { id, unserved, .. }| {
+                    unserved.into_iter().map(move |deploy| (id.clone(), deploy))
+                });
+                return Confirmed { edges, lagging, unserved: unserved.collect() };
             }
         }
     }

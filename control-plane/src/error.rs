@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use tindra_net::body::BoxError;
-use tindra_protocol::{ErrorCode, api::Problem};
+use tindra_protocol::{ErrorCode, api::Problem, finding::Finding};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,6 +25,9 @@ pub enum Error {
     /// The site's code has to change.
     #[error("{cause}")]
     LoadFailed { code: ErrorCode, cause: String },
+    /// The site has to change, or its owner has to accept each of these.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+    Findings(Vec<Finding>),
     /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -47,12 +50,15 @@ impl Error {
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::LoadFailed { code, .. } => (StatusCode::UNPROCESSABLE_ENTITY, code.as_str()),
+            Self::Findings(_) => (StatusCode::UNPROCESSABLE_ENTITY, "findings"),
             Self::Unavailable(_) | Self::Storage { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
             Self::Broken(_) => (StatusCode::INTERNAL_SERVER_ERROR, "broken"),
         };
-        (status, Problem { code: code.into(), message: self.to_string() })
+        let findings =
+            if let Self::Findings(findings) = self { findings.clone() } else { Vec::new() };
+        (status, Problem { code: code.into(), message: self.to_string(), findings })
     }
 
     pub(crate) fn file(verb: &str, path: &std::path::Path, error: impl std::fmt::Display) -> Self {

@@ -86,6 +86,7 @@ async fn poll(call: Call, body: Body) -> Result<Option<Response<Body>>> {
     let Poll { seen, wait_ms, mut report } = read_json(body).await?;
     speaks_for_itself(&call, &report.id)?;
     report.hot.truncate(fleet::MAX_HOT);
+    report.unserved.truncate(fleet::MAX_UNSERVED);
     let control = &call.control;
     control.pulses.hear_edge(report, clock::now())?;
 

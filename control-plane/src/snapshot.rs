@@ -7,12 +7,13 @@ use bytes::Bytes;
 use tindra_protocol::{
     Digest, SiteName, Variables,
     api::{DeployId, standard_variables},
+    context::PRODUCTION,
     fleet::{DeployView, NodeView, SiteView, View},
 };
 
 use crate::{
     Control, Result, Sites,
-    store::{DeployRow, NodeRow, SiteRow, Stack, Tx, json},
+    store::{DeployRow, NodeRow, SiteRow, SiteVariables, Stack, Tx, json},
 };
 
 /// The setting that holds [`View::shares`].
@@ -25,7 +26,7 @@ pub(crate) struct Snapshot {
     pub(crate) json: Bytes,
     /// Decommissioned ones too.
     pub(crate) nodes: BTreeMap<String, NodeRow>,
-    /// Each site's, as JSON, by [`SiteView::variables`].
+    /// As JSON, by their digests in the view.
     pub(crate) variables: HashMap<Digest, Bytes>,
     pub(crate) sites: HashMap<SiteName, KnownSite>,
 }
@@ -48,17 +49,23 @@ impl Snapshot {
             deploys.entry(deploy.site.clone()).or_default().push(deploy);
         }
 
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &control.authority.cluster_key);
         let (mut sites, mut variables, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
         for site in tx.sites().await? {
-            let values = json(&control.all_variables(&site)?);
-            let digest = Digest::of(hmac::sign(&key, format!("{}{values}", site.id).as_bytes()));
-            variables.insert(digest, values.into());
             let (id, created_at) = (site.id.clone(), site.created_at);
             known.insert(site.name.clone(), KnownSite { id, created_at });
             let domains = domains.remove(&site.id).unwrap_or_default();
             let deploys = deploys.remove(&site.id).unwrap_or_default();
-            sites.push(site_view(&control.config.sites, site, domains, deploys, digest));
+            let own = site.variables(&control.key)?;
+            let mut digests = HashMap::new();
+            for context in deploys.iter().map(DeployRow::running_context).chain([PRODUCTION]) {
+                digests.entry(context).or_insert_with(|| {
+                    let values = control.running_variables(&site, &own, context);
+                    let digest = control.variables_digest(&site, &values);
+                    variables.insert(digest, json(&values).into());
+                    digest
+                });
+            }
+            sites.push(site_view(&control.config.sites, site, domains, &deploys, &digests));
         }
 
         let certificates = tx.certificates().await?.into_iter();
@@ -85,26 +92,32 @@ fn node_view(node: &NodeRow) -> NodeView {
     NodeView { draining: node.announced.draining || node.drained, ..node.announced.clone() }
 }
 
+/// `variables` has the digest for production, and for each context that one of `deploys` runs in.
 fn site_view(
     sites: &Sites,
     site: SiteRow,
     mut hosts: Vec<String>,
-    deploys: Vec<DeployRow>,
-    variables: Digest,
+    deploys: &[DeployRow],
+    variables: &HashMap<&str, Digest>,
 ) -> SiteView {
     hosts.insert(0, sites.host(&site.name));
-    let deploy_view = |deploy: DeployRow| DeployView {
+    let stack = Stack::of(deploys);
+    let deploy_view = |deploy: &DeployRow| DeployView {
         id: deploy.id,
         manifest: deploy.manifest,
         host: sites.preview_host(&site.name, deploy.id),
-        context: deploy.context,
+        context: deploy.context.clone(),
+        variables: Some(deploy.running_context())
+            .filter(|it| *it != PRODUCTION)
+            .map(|it| variables[it]),
+        closed: stack.closes(deploy),
     };
     SiteView {
-        url: sites.url(&hosts[0]),
+        url: sites.site_url(&site),
         hosts,
-        published: Stack::of(&deploys).published,
-        deploys: deploys.into_iter().map(deploy_view).collect(),
-        variables,
+        published: stack.published,
+        deploys: deploys.iter().map(deploy_view).collect(),
+        variables: variables[PRODUCTION],
         limits: site.settings.limits,
         server_timing: site.settings.server_timing,
         id: site.id,
@@ -117,8 +130,9 @@ impl Sites {
         format!("{site}.{}", self.domain)
     }
 
-    pub(crate) fn site_url(&self, site: &SiteName) -> String {
-        self.url(&self.host(site))
+    /// At its primary domain, or at its own host if it has no domain.
+    pub(crate) fn site_url(&self, site: &SiteRow) -> String {
+        self.url(&site.primary_domain.clone().unwrap_or_else(|| self.host(&site.name)))
     }
 
     /// One label, so that a wildcard certificate covers it. No site's name has `--` in it.
@@ -128,11 +142,22 @@ impl Sites {
 }
 
 impl Control {
-    /// Those that every site has, then its own.
-    fn all_variables(&self, site: &SiteRow) -> Result<Variables> {
-        let url = self.config.sites.site_url(&site.name);
-        let mut variables = standard_variables(&site.id, &site.name, &url);
-        variables.extend(site.variables(&self.key)?);
-        Ok(variables)
+    /// What a deploy of `site` sees in `context`: those that every site has, then its `own`.
+    pub(crate) fn running_variables(
+        &self,
+        site: &SiteRow,
+        own: &SiteVariables,
+        context: &str,
+    ) -> Variables {
+        let mut variables =
+            standard_variables(&site.id, &site.name, &self.config.sites.site_url(site));
+        variables.extend(own.of(context));
+        variables
+    }
+
+    /// Keyed, so that no value can be guessed from it.
+    pub(crate) fn variables_digest(&self, site: &SiteRow, variables: &Variables) -> Digest {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.authority.cluster_key);
+        Digest::of(hmac::sign(&key, format!("{}{}", site.id, json(variables)).as_bytes()))
     }
 }

@@ -23,6 +23,8 @@ pub struct DeploySpec {
     /// `http(s)://host[:port]`: answers whatever no rule or file does.
     pub upstream: Option<String>,
     pub server_timing: bool,
+    /// The host that the platform gives the site, which its previews' hosts end in.
+    pub own_host: Option<String>,
 }
 
 impl DeploySpec {
@@ -39,7 +41,16 @@ impl DeploySpec {
             region: String::new(),
         };
         let (variables, limits) = Default::default();
-        Self { site, manifest, variables, limits, about, upstream: None, server_timing: false }
+        Self {
+            site,
+            manifest,
+            variables,
+            limits,
+            about,
+            upstream: None,
+            server_timing: false,
+            own_host: None,
+        }
     }
 }
 
@@ -58,12 +69,22 @@ pub(crate) struct Compiled {
     pub about: About,
     pub about_header: HeaderValue,
     pub server_timing: bool,
+    pub own_host: Option<String>,
     pub purges: Arc<Purges>,
 }
 
 impl Compiled {
     pub(crate) fn new(spec: DeploySpec, edge: &Shared) -> Result<Self, DeployError> {
-        let DeploySpec { site, manifest, variables, limits, about, upstream, server_timing } = spec;
+        let DeploySpec {
+            site,
+            manifest,
+            variables,
+            limits,
+            about,
+            upstream,
+            server_timing,
+            own_host,
+        } = spec;
         for rule in &manifest.redirects {
             if let Some(name) = rule.signed.as_ref().filter(|name| !variables.contains_key(*name)) {
                 let problem = format!("`signed` names the variable {name}, which is not set");
@@ -73,14 +94,15 @@ impl Compiled {
         if manifest.image.is_none() && !manifest.routes.is_empty() {
             return Err(DeployError::at("the manifest", "it has routes but no function image"));
         }
-        let id = about.deploy_id.parse().ok();
         let workload =
-            |image| Workload::new(&site, id, image, &variables, limits, &edge.config.key);
+            |image| Workload::new(&site, &about, image, &variables, limits, &edge.config.key);
+        let workload = manifest.image.map(workload);
         let about = About { region: edge.config.region.clone(), ..about };
         Ok(Self {
             serial: fastrand::u64(..),
             plan: Plan::new(&manifest, upstream.as_deref())?,
-            workload: manifest.image.map(workload),
+            workload,
+            own_host,
             about_header: ascii_json(&about),
             about,
             purges: edge.cache.purges_of(&site),

@@ -20,12 +20,13 @@ use tindra_protocol::{
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{
-    Config, Deploy, DeployError, DeploySpec, Member, Node, NodeState, Tls, Topology,
+    Config, Deploy, DeployError, DeploySpec, GeoSource, Member, Node, NodeState, Tls, Topology,
     cache::Cache,
     counts::Counts,
     deploy::Compiled,
     functions::{Functions, invoke::empty_call},
     geo::Locator,
+    https::Https,
     internal,
     lifecycle::Lifecycle,
     listener,
@@ -75,6 +76,7 @@ pub(crate) struct Shared {
     pub config: Config,
     pub gate: OnceLock<Gate>,
     pub failures: OnceLock<FailureSink>,
+    pub https: OnceLock<Https>,
     pub counts: Counts,
     workers: Workers,
     hosts: RwLock<HostTable>,
@@ -94,6 +96,7 @@ pub(crate) struct Shared {
 pub(crate) enum Served {
     Deploy(Arc<Compiled>),
     BuildFailure(Arc<str>),
+    Closed,
 }
 
 #[derive(Default)]
@@ -126,6 +129,7 @@ impl Edge {
         Ok(Self(Arc::new(Shared {
             gate: OnceLock::new(),
             failures: OnceLock::new(),
+            https: OnceLock::new(),
             counts: Counts::new(config.sizes.workers),
             workers: Workers::start("edge", config.sizes.workers).map_err(SetupError::Workers)?,
             hosts: RwLock::default(),
@@ -155,6 +159,14 @@ impl Edge {
     /// If one is already set.
     pub fn on_failure(&self, tell: impl Fn(&SiteName, LogLine) + Send + Sync + 'static) {
         assert!(self.0.failures.set(Box::new(tell)).is_ok(), "an edge has one log");
+    }
+
+    /// Sends plain HTTP to `port` for each host that `tls` has a certificate for.
+    ///
+    /// # Panics
+    /// If it was called before.
+    pub fn prefer_https(&self, tls: Tls, port: u16) {
+        assert!(self.0.https.set(Https { tls, port }).is_ok(), "an edge has one HTTPS port");
     }
 
     /// Each site's traffic since the last call.
@@ -196,9 +208,10 @@ impl Edge {
         *self.0.challenges.write() = answers;
     }
 
-    /// The `fleets`, `hot` and `failing` of this edge's report. The rest is the caller's to fill in.
+    /// This edge's report of its traffic and its geo database. The rest is the caller's to fill in.
     pub fn traffic(&self) -> EdgeReport {
-        self.0.functions.nodes.traffic()
+        let lacks_geo = matches!(self.0.config.geo, GeoSource::None);
+        EdgeReport { lacks_geo, ..self.0.functions.nodes.traffic() }
     }
 
     /// Each node's breaker, in order of ID.
@@ -259,6 +272,11 @@ impl Edge {
     /// Answers `build_failed` at `hosts`, showing visitors `message`.
     pub fn publish_build_failure(&self, hosts: &Hosts, message: &str) {
         self.assign(hosts, Some(&Served::BuildFailure(message.into())));
+    }
+
+    /// Answers `deploy_closed` at `hosts`.
+    pub fn close(&self, hosts: &Hosts) {
+        self.assign(hosts, Some(&Served::Closed));
     }
 
     pub fn withdraw(&self, hosts: &Hosts) {

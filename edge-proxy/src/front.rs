@@ -16,16 +16,16 @@ use crate::{
     edge::{Served, Shared},
     failure::Failure,
     headers,
+    https::{self, ACME_PATH, Plain},
     path::Target,
     pipeline::{Stage, Trip},
     request::{Request, Visit},
     request_body::RequestBody,
 };
 
-/// A token that the control plane has not announced is left to the site.
-const ACME_PATH: &str = "/.well-known/acme-challenge/";
 /// As hyper allows over HTTP/1.1. Deno takes 128, the platform's own included.
 const MAX_HEADER_LINES: usize = 100;
+const ROBOTS: HeaderName = HeaderName::from_static("x-robots-tag");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
@@ -64,12 +64,19 @@ async fn admit(
     arrived: Instant,
 ) -> Result<Response, ErrorCode> {
     let host = host_of(&request).ok_or(ErrorCode::BadRequest)?;
+    // A token that the control plane has not announced is left to the site.
     if let Some(token) = request.uri().path().strip_prefix(ACME_PATH)
         && let Some(answer) = edge.challenges.read().get(token)
     {
         return Ok(Response::new(body::full(answer.clone())));
     }
     let proxied = peer.behind(&edge.config.trusted_proxies, request.headers());
+    let plain = match proxied {
+        None => (!peer.https).then_some(Plain::Directly),
+        // A proxy that names no scheme may have ended TLS itself.
+        Some(client) => (!client.https && request.headers().contains_key(headers::FORWARDED_PROTO))
+            .then_some(Plain::ThroughProxy),
+    };
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let mut request = clean(request, proxied.is_some(), upgrade.is_some(), &edge.config.sizes)?;
     request.headers.insert(header::HOST, host.header());
@@ -81,8 +88,18 @@ async fn admit(
     match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
         Served::Deploy(deploy) => {
             let visit = Visit::new(edge.clone(), deploy, id.clone(), proxied.unwrap_or(peer), host);
+            if let Some(redirect) = plain.and_then(|came| https::redirect(&visit, &request, came)) {
+                edge.counts.count(
+                    Some(&visit.deploy.site),
+                    redirect.status(),
+                    Met::default(),
+                    arrived.elapsed(),
+                );
+                return Ok(redirect);
+            }
             Ok(serve(&visit, request, upgrade, arrived).await)
         }
+        Served::Closed => Err(ErrorCode::DeployClosed),
         Served::BuildFailure(message) => {
             Ok(Failure::from(ErrorCode::BuildFailed).page(id.as_str(), Some(&message)))
         }
@@ -151,6 +168,10 @@ async fn serve(
     strip_headers(response.headers_mut(), |name| {
         matches!(name, "netlify-cdn-cache-control" | "netlify-cache-tag" | "netlify-cache-id")
     });
+    https::add_hsts(visit, response.headers_mut());
+    if !visit.deploy.about.published {
+        response.headers_mut().append(ROBOTS, HeaderValue::from_static("noindex"));
+    }
     if let Some(mut timings) = trip.timings {
         _ = write!(timings, "edge;dur={:.3}", took.as_secs_f64() * 1e3);
         response.headers_mut().append(SERVER_TIMING, headers::ascii(timings));

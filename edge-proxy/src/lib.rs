@@ -24,6 +24,7 @@ mod functions;
 pub mod fuzzing;
 mod geo;
 mod headers;
+mod https;
 mod internal;
 mod lifecycle;
 mod listener;
@@ -44,7 +45,7 @@ pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
 pub use explain::{ExplainError, Question, Report, explain};
 pub use nodes::{Member, Node, Topology};
 pub use placement::{NodeOrder, NodeState, Placement, Symptom};
-pub use plan::DeployError;
+pub use plan::{DeployError, findings};
 pub use tls::{Tls, TlsError, pem_files::PemFiles};
 
 type Response = http::Response<tindra_net::Body>;

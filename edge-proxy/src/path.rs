@@ -10,6 +10,8 @@ pub(crate) const MAX_PATH_BYTES: usize = 8 * 1024;
 pub(crate) struct Target {
     text: String,
     path_end: usize,
+    /// The path with its doubled slashes, if it had some and no dot segment.
+    uncollapsed: Option<Box<str>>,
 }
 
 impl Target {
@@ -20,11 +22,14 @@ impl Target {
         if !path.starts_with('/') {
             return None;
         }
+        let uncollapsed = path.contains("//").then(|| respell(path).into_boxed_str());
+        let uncollapsed =
+            uncollapsed.filter(|it| !has_dot_segment(it) && it.len() <= MAX_PATH_BYTES);
         let path = normalise(path);
         let mut text = String::with_capacity(path.len() + query.len());
         text.push_str(&path);
         push_encoded(&mut text, query, |byte| byte.is_ascii_graphic() && !b"\"<>".contains(&byte));
-        (path.len() <= MAX_PATH_BYTES).then_some(Self { text, path_end: path.len() })
+        (path.len() <= MAX_PATH_BYTES).then_some(Self { text, path_end: path.len(), uncollapsed })
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -33,6 +38,17 @@ impl Target {
 
     pub(crate) fn path(&self) -> &str {
         &self.text[..self.path_end]
+    }
+
+    /// `ending`, with which the path ends, and the doubled slashes that it had inside.
+    pub(crate) fn as_sent<'a>(&'a self, ending: &'a str) -> &'a str {
+        let Some(sent) = self.uncollapsed.as_deref().filter(|_| !ending.is_empty()) else {
+            return ending;
+        };
+        let bytes = sent.as_bytes();
+        let is_kept = |&at: &usize| !matches!(bytes[at..], [b'/', b'/', ..]);
+        let start = (0..bytes.len()).rev().filter(is_kept).nth(ending.len() - 1);
+        start.map_or(ending, |start| &sent[start..])
     }
 
     /// Without its question mark.
@@ -75,6 +91,11 @@ fn push_byte(out: &mut String, byte: u8, raw: bool) {
     } else {
         out.extend(['%', digit(byte >> 4), digit(byte & 15)]);
     }
+}
+
+/// Appends a byte of a name as a normalised path spells it.
+pub(crate) fn push_normal(out: &mut String, byte: u8) {
+    push_byte(out, byte, stays_raw(byte) && byte != b'/');
 }
 
 /// Appends `text`, escaping each byte that is not `raw`. `raw` must refuse bytes outside ASCII.
@@ -207,6 +228,13 @@ mod tests {
         assert_eq!((target.path(), target.query()), ("/a", "q=%2f/../%C3%A5%20b"));
         assert_eq!(Target::parse("*"), None);
         assert_eq!(Target::parse("http://other/"), None);
+    }
+
+    #[test]
+    fn an_ending_gets_its_doubled_slashes_back_unless_a_dot_segment_hides_among_them() {
+        let sent = |text, ending| Target::parse(text).unwrap().as_sent(ending).to_owned();
+        assert_eq!(sent("//f//https://a.test//?q", "https:/a.test/"), "https://a.test//");
+        assert_eq!(sent("/f/a//../b//c", "b/c"), "b/c");
     }
 
     #[test]

@@ -7,7 +7,7 @@ use tindra_protocol::{ErrorCode, call::Target as Next};
 
 use crate::{
     Response,
-    cache::{self, Lookup, fill::Fill},
+    cache::{self, Lookup, Source, fill::Fill},
     coding::Coding,
     counts::Met,
     failure::Failure,
@@ -137,7 +137,7 @@ impl<'v> Trip<'v> {
         // A function that fetches its own URL would be waiting for its own fill.
         let may_wait = !chain.iter().any(|link| self.trail.functions.contains(&link.function));
         let started = self.clock();
-        let found = cache::look_up(visit, &request, self.coding, may_wait).await;
+        let found = cache::look_up(visit, &request, Source::Functions, self.coding, may_wait).await;
         self.note("cache", started);
         self.met.cache_hit = Some(matches!(found, Lookup::Hit(..)));
         match found {
@@ -149,7 +149,7 @@ impl<'v> Trip<'v> {
             }
             Lookup::Miss(fill) => {
                 match Box::pin(invoke(self, request, &chain, Stage::Origin)).await? {
-                    Answer::Response(response) => Ok(Flow::Done(fill.complete(visit, response))),
+                    Answer::Response(response) => Ok(Flow::Done(complete(fill, visit, response))),
                     onward => {
                         fill.decline(visit);
                         self.follow(onward)
@@ -204,6 +204,14 @@ impl<'v> Trip<'v> {
     }
 }
 
+/// Ends a fill with a cached function's response. Browsers are told to revalidate one that says nothing.
+fn complete(fill: Fill, visit: &Arc<Visit>, mut response: Response) -> Response {
+    if !response.headers().contains_key(header::EXPIRES) {
+        response.headers_mut().entry(header::CACHE_CONTROL).or_insert(headers::REVALIDATE);
+    }
+    fill.complete(visit, response)
+}
+
 /// Runs cached functions for a stale entry, which visitors are given meanwhile.
 fn revalidate(
     visit: Arc<Visit>,
@@ -212,12 +220,10 @@ fn revalidate(
     chain: Vec<Link>,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
-        let Some(mut request) = fill.request().cloned() else { return };
-        headers::strip_conditions(&mut request.headers);
-        request.headers.remove(header::RANGE);
+        let Some(request) = fill.refresh() else { return };
         let mut trip = Trip::behind(&visit, Trail { depth: 0, ..trail });
         match invoke(&mut trip, request, &chain, Stage::Origin).await {
-            Ok(Answer::Response(response)) => drop(fill.complete(&visit, response)),
+            Ok(Answer::Response(response)) => drop(complete(fill, &visit, response)),
             Ok(Answer::Onward { .. }) => fill.decline(&visit),
             Err(failure) => failure.log(&visit),
         }

@@ -4,7 +4,7 @@ import { whenSettled } from "./background.ts";
 import type { Host } from "./exchange.ts";
 import { loadFunctions } from "./load.ts";
 import { describe } from "./log.ts";
-import { park } from "./park.ts";
+import { expectSnapshot, park, sharedSecret } from "./park.ts";
 import { rekey } from "./random.ts";
 import { fit, type Load, type Order, type Report, toLine } from "./wire.ts";
 
@@ -41,7 +41,7 @@ export class Control {
       case "start":
         if (this.#parked) rekey();
         if (order.load) this.#load(order.load).then((report) => this.#send(report));
-        else this.#send({ kind: "ready" });
+        else this.#send(this.#resume());
         break;
       case "park":
         this.#parked = true;
@@ -56,9 +56,16 @@ export class Control {
     }
   }
 
+  /** A timer may have drawn a value between parking and now, as it would in every clone. */
+  #resume(): Report {
+    const message = sharedSecret();
+    return message === undefined ? { kind: "ready" } : { kind: "loadFailed", message };
+  }
+
   async #load(load: Load): Promise<Report> {
     this.#loaded = true;
     try {
+      if (load.snapshot) expectSnapshot();
       this.host.functions = await loadFunctions(this.entry, load);
       return { kind: "ready" };
     } catch (error) {

@@ -2,6 +2,7 @@
 
 import { forgetCoding, nativeFetch } from "./edge.ts";
 import type { Exchange } from "./exchange.ts";
+import { withOwnBoundary } from "./form_boundary.ts";
 import { contentOf, innerRequest, innerResponse, isRequest } from "./internals.ts";
 import { currentScope } from "./scope.ts";
 import { FETCH_PATH, type Onward, PURGE_PATH } from "./wire.ts";
@@ -33,7 +34,7 @@ export async function fetch(input: RequestInfo | URL, init?: RequestInit): Promi
       init = undefined;
     }
   }
-  return forgetCoding(await nativeFetch(input, init));
+  return forgetCoding(await nativeFetch(input, withOwnBoundary(init)));
 }
 
 const TRACE_PARENT = /^(?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-[\da-f]{2}(-|$)/;

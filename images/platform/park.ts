@@ -1,7 +1,15 @@
 // Gets the process ready for a snapshot, or says why its clones could not be made unique.
 
+import { type DrawWatch, watchDraws } from "./draws.ts";
+import { installFormBoundaries } from "./form_boundary.ts";
 import { resources } from "./internals.ts";
 import { random } from "./random.ts";
+
+/**
+ * `random.ts` leans on how Deno's generators work inside. A version is listed once the lab's tests of
+ * clones have passed on it.
+ */
+const RESEEDABLE_DENOS = ["2.9.6"];
 
 /** How long fetches begun at load get to finish. Init cuts off those that are left. */
 const FETCH_WAIT_MS = 5_000;
@@ -14,8 +22,25 @@ const SWEEP_WAIT_MS = 2_000;
 
 const POLL_MS = 50;
 
+let draws: DrawWatch | undefined;
+
+/** Must run before the functions load, if this process is to be snapshotted with them. */
+export function expectSnapshot(): void {
+  prepareForClones();
+  draws = watchDraws();
+}
+
+/** Why clones of this process would share a secret, if they would. */
+export function sharedSecret(): string | undefined {
+  const source = draws?.first?.source;
+  return source && `it draws from ${source} while it loads, and every clone would repeat the value`;
+}
+
 /** Gives a reason for the owner if there must be no snapshot. `loaded`: tenant code has run. */
 export async function park(loaded: boolean): Promise<string | undefined> {
+  if (!RESEEDABLE_DENOS.includes(Deno.version.deno)) {
+    return `Tindra cannot be sure to reseed the random generators of Deno ${Deno.version.deno}`;
+  }
   prepareForClones();
   if (!loaded) return undefined;
 
@@ -28,6 +53,7 @@ export async function park(loaded: boolean): Promise<string | undefined> {
   if (!await until(() => !hasThread(/\(tokio-/), POOL_WAIT_MS)) {
     return "it keeps doing file, DNS or crypto work in the background";
   }
+  draws?.endImports();
   const late = obstacle();
   if (late === undefined) await settleHeap();
   return late;
@@ -48,6 +74,7 @@ function obstacle(): string | undefined {
   const library = nativeLibrary();
   if (library !== undefined) return `it loads native code (${library})`;
   if (hasOtherContext()) return "it keeps a node:vm context that it made while loading";
+  return sharedSecret();
 }
 
 async function until(condition: () => boolean, limitMs: number): Promise<boolean> {
@@ -111,6 +138,7 @@ function prepareForClones(): void {
   if (prepared) return;
   prepared = true;
   shareRandomWithNewContexts();
+  installFormBoundaries();
 
   // A restore moves the wall clock and not the monotonic one.
   Object.defineProperty(performance, "timeOrigin", {

@@ -90,6 +90,8 @@ export type Order = { kind: "start"; load?: Load | null } | { kind: "park" | "se
 
 export interface Load {
   variables: Record<string, string>;
+  /** The instance is to be snapshotted once the functions have loaded. */
+  snapshot?: boolean;
 }
 
 export type Report =

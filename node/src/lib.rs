@@ -18,7 +18,7 @@ mod vault;
 
 use backoff::Backoff;
 pub use certificates::{Certificates, Shelf};
-pub use follower::{Follower, Following, Proxy, Recipe};
+pub use follower::{BuildError, Follower, Following, Proxy, Recipe, Route};
 pub use heartbeat::Heartbeats;
 pub use link::{CallError, Link};
 pub use member::{Joining, Member};

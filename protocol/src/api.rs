@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Limits, ParseError, SiteName, Variables,
-    fleet::{JoinToken, NodeLoad, Role},
+    finding::Finding,
+    fleet::{IsolationKind, JoinToken, NodeLoad, Role},
     manifest::Manifest,
 };
 
@@ -90,6 +91,9 @@ bodies! {
         /// Such as `not_found`. Only a status of 503 is worth trying again.
         pub code: String,
         pub message: String,
+        /// With the code `findings`: those that are not accepted.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub findings: Vec<Finding>,
     }
 
     #[serde(deny_unknown_fields)]
@@ -100,7 +104,11 @@ bodies! {
     pub struct Site {
         pub id: String,
         pub name: SiteName,
+        /// At its primary domain, or at its own host if it has no domain.
         pub url: String,
+        /// The name that the platform gives it, which its previews' hosts end in.
+        pub host: String,
+        /// The primary one first.
         pub domains: Vec<String>,
         pub published: Option<DeployId>,
         /// The deploy that a rollback would publish.
@@ -133,12 +141,27 @@ bodies! {
         pub context: String,
         #[serde(default)]
         pub message: String,
+        /// It is to be published. It is checked for that at once, and has no preview meanwhile.
+        #[serde(default)]
+        pub production: bool,
+        /// The names of the findings that the owner accepts.
+        #[serde(default)]
+        pub accept: Vec<String>,
+    }
+
+    #[derive(Default)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct Publish {
+        /// The names of the findings that the owner accepts, besides those accepted with the deploy.
+        pub accept: Vec<String>,
     }
 
     pub struct DeployPlan {
         pub deploy: Deploy,
         /// The files and the image to upload before the deploy can be finished.
         pub missing: Vec<Digest>,
+        /// Those that were accepted.
+        pub findings: Vec<Finding>,
     }
 
     pub struct Deploy {
@@ -146,6 +169,8 @@ bodies! {
         pub site: SiteName,
         pub state: DeployState,
         pub preview_url: String,
+        /// It was published, or made for that, and is not now. Its preview URL does not answer.
+        pub closed: bool,
         pub context: String,
         pub message: String,
         pub files: u64,
@@ -157,7 +182,7 @@ bodies! {
     #[serde(rename_all = "lowercase")]
     pub enum DeployState {
         Uploading,
-        /// Served at its preview URL.
+        /// Served at its preview URL, unless it is closed.
         Ready,
         /// Served at the site's own hosts too.
         Published,
@@ -249,6 +274,7 @@ bodies! {
         pub weight: u32,
         pub runtime: Digest,
         pub platform: Digest,
+        pub isolation: Option<IsolationKind>,
         pub state: NodeState,
         pub load: NodeLoad,
         pub seen_at: u64,

@@ -48,6 +48,7 @@ macro_rules! codes {
 codes! {
     BadRequest "bad_request" 400 Visitor "The request is malformed.",
     UnknownSite "unknown_site" 404 Visitor "No site is served at this host.",
+    DeployClosed "deploy_closed" 404 Visitor "This deploy is not published, so it is closed.",
     RateLimited "rate_limited" 429 Visitor "Too many requests.",
     RequestTimeout "request_timeout" 408 Visitor "The request body stopped coming.",
     BodyTooLarge "body_too_large" 413 Visitor "The request body is too large.",

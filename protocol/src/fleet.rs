@@ -8,7 +8,7 @@ mod identity;
 mod shipment;
 mod view;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 pub use counts::SiteCounts;
 use http::HeaderName;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
 pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
 
-use crate::{Digest, Release, SiteName, api::DeployId};
+use crate::{Digest, Release, SiteName, Variables, api::DeployId};
 
 /// The format of all the messages here. It rises only for a change that an older reader cannot ignore.
 pub const FORMAT: u64 = 1;
@@ -40,7 +40,7 @@ pub const IMAGES_PATH: &str = "/images/";
 pub const BLOBS_PATH: &str = "/blobs/";
 /// Edge: `GET` [`SiteView::manifest_path`], the JSON whose digest is [`DeployView::manifest`].
 pub const MANIFESTS_PATH: &str = "/manifests/";
-/// Edge: `GET` [`SiteView::variables_path`], its [`crate::Variables`]. 404 once they are superseded.
+/// Edge: `GET` with a digest from the view, for those [`Variables`]. 404 once they are superseded.
 pub const VARIABLES_PATH: &str = "/variables/";
 /// Edge: `GET` with a version from [`View::certificates`], for its [`crate::api::CertificatePair`].
 pub const CERTIFICATES_PATH: &str = "/certificates/";
@@ -101,11 +101,29 @@ pub struct Heartbeat {
     pub release: Release,
     /// When the agent's process started.
     pub started_at: u64,
+    /// An agent of an earlier release does not say.
+    #[serde(default)]
+    pub isolation: Option<IsolationKind>,
     pub load: NodeLoad,
     /// The agent is stopping, and wants no new requests.
     pub draining: bool,
     /// The agent's last word: forget the node now.
     pub leaving: bool,
+}
+
+/// What a node's functions run in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum IsolationKind {
+    Firecracker,
+    Process,
+}
+
+impl fmt::Display for IsolationKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +166,10 @@ pub struct EdgeReport {
     pub started_at: u64,
     /// The version being served. Deploys wait for it, so an edge polls again as soon as it changes.
     pub applied: u64,
+    /// The deploys in that version that the edge cannot serve, newest first, and [`MAX_UNSERVED`] at most.
+    pub unserved: Vec<Unserved>,
+    /// The edge has no geo database, so it cannot tell a visitor's country.
+    pub lacks_geo: bool,
     pub fleets: BTreeMap<String, FleetStats>,
     /// Busiest first, and [`MAX_HOT`] at most.
     pub hot: Vec<HotService>,
@@ -160,6 +182,14 @@ pub struct EdgeReport {
 }
 
 pub const MAX_HOT: usize = 64;
+pub const MAX_UNSERVED: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unserved {
+    pub site: SiteName,
+    pub deploy: DeployId,
+    pub cause: String,
+}
 
 /// Upper bounds of the buckets of [`FleetStats::latency`]. One more bucket holds the rest.
 pub const LATENCY_BOUNDS_MS: [u64; 14] =
@@ -200,4 +230,15 @@ pub struct Load {
     pub fleet: Option<String>,
     /// On this node, whatever its rank, which must then answer an invocation that runs no handler.
     pub node: Option<String>,
+    /// Load the deploy as a change would leave it, and not as the view has it.
+    #[serde(default)]
+    pub trial: Option<Trial>,
+}
+
+/// How a deploy would be served after a change that is not yet made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub published: bool,
+    /// All of them.
+    pub variables: Variables,
 }

@@ -96,6 +96,9 @@ pub struct Start {
 pub struct Load {
     pub image: Digest,
     pub variables: Variables,
+    /// The instance is to be snapshotted once the functions have loaded.
+    #[serde(default)]
+    pub snapshot: bool,
 }
 
 /// From an instance. Untrusted.
@@ -159,7 +162,7 @@ pub struct LogLine {
     /// The request ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
-    /// The ID of the request's deploy. Deploys with the same functions share instances.
+    /// The ID of the request's deploy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deploy: Option<String>,
     /// Never the instance's word.
@@ -226,6 +229,8 @@ pub enum Relay {
     Tcp { to: SocketAddr },
     /// DNS messages follow both ways, framed as over TCP.
     Dns,
+    /// The same for a query that came over UDP, whose answer is truncated if it is too long for that.
+    DnsOverUdp,
 }
 
 /// Init's first argument under Firecracker. The second is the memory limit in MiB.

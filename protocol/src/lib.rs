@@ -4,9 +4,11 @@
 
 pub mod api;
 pub mod call;
+pub mod context;
 mod digest;
 mod egress;
 mod error_code;
+pub mod finding;
 pub mod fleet;
 pub mod format;
 pub mod guest;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, finding::Finding};
 
 /// It also covers what the function image exports.
 pub const FORMAT: u64 = 1;
@@ -28,6 +28,13 @@ pub struct Manifest {
     pub pretty_urls: bool,
     /// Serve `/index.html` with status 200 where the 404 page would be.
     pub spa_fallback: bool,
+    /// What the build found. Each must be accepted before the deploy is stored.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// The settings that production's context would resolve otherwise, each like `netlify.toml:7: redirects`.
+    /// Absent from a deploy that was stored before this was recorded.
+    #[serde(default)]
+    pub unlike_production: Option<Vec<String>>,
 }
 
 impl Default for Manifest {
@@ -42,6 +49,8 @@ impl Default for Manifest {
             headers: Vec::new(),
             pretty_urls: true,
             spa_fallback: false,
+            findings: Vec::new(),
+            unlike_production: None,
         }
     }
 }
@@ -143,6 +152,9 @@ pub struct Redirect {
     pub headers: BTreeMap<String, String>,
     /// The variable that holds the secret with which a proxied request is signed.
     pub signed: Option<String>,
+    /// It stands for a rule with a `Role` condition, and closes what that rule covers.
+    #[serde(default)]
+    pub role: bool,
     pub rate_limit: Option<RateLimit>,
     pub declared_at: String,
 }

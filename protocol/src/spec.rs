@@ -77,7 +77,8 @@ pub struct MachineSpec {
     pub site: SiteName,
     pub release: Release,
     pub function: Digest,
-    /// A keyed digest of the site's variables, so that their values cannot be guessed from it.
+    /// A keyed digest of the deploy's identity and its variables. So no two deploys share a service, and no
+    /// value can be guessed from it.
     pub variables: Digest,
     pub limits: Limits,
 }

@@ -3,6 +3,7 @@
 // Arguments: the functions' names.
 
 import { pathToFileURL } from "node:url";
+import { type Draw, watchDraws } from "../../images/platform/draws.ts";
 import { BUNDLE, type Message, PROGRESS, Refusal, send, SITE_SCHEME, VARIABLE_PREFIX } from "./messages.ts";
 
 interface Module {
@@ -90,12 +91,27 @@ function describe(error: unknown): Message {
   if (/NotCapable|Requires \w+ access/.test(`${error.name} ${error.message}`)) {
     lines.push("At deploy, top-level code has no network, cannot write, and reads only what is deployed");
   }
-  const frames = (error.stack ?? "").split("\n").filter((line) => /^\s+at /.test(line)).map((line) =>
-    line.trim()
+  return locate(lines, error.stack ?? "", error.message);
+}
+
+function describeDraw({ source, stack }: Draw): Message {
+  return locate(
+    [
+      `this draws from ${source} as it loads. Clones of a snapshot would repeat the value, so the site gets ` +
+      "no snapshot and starts `pooled`, which is slower",
+      "To get snapshots, draw it inside the handler",
+    ],
+    stack,
+    "",
   );
+}
+
+/** Places the `lines` of a message at the site's own frame of `stack`. */
+function locate(lines: string[], stack: string, message: string): Message {
+  const frames = stack.split("\n").filter((line) => /^\s+at /.test(line)).map((line) => line.trim());
   const own = new RegExp(`[ (]${SITE_SCHEME}(.+):(\\d+):(\\d+)\\)?$`);
   // An import that cannot be linked has its place in the message.
-  const places = [error.message, ...frames].map((frame) => own.exec(frame)).filter((place) => place !== null);
+  const places = [message, ...frames].map((frame) => own.exec(frame)).filter((place) => place !== null);
   const place = places.find(([, file]) => !file?.includes("node_modules/")) ?? places[0];
   const shown = frames.filter((frame) => /site:|https?:|node_modules/.test(frame));
   if (shown.length > 1 || !place) lines.push(...shown.map((frame) => frame.replace(SITE_SCHEME, "")));
@@ -106,11 +122,13 @@ function describe(error: unknown): Message {
 
 try {
   furnish();
+  const draws = watchDraws();
   const modules: Record<string, Module> = (await import(image + BUNDLE)).default;
   const configs = names.map((name, index) => {
     start(index);
     return configOf(modules[name] ?? {});
   });
+  if (draws.first) send({ warning: describeDraw(draws.first) });
   send({ configs });
 } catch (error) {
   send({ failed: describe(error) });

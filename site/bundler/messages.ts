@@ -37,7 +37,11 @@ export interface Bundled {
   native: boolean;
 }
 
-export type Loading = { started: number } | { failed: Message } | { configs: unknown[] };
+export type Loading =
+  | { started: number }
+  | { warning: Message }
+  | { failed: Message }
+  | { configs: unknown[] };
 
 /** Starts the name of one of the site's files in the source map, where Deno accepts only URLs. */
 export const SITE_SCHEME = "site:";

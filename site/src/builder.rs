@@ -1,18 +1,23 @@
 //! A build from start to end, and what one build keeps for the next.
 
 use std::{
-    fs,
+    collections::HashSet,
+    fs, mem,
     path::{Path, PathBuf},
 };
 
-use tindra_protocol::{Variables, manifest::Manifest};
+use tindra_protocol::{
+    Variables,
+    finding::{self, Finding},
+    manifest::{Manifest, Redirect},
+};
 
 use crate::{
     Error, Options, Result, Warning,
     bundle::Bundler,
     config::Config,
     files::Publisher,
-    functions, headers,
+    functions, guards, headers,
     inputs::{Folder, Inputs, Site},
     redirects,
     watch::Watch,
@@ -90,7 +95,7 @@ impl Builder {
             self.watch = Watch::new();
         }
         let stirred = self.watch.as_ref().is_none_or(Watch::stirred);
-        let (inputs, covered) = match std::mem::replace(&mut self.state, State::Stale) {
+        let (inputs, covered) = match mem::replace(&mut self.state, State::Stale) {
             State::Stale => return true,
             State::Fresh { inputs, covered } if covered && !stirred => {
                 self.state = State::Fresh { inputs, covered };
@@ -129,8 +134,7 @@ impl Builder {
                 )));
             }
         };
-        let (folder, limits) = (Folder::OnDisk, self.options.limits);
-        let mut site = Site { root, folder, limits, inputs, warnings: Vec::new() };
+        let mut site = Site::new(root, Folder::OnDisk, self.options.limits, inputs);
         let manifest = self.assemble(&mut site);
         self.state = State::Built(site.inputs);
         let mut warnings = site.warnings;
@@ -143,12 +147,26 @@ impl Builder {
 
     /// The quick checks come first, so that a typing error does not wait for the slow work.
     fn assemble(&mut self, site: &mut Site) -> Result<Manifest> {
-        let config = Config::load(site, &self.options.context)?;
+        let config = Config::load(site, &self.options.context, self.options.publish.as_deref())?;
         let redirects = redirects::load(site, &config)?;
         let headers = headers::load(site, &config)?;
         let listing = crate::files::list(site, &config, &self.options)?;
+        guards::in_misplaced_files(site, &config, listing.values().map(|(path, _)| &**path));
         let functions = functions::load(site, &config, &self.options, &mut self.bundler)?;
-        let files = self.publisher.publish(site, listing, &self.options.blobs)?;
+        let answers = |rule: &Redirect| rule.status / 100 == 3 || !rule.to.starts_with('/');
+        if listing.is_empty()
+            && site.findings.is_empty()
+            && functions.routes.is_empty()
+            && !redirects.iter().any(answers)
+        {
+            let cause = "the publish folder has no files, so every page would be 404\n\
+                         Build the site first, or correct `publish`";
+            let error = Error::in_file(site.name(&config.publish), cause);
+            site.findings.push(Finding::new(finding::NO_FILES, error.to_string()));
+        }
+        let files = self.publisher.publish(site, listing, &self.options)?;
+        let mut names = HashSet::new();
+        site.findings.retain(|finding| names.insert(finding.name.clone()));
         Ok(Manifest {
             image: functions.image,
             functions: functions.settings,
@@ -158,6 +176,8 @@ impl Builder {
             headers,
             pretty_urls: config.pretty_urls,
             spa_fallback: config.spa_fallback,
+            findings: mem::take(&mut site.findings),
+            unlike_production: Some(config.unlike_production),
             ..Manifest::default()
         })
     }

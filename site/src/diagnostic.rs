@@ -1,10 +1,12 @@
-//! Errors and warnings, as the owner reads them in a terminal.
+//! Errors, warnings and findings, as the owner reads them in a terminal.
 
 use std::{
     fmt::{self, Write as _},
     io,
     path::Path,
 };
+
+use tindra_protocol::finding::Finding;
 
 /// The most characters of the owner's line that a message quotes.
 const EXCERPT_CHARS: usize = 160;
@@ -47,6 +49,23 @@ impl Error {
     pub(crate) fn survived(mut self, effect: &str) -> Warning {
         self.0.cause = format!("{}; {effect}", self.0.cause);
         Warning(self.0)
+    }
+
+    /// For a fault that stops the deploy unless the owner accepts `KIND:SUBJECT`.
+    pub(crate) fn into_finding(self, kind: &str, subject: impl fmt::Display) -> Finding {
+        let subject = subject.to_string().replace(char::is_control, "?");
+        Finding::new(format!("{kind}:{subject}"), self.to_string())
+    }
+
+    /// For a line that may hold a secret.
+    pub(crate) fn unquoted(mut self) -> Self {
+        self.0.line.iter_mut().for_each(|(_, text)| text.clear());
+        self
+    }
+
+    pub(crate) fn with_advice(mut self, advice: &str) -> Self {
+        self.0.cause = format!("{}\n{advice}", self.0.cause);
+        self
     }
 
     pub(crate) fn into_warning(self) -> Warning {

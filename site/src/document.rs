@@ -34,6 +34,19 @@ pub(crate) enum Value {
     Table(Vec<Node>),
 }
 
+/// Equal wherever they stand, and whatever the order of a table's fields.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Table(ours), Value::Table(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().all(|it| other.get(&it.key) == Some(it))
+            }
+            (Value::List(ours), Value::List(theirs)) => ours == theirs,
+            _ => self.scalar().ok() == other.scalar().ok(),
+        }
+    }
+}
+
 impl Node {
     pub(crate) fn from_toml(source: &Rc<Source>) -> Result<Self> {
         let table = DeTable::parse(source.text()).map_err(|error| {
@@ -109,6 +122,15 @@ impl Node {
     /// A table's field. Like Netlify, this overlooks the key's case.
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         self.fields().ok()?.find(|field| field.key.eq_ignore_ascii_case(key))
+    }
+
+    /// This value, or the first below it, whose key is wanted.
+    pub(crate) fn find(&self, wanted: &impl Fn(&str) -> bool) -> Option<&Self> {
+        match &self.value {
+            _ if wanted(&self.key) => Some(self),
+            Value::List(nodes) | Value::Table(nodes) => nodes.iter().find_map(|it| it.find(wanted)),
+            _ => None,
+        }
     }
 
     pub(crate) fn require(&self, key: &str) -> Result<&Self> {

@@ -1,11 +1,12 @@
-//! `.env` files.
+//! Files of variables: `.env`, and the JSON that `netlify env:list --json` prints.
 
-use std::{path::Path, rc::Rc};
+use std::{io::Read, path::Path, rc::Rc};
 
 use tindra_protocol::Variables;
 
 use crate::{
     Error, Result,
+    document::{Node, Value},
     source::{Source, trim},
 };
 
@@ -20,6 +21,41 @@ const MAX_NAME_CHARS: usize = 255;
 pub fn parse_env(path: &Path) -> Result<Variables> {
     let name = path.display().to_string();
     Source::read(path, &name, MAX_FILE_BYTES)?.map_or(Ok(Variables::new()), |it| parse(&name, &it))
+}
+
+/// Reads variables to import, in either format, from what messages call `name`.
+pub fn read_import(name: &str, input: impl Read) -> Result<Variables> {
+    let source = Source::from_reader(input, name, MAX_FILE_BYTES)?;
+    let is_json = source.text().trim_start().starts_with('{');
+    let variables = if is_json { parse_json(&source)? } else { parse(name, &source)? };
+    let masked = variables.iter().filter(|(_, value)| is_masked(value));
+    let masked: Vec<_> = masked.map(|(name, _)| name.as_str()).collect();
+    if masked.is_empty() {
+        return Ok(variables);
+    }
+    let cause = format!(
+        "these values are masked, as Netlify does not give out secrets: {}\n\
+         Nothing was imported. Put in their real values, or remove them and set each with `tindra env set NAME`",
+        masked.join(", ")
+    );
+    Err(Error::in_file(name, cause))
+}
+
+/// A run of asterisks, and perhaps the value's last four characters.
+fn is_masked(value: &str) -> bool {
+    value.starts_with("****") && value.trim_start_matches('*').chars().count() <= 4
+}
+
+fn parse_json(source: &Rc<Source>) -> Result<Variables> {
+    let Value::Table(fields) = Node::from_json(source).map_err(Error::unquoted)?.value else {
+        return Ok(Variables::new());
+    };
+    let variable = |field: &Node| {
+        let fault =
+            |_| field.error(format!("the value of {} is not a string", field.key)).unquoted();
+        Ok((field.key.clone(), field.scalar().map_err(fault)?.to_owned()))
+    };
+    fields.iter().map(variable).collect()
 }
 
 pub(crate) fn parse(file: &str, source: &Rc<Source>) -> Result<Variables> {

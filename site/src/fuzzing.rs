@@ -42,14 +42,9 @@ pub struct Reading {
 /// Reads a site whose only file, `name`, holds `bytes`.
 pub fn read(name: &str, bytes: &[u8]) -> Result<Reading> {
     let root = PathBuf::from(ROOT);
-    let site = &mut Site {
-        folder: Folder::OneFile(root.join(name), bytes.into()),
-        root,
-        limits: Limits::default(),
-        inputs: Inputs::unsettled(),
-        warnings: Vec::new(),
-    };
-    let config = Config::load(site, "production")?;
+    let folder = Folder::OneFile(root.join(name), bytes.into());
+    let site = &mut Site::new(root, folder, Limits::default(), Inputs::unsettled());
+    let config = Config::load(site, "production", None)?;
     let (redirects, headers) = (redirects::load(site, &config)?, headers::load(site, &config)?);
     let declared = Declared::read(site, &config)?;
     let import_map = serde_json::json!(declared.import_map);
@@ -65,6 +60,7 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Reading> {
         routes: functions.routes,
         redirects,
         headers,
+        findings: std::mem::take(&mut site.findings),
         ..Manifest::default()
     };
     Ok(Reading { manifest, import_map, warnings: std::mem::take(&mut site.warnings) })

@@ -1,6 +1,6 @@
 //! Header rules for static files, from `_headers` and `[[headers]]`.
 //!
-//! As on Netlify, what cannot be read is left out with a warning and the deploy goes on.
+//! As on Netlify, what cannot be read is left out with a warning and the deploy goes on, unless it is a guard.
 
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -11,6 +11,7 @@ use crate::{
     Result,
     config::Config,
     document::Node,
+    guards::{self, Guard},
     inputs::Site,
     source::{Place, Source},
 };
@@ -57,7 +58,17 @@ impl Rules<'_> {
                 let comment = line
                     .match_indices('#')
                     .find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
+                // A path's headers belong on the lines below it.
+                if let Some(guard) = guards::in_line(&place) {
+                    self.site
+                        .findings
+                        .push(guard.dropped(place.error("this line is read as a path")));
+                    self.room = None;
+                    continue;
+                }
                 self.open(&place, line[..comment.map_or(line.len(), |(at, _)| at)].trim_end())?;
+            } else if guards::is_basic_auth(line) {
+                self.site.findings.push(Guard::unsupported(&place));
             } else if let Some((name, value)) = line.split_once(':') {
                 self.add(&place, name, value)?;
             } else {
@@ -71,6 +82,11 @@ impl Rules<'_> {
     }
 
     fn add_table(&mut self, node: &Node) -> Result<()> {
+        if let Some(guard) = node.find(&guards::is_basic_auth) {
+            self.site.findings.push(Guard::unsupported(&guard.place));
+            // A warning could quote its passwords.
+            return Ok(());
+        }
         let read = || {
             let mut values = Vec::new();
             for field in node.require("values")?.fields()? {
@@ -121,12 +137,6 @@ impl Rules<'_> {
     }
 
     fn add(&mut self, place: &Place, name: &str, value: &str) -> Result<()> {
-        if name.trim().eq_ignore_ascii_case("basic-auth") {
-            let cause = "`Basic-Auth` is not supported, and without it these files would be public\n\
-                         Guard them with an edge function, and remove this line";
-            // The line itself holds passwords.
-            return Err(place.error(cause).on_line(place.line(), "Basic-Auth: …", 0));
-        }
         let (Some(room), Some(rule)) = (&mut self.room, self.rules.last_mut()) else {
             self.site
                 .warnings

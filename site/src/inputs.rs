@@ -10,6 +10,8 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use tindra_protocol::finding::Finding;
+
 use crate::{Limits, Result, Warning, source::Source};
 
 /// File times advance in steps of at most this, so two writes closer together may look like one.
@@ -106,7 +108,7 @@ impl Inputs {
     }
 }
 
-/// One build's view of the site folder: it records what is read, and collects warnings.
+/// One build's view of the site folder: it records what is read, and collects warnings and findings.
 pub(crate) struct Site {
     /// Canonical.
     pub root: PathBuf,
@@ -114,6 +116,7 @@ pub(crate) struct Site {
     pub limits: Limits,
     pub inputs: Inputs,
     pub warnings: Vec<Warning>,
+    pub findings: Vec<Finding>,
 }
 
 pub(crate) enum Folder {
@@ -123,6 +126,34 @@ pub(crate) enum Folder {
 }
 
 impl Site {
+    pub(crate) fn new(root: PathBuf, folder: Folder, limits: Limits, inputs: Inputs) -> Self {
+        Self { root, folder, limits, inputs, warnings: Vec::new(), findings: Vec::new() }
+    }
+
+    /// [`join`], except that a monorepo's package writes its paths from the repository's root. So a path that
+    /// leads nowhere from `base` is also tried from each folder above the site's, if it leads back into that.
+    pub(crate) fn resolve(&mut self, base: &Path, written: &str) -> PathBuf {
+        let (direct, root) = (join(base, written), self.root.clone());
+        let from_above = root.ancestors().skip(1).map(|above| join(above, written));
+        let mut candidates = std::iter::once(direct.clone())
+            .chain(from_above.filter(|path| path.starts_with(&root)));
+        candidates.find(|path| self.exists(path)).unwrap_or(direct)
+    }
+
+    pub(crate) fn exists(&mut self, path: &Path) -> bool {
+        match &self.folder {
+            Folder::OnDisk => self.inputs.note(path).is_ok(),
+            Folder::OneFile(only, _) => only.starts_with(path),
+        }
+    }
+
+    /// Whether `path` is a folder with more in it than hidden files such as `.gitkeep`.
+    pub(crate) fn has_contents(&mut self, path: &Path) -> bool {
+        let is_visible =
+            |entry: fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+        self.is_dir(path) && fs::read_dir(path).is_ok_and(|list| list.flatten().any(is_visible))
+    }
+
     pub(crate) fn read(&mut self, path: &Path) -> Result<Option<Rc<Source>>> {
         if let Folder::OneFile(only, bytes) = &self.folder {
             return (path == only).then(|| Source::decode(&self.name(path), bytes)).transpose();
@@ -143,7 +174,8 @@ impl Site {
         let mut ancestors = self.root.ancestors().enumerate();
         let found = ancestors.find_map(|(up, dir)| Some((up, path.strip_prefix(dir).ok()?)));
         let (up, rest) = found.unwrap_or((0, path));
-        format!("{}{}", "../".repeat(up), rest.display())
+        let name = format!("{}{}", "../".repeat(up), rest.display());
+        if name.is_empty() { ".".into() } else { name }
     }
 }
 

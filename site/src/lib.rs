@@ -14,6 +14,7 @@ mod files;
 mod functions;
 #[doc(hidden)]
 pub mod fuzzing;
+mod guards;
 mod headers;
 mod inputs;
 mod options;
@@ -24,7 +25,7 @@ mod watch;
 
 pub use builder::{Build, Builder, build};
 pub use diagnostic::{Error, Warning};
-pub use dotenv::parse_env;
+pub use dotenv::{parse_env, read_import};
 pub use options::{Limits, Options};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

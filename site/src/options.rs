@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tindra_protocol::Variables;
+use tindra_protocol::{Variables, context};
 
 const MIB: u64 = 1024 * 1024;
 
@@ -19,6 +19,10 @@ pub struct Options {
     pub exclude: Vec<PathBuf>,
     /// Chooses the `[context.NAME]` table of `netlify.toml`.
     pub context: String,
+    /// The publish folder, in place of the one that the configuration names.
+    pub publish: Option<PathBuf>,
+    /// The names of the findings that the owner accepts. A file that leaks a secret is left out otherwise.
+    pub accept: Vec<String>,
     /// What modules see in `Netlify.env` while their `config` is read.
     pub variables: Variables,
     pub limits: Limits,
@@ -36,7 +40,9 @@ impl Options {
             blobs: blobs.into(),
             cache: cache.into(),
             exclude: Vec::new(),
-            context: "production".into(),
+            context: context::PRODUCTION.into(),
+            publish: None,
+            accept: Vec::new(),
             variables: Variables::new(),
             limits: Limits::default(),
         }

@@ -1,6 +1,7 @@
 //! Redirect, rewrite and proxy rules, from `_redirects` and `[[redirects]]`.
 //!
-//! As on Netlify, a rule that cannot be read is left out with a warning and the deploy goes on.
+//! As on Netlify, a rule that cannot be read is left out with a warning and the deploy goes on, unless
+//! it is a guard.
 
 use std::collections::HashMap;
 
@@ -8,7 +9,12 @@ use tindra_protocol::manifest::Redirect;
 use url::Url;
 
 use crate::{
-    Result, Warning, config::Config, document::Node, headers, inputs::Site, rate_limit,
+    Result,
+    config::{Config, unsupported::Feature},
+    document::Node,
+    guards, headers,
+    inputs::Site,
+    rate_limit,
     source::Place,
 };
 
@@ -18,27 +24,35 @@ const MAX_URL_BYTES: usize = 8 * 1024;
 struct Rule {
     redirect: Redirect,
     place: Place,
-    has_role: bool,
 }
 
 pub(crate) fn load(site: &mut Site, config: &Config) -> Result<Vec<Redirect>> {
     let file = site.read(&config.publish.join("_redirects"))?;
     let lines = file.iter().flat_map(|file| file.lines());
-    let table = |node: &Node| (node.place.clone(), from_table(node));
-    let parsed = (config.first_redirects.iter().map(table))
-        .chain(lines.map(|(place, line)| (place.clone(), from_line(place, line))))
-        .chain(config.redirects.iter().map(table));
+    let table = |node: &Node| (node.place.clone(), guards::in_node(node), from_table(node));
+    let parsed =
+        (config.first_redirects.iter().map(table))
+            .chain(lines.map(|(place, line)| {
+                (place.clone(), guards::in_line(&place), from_line(place, line))
+            }))
+            .chain(config.redirects.iter().map(table));
     let limit = site.limits.redirects;
     let mut rules = Vec::new();
-    for (index, (place, rule)) in parsed.enumerate() {
+    for (index, (place, guard, rule)) in parsed.enumerate() {
         if index == limit {
             return Err(
                 place.error(format!("the site has more than the limit of {limit} redirect rules"))
             );
         }
-        match rule {
-            Ok(rule) => rules.push(rule),
-            Err(error) => site.warnings.push(error.survived("the rule is left out")),
+        match (rule, guard) {
+            (Ok(rule), Some(guard)) if !rule.redirect.role && !rule.asks_for_role() => {
+                let cause = "`Role` is not read as a condition here: write `Role=NAME` after the \
+                             status, or `conditions = { Role = [\"NAME\"] }`";
+                site.findings.push(guard.dropped(place.error(cause)));
+            }
+            (Ok(rule), _) => rules.push(rule),
+            (Err(error), Some(guard)) => site.findings.push(guard.dropped(error)),
+            (Err(error), None) => site.warnings.push(error.survived("the rule is left out")),
         }
     }
     for node in config.first_redirects.iter().chain(&config.redirects) {
@@ -51,7 +65,7 @@ pub(crate) fn load(site: &mut Site, config: &Config) -> Result<Vec<Redirect>> {
             it.warning(format!("`{}` is not a key of a redirect and has no effect", it.key))
         }));
     }
-    Ok(settle(rules, &mut site.warnings))
+    Ok(settle(rules, site))
 }
 
 /// `from [key=value ...] to [status[!]] [Condition=a,b ...]`
@@ -146,7 +160,12 @@ impl Rule {
     fn new(place: Place) -> Self {
         let redirect =
             Redirect { status: 301, declared_at: place.to_string(), ..Redirect::default() };
-        Self { redirect, place, has_role: false }
+        Self { redirect, place }
+    }
+
+    /// Whether `role` is plainly meant as a query parameter, as in `/team role=:name /team/:name`.
+    fn asks_for_role(&self) -> bool {
+        self.redirect.query.contains_key("role")
     }
 
     fn condition(&mut self, name: &str, values: &str) -> Result<()> {
@@ -159,7 +178,7 @@ impl Rule {
             "country" => self.redirect.countries.extend(lower),
             "language" => self.redirect.languages.extend(lower),
             "cookie" => self.redirect.cookies.extend(values.iter().map(|&value| value.into())),
-            "role" => self.has_role = true,
+            "role" => self.redirect.role = true,
             _ => {
                 let cause = format!(
                     "`{name}` is not one of the conditions Country, Language, Cookie and Role"
@@ -211,53 +230,53 @@ impl Rule {
 }
 
 /// Names the rules that lean on something unsupported, and resolves roles as if no visitor had one.
-fn settle(rules: Vec<Rule>, warnings: &mut Vec<Warning>) -> Vec<Redirect> {
+///
+/// A rule with a role becomes a forced 404, which closes every spelling of its files. If a forced rule further
+/// down takes everyone else from the same source, as to a login page, that one goes first.
+fn settle(rules: Vec<Rule>, site: &mut Site) -> Vec<Redirect> {
     let source = |redirect: &Redirect| (redirect.origin.clone(), redirect.from.clone());
     let mut fallbacks = HashMap::new();
-    for (index, Rule { redirect: it, has_role, .. }) in rules.iter().enumerate() {
+    for (index, Rule { redirect: it, .. }) in rules.iter().enumerate() {
         let conditional =
             [&it.countries, &it.languages, &it.cookies].iter().any(|list| !list.is_empty());
-        if it.force && !has_role && !conditional && it.query.is_empty() {
+        if it.force && !it.role && !conditional && it.query.is_empty() {
             fallbacks.insert(source(it), index);
         }
     }
+    let mut postponed: HashMap<usize, Redirect> = HashMap::new();
     let mut redirects = Vec::with_capacity(rules.len());
-    for (index, Rule { mut redirect, place, has_role }) in rules.into_iter().enumerate() {
+    for (index, Rule { redirect, place }) in rules.into_iter().enumerate() {
         for (prefix, feature) in [
-            ("/.netlify/functions/", "serverless functions are"),
-            ("/.netlify/builders/", "on-demand builders are"),
-            ("/.netlify/images", "the image CDN is"),
+            ("/.netlify/functions/", Feature::Functions),
+            ("/.netlify/builders/", Feature::Functions),
+            ("/.netlify/images", Feature::Images),
         ] {
             if redirect.to.starts_with(prefix) {
-                warnings.push(place.warning(format!(
-                    "{feature} not supported, so nothing answers at this target"
-                )));
+                site.findings.push(feature.finding(|cause| place.error(cause)));
             }
         }
-        if has_role {
-            let guards = redirect.status == 200;
-            if !guards || fallbacks.get(&source(&redirect)).is_some_and(|&at| at > index) {
-                warnings.push(
-                    place.warning("Role conditions are not supported; this rule matches nobody"),
-                );
-                continue;
-            }
-            warnings.push(
-                place.warning("Role conditions are not supported; everybody gets a 404 here"),
-            );
-            let Redirect { origin, from, declared_at, .. } = redirect;
-            let to = "/404.html".into();
-            redirect = Redirect {
-                origin,
-                from,
-                to,
-                status: 404,
-                force: true,
-                declared_at,
-                ..Redirect::default()
-            };
+        if !redirect.role {
+            redirects.push(redirect);
+            redirects.extend(postponed.remove(&index));
+            continue;
         }
-        redirects.push(redirect);
+        let fallback = fallbacks.get(&source(&redirect)).filter(|&&at| at > index);
+        // A redirect for those with a role guards nothing.
+        let guards = redirect.status / 100 == 2;
+        let effect = match fallback {
+            None if guards => "everybody gets a 404 here",
+            _ => "this rule matches nobody",
+        };
+        site.warnings.push(place.warning(format!("Role conditions are not supported; {effect}")));
+        let Redirect { origin, from, declared_at, .. } = redirect;
+        let (to, status, force, role) = ("/404.html".into(), 404, true, true);
+        let closing =
+            Redirect { origin, from, to, status, force, role, declared_at, ..Redirect::default() };
+        match fallback {
+            _ if !guards => {}
+            Some(&at) => _ = postponed.insert(at, closing),
+            None => redirects.push(closing),
+        }
     }
     redirects
 }

@@ -41,14 +41,17 @@ impl Source {
             Err(error) if is_missing(&error) => return Ok(None),
             Err(error) => return Err(unreadable(error)),
         }
+        Self::from_reader(fs::File::open(path).map_err(unreadable)?, name, limit).map(Some)
+    }
+
+    pub(crate) fn from_reader(input: impl Read, name: &str, limit: u64) -> Result<Rc<Self>> {
         let mut bytes = Vec::new();
-        fs::File::open(path)
-            .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes))
-            .map_err(unreadable)?;
+        let read = input.take(limit.saturating_add(1)).read_to_end(&mut bytes);
+        read.map_err(|error| Error::in_file(name, format!("cannot be read: {error}")))?;
         if bytes.len() as u64 > limit {
             return Err(Error::in_file(name, format!("is larger than the limit of {limit} bytes")));
         }
-        Self::decode(name, &bytes).map(Some)
+        Self::decode(name, &bytes)
     }
 
     pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<Rc<Self>> {

@@ -29,8 +29,7 @@ const MAX_JOBS: usize = 4;
 
 /// How much longer everything may take under emulation.
 const PATIENCE: u32 = 10;
-/// A Firecracker built from source has no seccomp filters. One test shows that it is otherwise refused.
-const DEV_FLAGS: &str = "--isolation firecracker --allow-firecracker-without-seccomp \
+const DEV_FLAGS: &str = "--isolation firecracker \
      --start-timeout 300s --response-timeout 300s --queue-timeout 300s --drain-timeout 300s \
      --invoke-timeout 900s --prepare-timeout 900s --config-seconds 300";
 

@@ -104,3 +104,30 @@ async fn a_function_device_has_the_size_of_its_class() {
     assert_eq!(fs::metadata(&*device).unwrap().len(), 16 << 20);
     assert_eq!([16 << 20, (16 << 20) + 1].map(size_class), [16 << 20, 64 << 20]);
 }
+
+#[tokio::test]
+async fn an_image_that_an_earlier_agent_stored_is_used_only_if_it_is_whole() {
+    for (form, inside) in [(Form::Tree, Some("index.js")), (Form::PaddedDevice, None)] {
+        let rig = Rig::new();
+        let digest = rig.serve_an_image();
+        let after_restart = async || {
+            let store = Arc::new(Store::open(rig.dir.path(), u64::MAX).unwrap());
+            let images = Images::new(store, true, Duration::from_secs(60));
+            let image = images.get(digest, form, &rig.edge).await.unwrap();
+            inside.map_or(image.to_path_buf(), |name| image.join(name))
+        };
+        let file = after_restart().await;
+        let whole = fs::read(after_restart().await).unwrap();
+        assert_eq!(rig.requests.load(SeqCst), 1);
+
+        // As a failing disk would, it leaves the file's time alone.
+        let sealed_at = fs::metadata(&file).unwrap().modified().unwrap();
+        fs::remove_file(&file).unwrap();
+        fs::write(&file, [b"x", &whole[1..]].concat()).unwrap();
+        for path in [&file, file.parent().unwrap()] {
+            File::open(path).unwrap().set_modified(sealed_at).unwrap();
+        }
+        assert!(fs::read(after_restart().await).unwrap() == whole);
+        assert_eq!(rig.requests.load(SeqCst), 2);
+    }
+}

@@ -15,7 +15,7 @@ use tindra_net::{
 use tindra_protocol::guest::{Level, Relay};
 use tokio::{io::BufReader, net::UnixStream, sync::Semaphore, task::JoinSet, time::timeout};
 
-use crate::{agent::Node, quota::Quota, service::Service};
+use crate::{agent::Node, dns::Transport, quota::Quota, service::Service};
 
 /// DNS exchanges, and connections that have not yet said what they want, beyond the connection limit.
 const MAX_OTHER_RELAYS: usize = 128;
@@ -50,7 +50,8 @@ impl Way {
         let mut lines = Lines::new(stream, MAX_FIRST_LINE_BYTES);
         match serde_json::from_slice(&lines.next().await?.unwrap_or_default())? {
             Relay::Tcp { to } => self.connect(to, lines.into_inner()).await,
-            Relay::Dns => self.resolve(lines.into_inner()).await,
+            Relay::Dns => self.resolve(lines.into_inner(), Transport::Tcp).await,
+            Relay::DnsOverUdp => self.resolve(lines.into_inner(), Transport::Udp).await,
         }
     }
 
@@ -81,11 +82,15 @@ impl Way {
         Ok(())
     }
 
-    async fn resolve(&self, mut guest: BufReader<UnixStream>) -> io::Result<()> {
+    async fn resolve(
+        &self,
+        mut guest: BufReader<UnixStream>,
+        transport: Transport,
+    ) -> io::Result<()> {
         loop {
             let query = timeout(DNS_IDLE_TIMEOUT, read_frame(&mut guest)).await??;
             let within_quota = self.service.dns_quota.lock().spend(1, Instant::now());
-            let answered = self.node.dns.answer(&query, within_quota).await;
+            let answered = self.node.dns.answer(&query, transport, within_quota).await;
             let (reply, outcome) = answered.ok_or(io::ErrorKind::InvalidData)?;
             self.node.metrics.dns_queries.count(outcome);
             write_frame(&mut guest, &reply).await?;

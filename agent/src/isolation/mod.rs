@@ -25,12 +25,7 @@ pub(crate) use self::{
 };
 use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill};
 use crate::{
-    Isolation,
-    agent::Node,
-    edges::Edge,
-    failure::Failure,
-    images::{ImageSet, Images},
-    instance::Guest,
+    Isolation, agent::Node, edges::Edge, failure::Failure, images::Images, instance::Guest,
     service::Service,
 };
 
@@ -101,29 +96,12 @@ impl Starter {
         prepared.map_err(Failure::of_start)
     }
 
-    /// A failure is not the site's, or final, until its stored images are known to be whole.
     pub(crate) async fn start(&self, service: &Arc<Service>) -> Result<Started, Failure> {
-        let mut used = None;
-        let result = self.try_start(service, &mut used).await;
-        if result.is_err()
-            && let Some(images) = used
-            && self.images.discard_altered(images).await
-        {
-            return Box::pin(self.try_start(service, &mut None)).await;
-        }
-        result
-    }
-
-    async fn try_start(
-        &self,
-        service: &Arc<Service>,
-        used: &mut Option<ImageSet>,
-    ) -> Result<Started, Failure> {
         let began = Instant::now();
         let (spec, edge) = (&service.spec, service.edge());
         let variables = service.variables(&self.node.config);
         let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
-        let images = &*used.insert(images);
+        let images = &images;
         let mut stages = Stages { last: began, done: Vec::new() };
         stages.end("images");
 
@@ -139,7 +117,7 @@ impl Starter {
             };
             stages.end("machine");
             guest.machine.pin(images.function.clone());
-            let load = Load { image: spec.function, variables };
+            let load = Load { image: spec.function, variables, snapshot: false };
             guest.handshake(service, Some(load)).await?;
             stages.end("load");
             Ok((guest, kind))

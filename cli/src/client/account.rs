@@ -2,6 +2,7 @@
 //! `tindra up` that runs on this machine. Such a token goes to the API that it came with, and to no other.
 
 use std::{
+    env,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
@@ -30,6 +31,9 @@ pub(super) struct Account {
     pub(super) api: Addresses,
     pub(super) token: String,
     pub(super) api_ca: Option<PathBuf>,
+    /// A tunnel protects the way to the API, so it may be plain HTTP off loopback.
+    #[serde(default)]
+    pub(super) allow_plain: bool,
     /// The file that the token is in.
     #[serde(skip)]
     pub(super) source: Option<PathBuf>,
@@ -110,6 +114,22 @@ pub(crate) fn announce(data_dir: &Path, api: &str) -> Result<File> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// The API that client commands go to, if that is not the `tindra up` whose data folder is `data_dir`.
+pub(crate) fn other_platform(data_dir: &Path) -> Result<Option<String>> {
+    let given = env::var("TINDRA_API").ok().and_then(|text| api::addresses(&text).ok());
+    let account = find(given.as_ref())?;
+    let Some(api) = given.or(account.as_ref().map(|account| account.api.clone())) else {
+        return Ok(None);
+    };
+    let token = env::var("TINDRA_TOKEN").ok().or(account.map(|account| account.token));
+    // Once that server has stopped, another may have its port.
+    let is_same = |own: Account| {
+        api.covers(&own.api)
+            && (is_running(data_dir) || token.is_some_and(|token| token.trim() == own.token))
+    };
+    Ok((!account_in(data_dir).is_some_and(is_same)).then(|| api.to_string()))
+}
+
 /// This user's own, or if there is none the system's. One who sets `XDG_STATE_HOME` means that alone.
 fn running_here() -> Vec<Account> {
     let slots = home::state().and_then(|state| fs::read_dir(state.join("up")).ok());
@@ -122,13 +142,23 @@ fn running_here() -> Vec<Account> {
 }
 
 fn running_in(data_dir: &Path) -> Option<Account> {
-    let file = File::open(data_dir.join(API_FILE)).ok()?;
-    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
+    is_running(data_dir).then(|| account_in(data_dir))?
+}
+
+fn is_running(data_dir: &Path) -> bool {
+    let file = File::open(data_dir.join(API_FILE));
+    file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// As it was when the server last ran.
+fn account_in(data_dir: &Path) -> Option<Account> {
     let source = data_dir.join(ADMIN_TOKEN_FILE);
     Some(Account {
-        api: api::addresses(&io::read_to_string(file).ok()?).ok()?,
+        api: api::addresses(&fs::read_to_string(data_dir.join(API_FILE)).ok()?).ok()?,
         token: api::token(&fs::read_to_string(&source).ok()?).ok()?,
         api_ca: None,
+        // The server is on this machine, whichever of its addresses it has.
+        allow_plain: true,
         source: Some(source),
     })
 }

@@ -22,6 +22,7 @@ use ureq::{
 
 use super::account::Account;
 pub(crate) use super::refusal::Refusal;
+use crate::{findings::Blocked, output::Usage};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server waits for functions to load and edges to confirm.
@@ -43,9 +44,16 @@ impl Addresses {
         other.0.iter().all(|address| self.0.contains(address))
     }
 
-    /// Whether a token would leave this machine unencrypted.
-    pub(super) fn is_exposed(&self) -> bool {
-        self.0.iter().any(|address| !address.starts_with("https") && !is_loopback(address))
+    /// Fails if a token would leave this machine unencrypted, unless that is `allowed`.
+    pub(super) fn check_encrypted(&self, allowed: bool) -> Result<()> {
+        match self.0.iter().find(|address| !is_https(address) && !is_loopback(address)) {
+            Some(address) if !allowed => Err(Usage(format!(
+                "{address} is plain HTTP, so the token would cross the network unencrypted: use https. \
+                 If a tunnel or a VPN protects it, say so with --allow-plain-api"
+            ))
+            .into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -101,15 +109,16 @@ pub(crate) struct Client {
 
 impl Client {
     pub(super) fn new(account: &Account, retry_for: Duration) -> Result<Self> {
+        account.api.check_encrypted(account.allow_plain)?;
         let (addresses, ca) = (account.api.0.clone(), account.api_ca.as_deref());
-        let secure = addresses.iter().any(|address| address.starts_with("https"));
+        let secure = addresses.iter().any(|address| is_https(address));
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(
                 rustls::crypto::aws_lc_rs::default_provider(),
             ))
             .root_certs(RootCerts::from(if secure { roots(ca)? } else { Vec::new() }));
         // A proxy's own loopback is not this machine's.
-        let local = addresses.iter().all(|address| is_loopback(address));
+        let local = addresses.iter().any(|address| is_loopback(address));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !local))
@@ -209,7 +218,7 @@ impl Client {
                 Ok((status, bytes)) => {
                     let again = matches!(status.as_u16(), 502..=504) && repeatable;
                     let token_file = self.token_file.as_deref();
-                    (again, Refusal::new(address, path, token_file, status, &bytes).into())
+                    (again, Refusal::error(address, path, token_file, status, &bytes))
                 }
                 Err(error) => (repeatable || is_unsent(&error), unreachable(address, error)),
             };
@@ -239,7 +248,7 @@ fn unreachable(address: &str, cause: ureq::Error) -> anyhow::Error {
 
 /// For the failure that ends the tries. A refusal has its own.
 fn with_advice(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Refusal>() {
+    if error.is::<Refusal>() || error.is::<Blocked>() {
         error
     } else if error.to_string().contains("certificate") {
         anyhow!("{error}; if a private authority issued it, give that one with --api-ca")
@@ -253,6 +262,10 @@ fn is_unsent(error: &ureq::Error) -> bool {
     matches!(error, ConnectionFailed | HostNotFound)
         || matches!(error, ureq::Error::Timeout(Timeout::Connect | Timeout::Resolve))
         || matches!(error, Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+fn is_https(address: &str) -> bool {
+    address.starts_with("https")
 }
 
 fn is_loopback(address: &str) -> bool {

@@ -9,14 +9,16 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tindra_protocol::{
     Variables,
-    api::{DeployId, DeployPlan, NewDeploy, Served, Site, VariableValues, standard_variables},
-    manifest::Manifest,
+    api::{DeployId, DeployPlan, NewDeploy, Served, Site, standard_variables},
+    context::{DEPLOY_PREVIEW, PRODUCTION},
 };
+use tindra_site::Build;
 
-use super::{ApiFlags, Client, SiteFlag, deploys, guess, report, sites, upload::upload};
+use super::{ApiFlags, Client, SiteFlag, deploys, env, guess, report, sites, upload::upload};
 use crate::{
+    findings::Blocked,
     output,
-    project::{self, BuildFlags},
+    project::{self, AcceptFlag, BuildFlags},
     server,
 };
 
@@ -25,6 +27,9 @@ pub(crate) struct Flags {
     /// The site's folder
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// The folder to publish, from the site's folder [default: `publish` in netlify.toml]
+    #[arg(id = "publish", long = "dir", value_name = "DIR")]
+    publish: Option<PathBuf>,
     #[command(flatten)]
     site: SiteFlag,
     /// Publish it at the site's own address, and not only at a preview URL
@@ -33,9 +38,11 @@ pub(crate) struct Flags {
     /// A note to keep with the deploy
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
-    /// Selects [context.NAME] in netlify.toml [default: production with --prod, or else deploy-preview]
+    /// Selects the variables, and [context.NAME] in netlify.toml [default: production with --prod, or else deploy-preview]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    #[command(flatten)]
+    accept: AcceptFlag,
     /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
     #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
     deno: Option<PathBuf>,
@@ -66,52 +73,78 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     let client = flags.api.connect_as(&account)?;
     let site = sites::find_or_create(&client, &name)?;
     guess::settle(&client, &flags.dir, &flags.site, &site)?;
-    let default_context = if flags.prod { "production" } else { "deploy-preview" };
+    let default_context = if flags.prod { PRODUCTION } else { DEPLOY_PREVIEW };
     let context = flags.context.as_deref().unwrap_or(default_context).to_owned();
-    let manifest = build(flags, &context, variables(&client, &site)?, blobs)?;
+    let running_context = if flags.prod { PRODUCTION } else { &context };
+    let variables = variables(&client, &site, running_context, &flags.dir)?;
+    let Build { manifest, warnings } = build(flags, &context, variables, blobs)?;
+    let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
     let (files, functions) = (manifest.files.len(), manifest.functions.len());
+    let accept = flags.accept.names.clone();
+    let open = manifest.findings.iter().filter(|finding| !finding.is_accepted(&accept));
+    let open: Vec<_> = open.cloned().collect();
+    let refuse = |error| deploys::refuse(error, &flags.api, &warnings);
+    // The server would refuse it too, but a secret is better not sent at all.
+    if !open.is_empty() {
+        return Err(refuse(Blocked(open).into()));
+    }
     tracing::info!("Built {}", project::summary(&manifest));
 
     let id = DeployId(std::array::from_fn(|_| fastrand::u8(..)));
     let path = format!("/v1/sites/{}/deploys/{id}", site.name);
     let message = flags.message.clone().unwrap_or_default();
-    let plan: DeployPlan = client.put(&path, &NewDeploy { manifest, context, message })?;
+    let new = NewDeploy { manifest, context, message, production: flags.prod, accept };
+    let plan: DeployPlan = client.put(&path, &new).map_err(refuse)?;
+    for finding in &plan.findings {
+        tracing::info!("Accepted {}", finding.name);
+    }
     let bytes = upload(&client, &path, blobs, &plan.missing)?;
     let spinner = output::spinner("Waiting for the edges");
     let mut served: Served = client.post_repeatable(&format!("{path}/finish"), &json!({}))?;
     drop(spinner);
     if flags.prod {
-        tracing::info!("Publishing deploy {id}, which is at {}", served.url);
-        served = deploys::publish(&client, &name, id)?;
+        tracing::info!("Publishing deploy {id}");
+        served = deploys::publish(&client, &name, id, &flags.accept).map_err(refuse)?;
     } else {
         tracing::info!("Deploy {id} is a preview; use --prod to publish at {}", site.url);
     }
     let more = json!({
         "files": files, "functions": functions,
         "uploaded": plan.missing.len(), "uploaded_bytes": bytes,
+        "findings": plan.findings, "warnings": warnings,
     });
     report(&served, &flags.api, more)
 }
 
-/// As the functions will see them, since a module may need one to load.
-fn variables(client: &Client, site: &Site) -> Result<Variables> {
-    let VariableValues(own) = client.get(&format!("/v1/sites/{}/variables", site.name))?;
+/// As the functions will see them, since a module may need one to load. It names those that seem to be missing.
+fn variables(client: &Client, site: &Site, context: &str, dir: &Path) -> Result<Variables> {
     let mut variables = standard_variables(&site.id, &site.name, &site.url);
-    variables.extend(own);
+    variables.extend(env::read(client, &site.name, context)?);
+    let lacking = |wanted: Variables| {
+        let names = wanted.into_keys().filter(|name| !variables.contains_key(name));
+        Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+    };
+    let flag = if context == PRODUCTION { String::new() } else { format!(" --context {context}") };
+    if let Some(names) = lacking(tindra_site::parse_env(&dir.join(".env")).unwrap_or_default()) {
+        tracing::warn!(
+            ".env is not deployed, and the site does not have {names}; `tindra env import{flag}` sets them"
+        );
+    }
+    if context != PRODUCTION
+        && let Some(names) = lacking(env::read(client, &site.name, PRODUCTION)?)
+    {
+        tracing::info!(
+            "Only production has {names}; `tindra env set{flag}` gives this deploy its own"
+        );
+    }
     Ok(variables)
 }
 
-fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Result<Manifest> {
-    let local = tindra_site::parse_env(&flags.dir.join(".env")).unwrap_or_default();
-    let unset: Vec<_> = local.into_keys().filter(|name| !variables.contains_key(name)).collect();
-    if !unset.is_empty() {
-        tracing::warn!(
-            ".env is not deployed, and the site does not have {}; `tindra env import` sets them",
-            unset.join(", ")
-        );
-    }
+fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Result<Build> {
     let deno = tindra_images::deno(flags.deno.as_deref())?;
     let mut options = flags.limits.options(context, deno, blobs.into());
     options.variables = variables;
+    options.publish = flags.publish.clone();
+    options.accept = flags.accept.names.clone();
     project::build(&flags.dir, &options)
 }

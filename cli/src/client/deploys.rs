@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tindra_protocol::{
     SiteName,
-    api::{Deploy, DeployId, Served},
+    api::{Deploy, DeployId, Publish, Served},
 };
 
 use super::{ApiFlags, Client, SiteFlag, ago, report};
-use crate::{output, table::table};
+use crate::{findings::Blocked, output, project::AcceptFlag, table::table};
 
 #[derive(clap::Args)]
 #[command(mut_args(|flag| flag.global(true)))]
@@ -29,6 +29,8 @@ enum Command {
     Publish {
         /// As `tindra deploys` lists it
         id: DeployId,
+        #[command(flatten)]
+        accept: AcceptFlag,
     },
     /// Delete a deploy that is not published
     Delete {
@@ -46,8 +48,9 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
             let none = "No deploys yet. Make one with `tindra deploy`";
             api.print_list(&deploys, table(heads, deploys.iter().map(row)), none)
         }
-        Command::Publish { id } => {
-            let served = publish(&client, &name, *id)?;
+        Command::Publish { id, accept } => {
+            let served =
+                publish(&client, &name, *id, accept).map_err(|error| refuse(error, api, &[]))?;
             tracing::info!("Published deploy {id}");
             report(&served, api, json!({}))
         }
@@ -59,13 +62,31 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
 }
 
 fn row(deploy: &Deploy) -> [String; 5] {
-    let Deploy { id, state, created_at, preview_url, message, .. } = deploy;
+    let Deploy { id, state, created_at, preview_url, message, closed, .. } = deploy;
+    let preview = if *closed { "closed" } else { preview_url };
     let (state, subject) = (format!("{state:?}").to_lowercase(), message.lines().next());
-    [id.to_string(), state, ago(*created_at), preview_url.clone(), subject.unwrap_or("").into()]
+    [id.to_string(), state, ago(*created_at), preview.into(), subject.unwrap_or("").into()]
 }
 
-pub(super) fn publish(client: &Client, site: &SiteName, id: DeployId) -> Result<Served> {
+pub(super) fn publish(
+    client: &Client,
+    site: &SiteName,
+    id: DeployId,
+    accept: &AcceptFlag,
+) -> Result<Served> {
     let _spinner = output::spinner("Loading the functions, and publishing");
     let path = format!("/v1/sites/{site}/deploys/{id}/publish");
-    client.post_repeatable(&path, &json!({})).with_context(|| format!("cannot publish deploy {id}"))
+    client
+        .post_repeatable(&path, &Publish { accept: accept.names.clone() })
+        .with_context(|| format!("cannot publish deploy {id}"))
+}
+
+/// Gives `error` back. If findings are its cause, a script gets them as JSON first, with the build's `warnings`.
+pub(super) fn refuse(error: anyhow::Error, api: &ApiFlags, warnings: &[String]) -> anyhow::Error {
+    if let Some(Blocked(findings)) = error.downcast_ref().filter(|_| api.json) {
+        _ = output::json(
+            &json!({ "state": "refused", "findings": findings, "warnings": warnings }),
+        );
+    }
+    error
 }

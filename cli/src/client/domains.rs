@@ -18,11 +18,17 @@ pub(crate) struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List a site's domains; this is the default
+    /// List a site's domains, the primary one first; this is the default
     List,
     /// Serve the site at another host name too
     Add {
         /// Such as www.example.com
+        #[arg(value_parser = host)]
+        host: String,
+    },
+    /// Make one of them the domain in the site's URL, which at first is the first one added
+    Primary {
+        /// As `tindra domains` lists it
         #[arg(value_parser = host)]
         host: String,
     },
@@ -62,6 +68,11 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
                 &json!({ "site": name, "added": host }),
                 format_args!("Added {host} to {name}"),
             )
+        }
+        Command::Primary { host } => {
+            client.put::<()>(&(path(host) + "/primary"), &json!({}))?;
+            let said = format!("{host} is the primary domain of {name}");
+            api.print(&json!({ "site": name, "primary": host }), said)
         }
         Command::Remove { host } => {
             client.delete(&path(host))?;

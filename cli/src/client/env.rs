@@ -1,7 +1,8 @@
 //! `tindra env`: a site's variables. No message here quotes a value.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
@@ -11,9 +12,10 @@ use serde_json::json;
 use tindra_protocol::{
     SiteName, Variables,
     api::{VariableChanges, VariableValues},
+    context::{ALL, BRANCH_DEPLOY, PRODUCTION, STANDARD, is_branch},
 };
 
-use super::{ApiFlags, Client, SiteFlag, count, guess, sites};
+use super::{ApiFlags, Client, SiteFlag, count, guess, query, sites};
 use crate::{
     output::{self, Usage},
     table::table,
@@ -24,6 +26,9 @@ use crate::{
 pub(crate) struct Flags {
     #[command(subcommand)]
     command: Option<Command>,
+    /// The deploy context: production, deploy-preview, branch-deploy, dev or a branch. A change takes several, or all
+    #[arg(long, value_name = "NAME", default_value = PRODUCTION, value_delimiter = ',')]
+    context: Vec<String>,
     #[command(flatten)]
     site: SiteFlag,
     #[command(flatten)]
@@ -55,9 +60,9 @@ enum Command {
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
     },
-    /// Set the variables in a .env file, all at once
+    /// Set the variables in a file, all at once
     Import {
-        /// Lines of NAME=value
+        /// Lines of NAME=value, or the JSON of `netlify env:list --json`; - reads standard input
         #[arg(default_value = ".env")]
         file: PathBuf,
         /// Also remove those that the file does not have
@@ -66,14 +71,14 @@ enum Command {
     },
 }
 
-pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
-    let env = Env { name: site.name()?, client: api.connect()?, site, api };
+pub(crate) fn run(Flags { command, context, site, api }: &Flags) -> Result<()> {
+    let env = Env { name: site.name()?, client: api.connect()?, contexts: context, site, api };
     match command.as_ref().unwrap_or(&Command::List { values: false }) {
         Command::List { values } => env.list(*values),
         Command::Get { name } => env.get(name),
         Command::Set { words } => env.set(pairs(words)?, false),
         Command::Unset { names } => env.unset(names),
-        Command::Import { file, replace } => env.set(read(file)?, *replace),
+        Command::Import { file, replace } => env.set(import(file)?, *replace),
     }
 }
 
@@ -95,32 +100,66 @@ fn pairs(words: &[String]) -> Result<Variables> {
     }
 }
 
-fn read(file: &Path) -> Result<Variables> {
+fn import(file: &Path) -> Result<Variables> {
     let shown = file.display();
-    ensure!(file.exists(), "there is no {shown}: name the file, as in `tindra env import FILE`");
-    let variables = tindra_site::parse_env(file)?;
+    let variables = if file == Path::new("-") {
+        tindra_site::read_import("standard input", io::stdin())?
+    } else {
+        ensure!(
+            file.exists(),
+            "there is no {shown}: name the file, as in `tindra env import FILE`"
+        );
+        let input = File::open(file).with_context(|| format!("cannot read {shown}"))?;
+        tindra_site::read_import(&shown.to_string(), input)?
+    };
     ensure!(!variables.is_empty(), "{shown} has no variables: write lines of NAME=value in it");
     Ok(variables)
+}
+
+fn path(site: &SiteName, contexts: &str) -> String {
+    format!("/v1/sites/{site}/variables{}", query(&[("context", Some(contexts))]))
+}
+
+/// Those that a deploy in `context` gets.
+pub(super) fn read(client: &Client, site: &SiteName, context: &str) -> Result<Variables> {
+    client.get(&path(site, context)).map(|VariableValues(variables)| variables)
 }
 
 struct Env<'f> {
     name: SiteName,
     client: Client,
+    contexts: &'f [String],
     site: &'f SiteFlag,
     api: &'f ApiFlags,
 }
 
 impl Env<'_> {
-    fn path(&self) -> String {
-        format!("/v1/sites/{}/variables", self.name)
+    /// For a command that reads one context.
+    fn current(&self) -> Result<Variables> {
+        match self.contexts {
+            [context] if context != ALL => read(&self.client, &self.name, context),
+            _ => bail!(Usage("name one context to read".into())),
+        }
     }
 
-    fn current(&self) -> Result<Variables> {
-        self.client.get(&self.path()).map(|VariableValues(variables)| variables)
+    /// The names that are set in any of the contexts.
+    fn names(&self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for given in self.contexts {
+            let contexts = if given == ALL { STANDARD.to_vec() } else { vec![given.as_str()] };
+            for context in contexts {
+                names.extend(read(&self.client, &self.name, context)?.into_keys());
+            }
+        }
+        Ok(names)
     }
 
     fn lacks(&self, name: &str) -> String {
-        format!("{} has no variable {name}; `tindra env` lists those that it has", self.name)
+        let contexts = self.contexts.join(" or ");
+        format!(
+            "{} has no variable {name} in {contexts}; `tindra env` lists those that it has",
+            self.name
+        )
     }
 
     fn list(&self, with_values: bool) -> Result<()> {
@@ -153,20 +192,28 @@ impl Env<'_> {
                 guess::settle(&self.client, dir, self.site, &site)?;
             }
         }
-        let old = if replace { self.current()? } else { Variables::new() };
-        let mut changes: BTreeMap<_, _> = old.into_keys().map(|name| (name, None)).collect();
+        let old = if replace { self.names()? } else { BTreeSet::new() };
+        let mut changes: BTreeMap<_, _> = old.into_iter().map(|name| (name, None)).collect();
         changes.extend(variables.into_iter().map(|(name, value)| (name, Some(value))));
         self.change(changes)
     }
 
     fn unset(&self, names: &[String]) -> Result<()> {
-        let current = self.current()?;
-        let (known, unknown): (Vec<_>, Vec<_>) =
-            names.iter().partition(|name| current.contains_key(*name));
+        let current = self.names()?;
+        // With `all`, a branch may have it.
+        let may_be_set =
+            |name: &&String| current.contains(*name) || self.contexts.iter().any(|it| it == ALL);
+        let (known, unknown): (Vec<_>, Vec<_>) = names.iter().partition(may_be_set);
         for name in unknown {
             tracing::warn!("{}", self.lacks(name));
         }
-        self.change(known.into_iter().map(|name| (name.clone(), None)).collect())
+        self.change(known.iter().map(|&name| (name.clone(), None)).collect())?;
+        if self.contexts.iter().any(|context| context != ALL && is_branch(context)) {
+            for name in self.names()?.iter().filter(|name| known.contains(name)) {
+                tracing::warn!("the branch still gets {name} from the context {BRANCH_DEPLOY}");
+            }
+        }
+        Ok(())
     }
 
     fn change(&self, changes: BTreeMap<String, Option<String>>) -> Result<()> {
@@ -175,17 +222,17 @@ impl Env<'_> {
             chosen.map(|(name, _)| name.clone()).collect()
         };
         let (set, removed) = (names(true), names(false));
-        let mut said = String::new();
+        let (mut said, contexts) = (String::new(), self.contexts.join(","));
         for (verb, names) in [("Set", &set), ("Removed", &removed)] {
             if !names.is_empty() {
                 let (variables, names) = (count(names.len(), "variable"), names.join(", "));
-                said += &format!("{verb} {variables} of {}: {names}\n", self.name);
+                said += &format!("{verb} {variables} of {} in {contexts}: {names}\n", self.name);
             }
         }
         if !changes.is_empty() {
             let _spinner = output::spinner("Waiting for the edges");
-            self.client.patch(&self.path(), &VariableChanges(changes))?;
+            self.client.patch(&path(&self.name, &contexts), &VariableChanges(changes))?;
         }
-        self.api.print(&json!({ "site": self.name, "set": set, "removed": removed }), said)
+        self.api.print(&json!({ "site": self.name, "contexts": self.contexts, "set": set, "removed": removed }), said)
     }
 }

@@ -42,9 +42,8 @@ pub(crate) fn login(flags: &LoginFlags) -> Result<()> {
         None if output::can_ask() => api::addresses(&output::ask("API's URL")?).map_err(Usage)?,
         None => bail!(Usage("name the API, as in `tindra login https://api.example.com`".into())),
     };
-    if api.is_exposed() {
-        tracing::warn!("{api} is plain HTTP, so the token crosses the network in the clear");
-    }
+    let allow_plain = flags.api.allow_plain_api;
+    api.check_encrypted(allow_plain)?;
     let token = match &flags.api.token {
         Some(token) => token.clone(),
         None => api::token(&output::ask_secret(&format!("Token for {api}"))?).map_err(Usage)?,
@@ -57,7 +56,7 @@ pub(crate) fn login(flags: &LoginFlags) -> Result<()> {
         ));
     }
     let api_ca = flags.api.api_ca.as_deref().map(std::path::absolute).transpose()?;
-    let account = Account { api: api.clone(), token, api_ca, source: None };
+    let account = Account { api: api.clone(), token, api_ca, allow_plain, source: None };
     let token: Token = match flags.api.connect_as(&account)?.get("/v1/whoami") {
         Err(error) if Refusal::is(&error, StatusCode::UNAUTHORIZED) => bail!(
             "{api} does not accept this token, so nothing was stored; use the server's \

@@ -28,7 +28,11 @@ use serde::Serialize;
 use tindra_protocol::api::Served;
 
 use self::{account::Account, times::ago};
-pub(crate) use self::{account::announce, api::Client, link::SiteFlag};
+pub(crate) use self::{
+    account::{announce, other_platform},
+    api::Client,
+    link::SiteFlag,
+};
 use crate::{
     flag::{Kind, Time},
     output::{self, Usage},
@@ -46,6 +50,9 @@ pub(crate) struct ApiFlags {
     /// Certificates to trust for an https API, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", env = "TINDRA_API_CA")]
     api_ca: Option<PathBuf>,
+    /// Send the token over plain HTTP to another machine, because a tunnel or a VPN protects it
+    #[arg(long, env = "TINDRA_ALLOW_PLAIN_API", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_plain_api: bool,
     /// How long to keep trying a control plane that has become unavailable
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Time::parse)]
     retry_for: Duration,
@@ -67,7 +74,13 @@ impl ApiFlags {
     fn account(&self) -> Result<Account> {
         let api_ca = self.api_ca.clone();
         if let (Some(api), Some(token)) = (self.api.clone(), self.token.clone()) {
-            return Ok(Account { api, token, api_ca, source: None });
+            return Ok(Account {
+                api,
+                token,
+                api_ca,
+                allow_plain: self.allow_plain_api,
+                source: None,
+            });
         }
         let Some(mut account) = account::find(self.api.as_ref())? else {
             bail!(Usage(match &self.api {
@@ -82,6 +95,7 @@ impl ApiFlags {
             }));
         };
         account.api = self.api.clone().unwrap_or(account.api);
+        account.allow_plain |= self.allow_plain_api;
         account.api_ca = api_ca.or(account.api_ca);
         if let Some(token) = &self.token {
             (account.token, account.source) = (token.clone(), None);

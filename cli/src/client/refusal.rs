@@ -5,6 +5,8 @@ use std::{fmt, path::Path};
 use http::StatusCode;
 use tindra_protocol::api::Problem;
 
+use crate::findings::Blocked;
+
 /// The API's names for what commands take as flags.
 const FLAGS: [(&str, &str); 4] = [
     ("`cpu_millis`", "--cpu-millis"),
@@ -21,14 +23,18 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     /// `path` was called at `address`, with the token that is in `token_file` or was given.
-    pub(super) fn new(
+    /// Findings come as [`Blocked`].
+    pub(super) fn error(
         address: &str,
         path: &str,
         token_file: Option<&Path>,
         status: StatusCode,
         body: &[u8],
-    ) -> Self {
+    ) -> anyhow::Error {
         let message = match serde_json::from_slice::<Problem>(body) {
+            Ok(Problem { findings, .. }) if !findings.is_empty() => {
+                return Blocked(findings).into();
+            }
             Ok(Problem { message, .. }) => match advice(status, path, &message, token_file) {
                 Some(advice) if message.contains('\n') => format!("{message}\n{advice}"),
                 Some(advice) => format!("{}; {advice}", message.trim_end_matches('.')),
@@ -39,7 +45,7 @@ impl Refusal {
                  API's address, and not a site's"
             ),
         };
-        Self { status, message }
+        Self { status, message }.into()
     }
 
     pub(crate) fn is(error: &anyhow::Error, status: StatusCode) -> bool {
@@ -67,6 +73,10 @@ fn advice(status: StatusCode, path: &str, said: &str, token_file: Option<&Path>)
         (404, _) if said.contains("deploy") => "`tindra deploys` lists those that are kept",
         (404, _) if said.contains("node") || said.contains("edge") => {
             "`tindra fleet status` lists them"
+        }
+        (422, _) if path.contains("/variables") => "nothing was changed",
+        (422, _) if path.ends_with("/rollback") => {
+            "it does not load with today's variables, so nothing was changed"
         }
         (422, _) => "nothing was published, so fix this and deploy again",
         (500, _) => "the control plane's operator has to fix this, and its log says more",

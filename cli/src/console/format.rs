@@ -3,10 +3,7 @@
 use std::{fmt::Write, time::SystemTime};
 
 use serde_json::{Map, Value};
-use tindra_protocol::{
-    SiteName,
-    guest::{Level, LogLine},
-};
+use tindra_protocol::guest::{Level, LogLine};
 
 use super::escape::{json_line, tabbed_line};
 
@@ -52,22 +49,17 @@ impl Message {
 }
 
 /// Every line carries the label, so that a function cannot pass its output off as Tindra's.
-pub(super) fn function_line(site: Option<&SiteName>, line: &LogLine, format: Format) -> String {
+pub(super) fn function_line(line: &LogLine, format: Format) -> String {
     let function = line.function.as_deref().unwrap_or("functions");
     if format == Format::Json {
-        let fields = [
-            ("function", Some(function)),
-            ("site", site.map(SiteName::as_str)),
-            ("request", line.request.as_deref()),
-        ];
+        let fields = [("function", Some(function)), ("request", line.request.as_deref())];
         let fields =
             fields.into_iter().filter_map(|(name, text)| Some((name.into(), text?.into())));
         return Message { fields: fields.collect(), ..Message::new(line.level, &line.message) }
             .json();
     }
-    let site = site.map(|site| format!("{site}/")).unwrap_or_default();
     let request = line.request.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
-    as_text(&format!("[{site}{function}{request}] {}", severity(line.level)), &line.message)
+    as_text(&format!("[{function}{request}] {}", severity(line.level)), &line.message)
 }
 
 fn severity(level: Level) -> &'static str {
@@ -100,14 +92,14 @@ mod tests {
     #[test]
     fn neither_label_nor_message_can_break_out_of_its_line() {
         assert_eq!(
-            function_line(None, &line(), Format::Text),
+            function_line(&line(), Format::Text),
             "[a\\nb] warning: å\t\\u{9b}1m\n[a\\nb] warning: next\\u{202e}\n"
         );
     }
 
     #[test]
     fn json_is_one_harmless_line_that_reads_back_whole() {
-        let text = function_line(None, &line(), Format::Json);
+        let text = function_line(&line(), Format::Json);
         assert!(!text.trim_end().contains(['\n', '\u{9b}', '\u{202e}']), "{text:?}");
         let read: Value = serde_json::from_str(&text).unwrap();
         assert_eq!([&read["message"], &read["function"]], [line().message.as_str(), "a\nb"]);

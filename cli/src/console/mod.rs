@@ -1,4 +1,4 @@
-//! The program's log: functions' lines and a server's addresses on standard output, the rest on standard
+//! The program's log: a server's addresses, and functions' lines under `dev`, on standard output, the rest on standard
 //! error. A command's result goes through `output` instead, which never drops any of it.
 //!
 //! One thread does the writing, so that a terminal or pipe that stalls never holds up a request. Control
@@ -21,10 +21,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
-use tindra_protocol::{
-    SiteName,
-    guest::{Level, LogLine},
-};
+use tindra_protocol::guest::{Level, LogLine};
 
 pub(crate) use self::format::Format;
 use self::{
@@ -103,8 +100,8 @@ pub(crate) fn print_serving(addresses: Value) {
 }
 
 /// With its `site`, where there are several.
-pub(crate) fn function_log(site: Option<&SiteName>, line: &LogLine) {
-    send(Stream::Out, function_line(site, line, format()));
+pub(crate) fn function_log(line: &LogLine) {
+    send(Stream::Out, function_line(line, format()));
 }
 
 fn log(message: &Message) {

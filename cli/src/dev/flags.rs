@@ -20,6 +20,9 @@ pub(crate) struct Flags {
     /// The site's folder
     #[arg(default_value = ".")]
     pub(super) dir: PathBuf,
+    /// The folder to publish, from the site's folder [default: `publish` in netlify.toml]
+    #[arg(id = "publish", long = "dir", value_name = "DIR")]
+    pub(super) publish: Option<PathBuf>,
     /// Where to serve plain HTTP [default: 127.0.0.1:8888, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     pub(super) listen: Option<SocketAddr>,

@@ -58,6 +58,7 @@ impl Dev {
     /// Takes requests, which wait at the gate until there is a version to serve.
     fn listen(flags: Flags, service: Service) -> Result<Self> {
         let mut project = Project::open(&flags.dir, flags.site.clone())?;
+        project.publish = flags.publish.clone();
         project.region = flags.edge.region.clone();
         let Listeners { http, https } = Listeners::bind(&flags, &service.sockets)?;
         let data = DataDir::open(flags.data_dir.as_deref())?;
@@ -92,7 +93,7 @@ impl Dev {
         let init = isolation::init_program()?;
         let (chosen, deno) = blocking({
             let init = init.clone();
-            move || Ok((isolation::choose(&flags, init)?, project.deno()?))
+            move || Ok((isolation::choose(&flags, init, None)?, project.deno()?))
         })
         .await?;
 
@@ -148,7 +149,7 @@ impl Dev {
         config.name_servers = egress.name_server;
         let endpoint = self.data.endpoint("agent");
         let listener = endpoint.listen().context("cannot make the agent's socket")?;
-        let agent = Agent::start(config, |_: &_, line| console::function_log(None, &line)).await?;
+        let agent = Agent::start(config, |_: &_, line| console::function_log(&line)).await?;
         let serving = tokio::spawn({
             let agent = agent.clone();
             async move { agent.serve(listener).await }

@@ -3,7 +3,6 @@
 use std::{
     collections::{HashSet, VecDeque},
     path::PathBuf,
-    time::SystemTime,
 };
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
 use tindra_site::{Build, Builder, Options};
 
 use crate::{
+    findings,
     project::{self, Project},
     server::data_dir,
 };
@@ -42,6 +42,8 @@ pub(super) struct Versions {
     blobs: PathBuf,
     url: String,
     limits: Limits,
+    /// The names of findings that are not shown.
+    accept: Vec<String>,
     /// Newest first.
     published: VecDeque<Version>,
     /// The last build's, which are not repeated.
@@ -56,7 +58,7 @@ impl Versions {
         url: String,
         limits: Limits,
     ) -> Self {
-        let blobs = options.blobs.clone();
+        let (blobs, accept) = (options.blobs.clone(), options.accept.clone());
         let mut builder = Builder::new(&project.dir, options);
         builder.watch(project.env_file());
         Self {
@@ -66,6 +68,7 @@ impl Versions {
             blobs,
             url,
             limits,
+            accept,
             published: VecDeque::new(),
             warnings: Vec::new(),
         }
@@ -78,7 +81,15 @@ impl Versions {
 
     pub(super) fn build(&mut self) -> Result<Version> {
         let (variables, build) = self.build_with_variables()?;
-        let warnings: Vec<_> = build.warnings.iter().map(ToString::to_string).collect();
+        let build = project::with_routing_findings(build)?;
+        let without_geo =
+            build.manifest.finding_without_geo().filter(|_| self.edge.traffic().lacks_geo);
+        let findings = build.manifest.findings.iter().chain(&without_geo);
+        let findings = findings.filter(|finding| !finding.is_accepted(&self.accept));
+        let findings =
+            findings.map(|it| format!("this would stop a deploy: {}", findings::describe(it)));
+        let warnings: Vec<_> =
+            build.warnings.iter().map(ToString::to_string).chain(findings).collect();
         for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
             tracing::warn!("{warning}");
         }
@@ -92,7 +103,8 @@ impl Versions {
         spec.about.site_id = self.project.id();
         spec.about.site_url = self.url.clone();
         spec.about.deploy_context = self.project.context().into();
-        spec.about.deploy_id = Digest::of(format!("{:?}", SystemTime::now())).short();
+        // The same site is the same deploy, so that its snapshot outlasts a restart.
+        spec.about.deploy_id = Digest::of(serde_json::to_vec(&build.manifest)?).short();
         Ok(Version { deploy: self.edge.compile(spec)?, manifest: build.manifest, variables })
     }
 

@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tindra_control::{ADMIN_TOKEN_FILE, Acme, Control, Logs, Sites};
+use tindra_control::{ADMIN_TOKEN_FILE, Acme, ApiTls, Control, Logs, Sites};
+use tindra_net::HostCertificate;
 use tindra_node::{Following, Joining, Member};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
@@ -22,6 +23,7 @@ use super::{
 };
 use crate::{
     client, console,
+    control::api_scheme,
     flag::{self, Size, Time, settings},
     server::{
         self, Stop,
@@ -53,6 +55,15 @@ pub(crate) struct Flags {
     /// Where to serve the API [default: 127.0.0.1:8081, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     api_listen: Option<SocketAddr>,
+    /// A certificate chain in PEM, with which the API and the console are served over HTTPS
+    #[arg(long, value_name = "FILE", requires = "api_tls_key")]
+    api_tls_cert: Option<PathBuf>,
+    /// That certificate's private key in PEM
+    #[arg(long, value_name = "FILE", requires = "api_tls_cert")]
+    api_tls_key: Option<PathBuf>,
+    /// Serve the API as plain HTTP off loopback, because a proxy or a tunnel protects it
+    #[arg(long, conflicts_with = "api_tls_cert")]
+    allow_plain_api: bool,
     /// Where other machines join, at an address that they can reach [default: a free port on loopback]
     #[arg(long, value_name = "ADDR", value_parser = one_address)]
     cluster_listen: Option<SocketAddr>,
@@ -176,8 +187,24 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
     let internal = port("control").listen(flags.cluster_listen, LOOPBACK, 0)?;
     let cluster = internal.local_addr()?;
 
+    let public = [
+        Some(&ports.http),
+        ports.https.as_ref().map(|https| &https.0),
+        Some(&api),
+        Some(&internal),
+    ];
+    let is_local = |listener: &TcpListener| {
+        listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback())
+    };
+    let faces_network =
+        !public.into_iter().flatten().all(is_local) || flags.edge.edge.is_behind_proxy();
+
     let mut config = tindra_control::Config::new(data.control());
     config.sites = sites(flags, &ports)?;
+    let api_tls = flags.api_tls_cert.clone().zip(flags.api_tls_key.clone());
+    config.api_tls = api_tls.map(|(certificate, key)| ApiTls { certificate, key });
+    config.allow_plain_api = flags.allow_plain_api;
+    let api_url = api_url(&config, api.local_addr()?)?;
     config.logs = flags.logs.apply(config.logs);
     let (contact, root) = (flags.acme_contact.clone(), flags.acme_root.clone());
     config.acme = flags.acme_directory.clone().map(|acme| Acme { contact, root, ..acme });
@@ -209,6 +236,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         fleet: DEFAULT_FLEET.into(),
         weight: agent::DEFAULT_WEIGHT,
         workers: flags.edge.edge.workers.count(),
+        faces_network,
     };
     let agent =
         AgentNode::start(member, data, place, &flags.agent, &flags.egress, &monitor).await?;
@@ -229,7 +257,6 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
     let version = views.borrow().version;
     edge.follower.applied(version).await;
 
-    let api_url = format!("http://{}", api.local_addr()?);
     let _announcement = client::announce(data.path(), &api_url)?;
     let (http, https) = ports.urls()?;
     for url in [http].into_iter().chain(https) {
@@ -247,11 +274,25 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         tracing::info!("  tindra login {api_url} < '{token_file}'");
     }
     tracing::info!("  tindra init hello && cd hello && tindra deploy --prod");
-    edge.open(ports).await;
+    edge.open(ports).await?;
     tokio::spawn(control.clone().serve_api(api));
     service.serving();
     tracing::info!("Ready in {} ms", began.elapsed().as_millis());
     Ok(Platform { control, edge, agent, _announcement })
+}
+
+/// Over HTTPS it has a name from the certificate, since a client would not accept the address.
+fn api_url(config: &tindra_control::Config, address: SocketAddr) -> Result<String> {
+    let scheme =
+        api_scheme(config, address, "give --api-tls-cert and --api-tls-key", "--allow-plain-api")?;
+    let name = config.api_tls.as_ref().and_then(|ApiTls { certificate, key }| {
+        let pair = HostCertificate::from_pem(&fs::read(certificate).ok()?, &fs::read(key).ok()?);
+        pair.ok()?.names.into_iter().find(|name| !name.starts_with('*'))
+    });
+    Ok(match name {
+        Some(name) => format!("{scheme}://{name}:{}", address.port()),
+        None => format!("{scheme}://{address}"),
+    })
 }
 
 /// Moves a token that the control plane has just made to the top of the data folder, and says where that is.

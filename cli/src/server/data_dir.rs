@@ -18,6 +18,8 @@ use tindra_sys::Draft;
 
 const PRIVATE: u32 = 0o700;
 const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
+/// In `state`, once an agent has started here under Firecracker.
+const MICROVMS: &str = "ran-microvms";
 /// Holds [`FORMAT`].
 const MARKER: &str = "tindra.format";
 /// Of any role's data folder: what lies where, and each file in it that states no format of its own.
@@ -112,6 +114,20 @@ impl DataDir {
 
     pub(crate) fn state(&self) -> PathBuf {
         self.path.join("state")
+    }
+
+    /// Snapshots show it too, in a folder that has never had the note.
+    pub(crate) fn has_run_microvms(&self) -> bool {
+        let mut stored = fs::read_dir(self.agent().join("store")).into_iter().flatten().flatten();
+        self.state().join(MICROVMS).exists()
+            || stored.any(|entry| {
+                entry.path().extension().is_some_and(|it| it == "generic" || it == "snapshot")
+            })
+    }
+
+    pub(crate) fn note_microvms(&self) -> Result<()> {
+        let path = self.state().join(MICROVMS);
+        fs::write(&path, "").with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub(crate) fn agent(&self) -> PathBuf {

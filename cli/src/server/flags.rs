@@ -22,7 +22,7 @@ pub(crate) enum Choice {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Isolation")]
 pub(crate) struct IsolationFlags {
-    /// What functions run in; auto takes microVMs where this host can run them
+    /// What functions run in; auto takes microVMs where this host can run them, and otherwise processes if only this machine reaches it
     #[arg(long, value_name = "KIND", default_value = "auto")]
     pub(crate) isolation: Choice,
     /// The Firecracker to use, with its jailer beside it [default: from PATH, the cache or a download]
@@ -88,6 +88,10 @@ pub(crate) struct EdgeFlags {
 }
 
 impl EdgeFlags {
+    pub(crate) fn is_behind_proxy(&self) -> bool {
+        !self.trusted_proxy.is_empty()
+    }
+
     /// With a random key.
     pub(crate) fn config(
         &self,

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use tindra_agent::{FirecrackerConfig, Isolation};
 
 use super::flags::{Choice, IsolationFlags};
@@ -32,8 +32,12 @@ pub(crate) struct Chosen {
     pub(crate) fallback: Option<Isolation>,
 }
 
-/// Also says what it chose, and why.
-pub(crate) fn choose(flags: &IsolationFlags, init: PathBuf) -> Result<Chosen> {
+/// Also says what it chose, and why. `no_fallback` is a reason why `auto` must not share the host's kernel.
+pub(crate) fn choose(
+    flags: &IsolationFlags,
+    init: PathBuf,
+    no_fallback: Option<&str>,
+) -> Result<Chosen> {
     let process = Isolation::Process { init };
     let (isolation, fallback, why) = match flags.isolation {
         Choice::Process => (process, None, "process, as asked".into()),
@@ -41,11 +45,17 @@ pub(crate) fn choose(flags: &IsolationFlags, init: PathBuf) -> Result<Chosen> {
             let microvms = microvms(flags).context("cannot use Firecracker isolation")?;
             (microvms, None, "firecracker, as asked".into())
         }
-        Choice::Auto => match microvms(flags) {
-            Ok(microvms) => {
-                (microvms, Some(process), "firecracker, as this host can run it".into())
+        Choice::Auto => match (microvms(flags), no_fallback) {
+            (Ok(microvms), _) => {
+                let fallback = no_fallback.is_none().then_some(process);
+                (microvms, fallback, "firecracker, as this host can run it".into())
             }
-            Err(error) => (process, None, format!("process, because {error:#}")),
+            (Err(error), Some(reason)) => bail!(
+                "cannot use Firecracker isolation: {error:#}. `auto` does not fall back to processes, which \
+                 share the host's kernel, because {reason}. If you trust every site's code, say \
+                 `--isolation process`"
+            ),
+            (Err(error), None) => (process, None, format!("process, because {error:#}")),
         },
     };
     tracing::info!("Isolation: {why}");

@@ -13,10 +13,16 @@ use serde_json::Value;
 
 use crate::harness::{Dev, Reply, Site, patient_flag};
 
-/// Draws at load and for each request. At deploy there is no listener, and nothing may be written.
+/// Keeps nothing secret from its load. At deploy there is no listener.
+const MARK_AT_LOAD: &str = r#"
+    await greet(Deno.env.get("LISTENER")).catch(() => {});
+    const atLoad = { mark: Math.random() };"#;
+/// At deploy nothing may be written.
+const DRAW_AT_LOAD: &str = "const atLoad = await draw().catch(String);";
+
+/// Draws for each request. It follows one of the two above.
 const FUNCTION: &str = r#"
-    import { draw } from "../../draw.js";
-    const atLoad = await draw().catch(String);
+    import { draw, greet } from "../../draw.js";
     export default async () => {
         const clocks = [Date.now(), performance.timeOrigin + performance.now()];
         return Response.json({ atLoad, clocks, drawn: await draw() });
@@ -28,7 +34,7 @@ const CLOCK_SLACK_MS: f64 = 1000.0;
 #[test]
 #[ignore = "needs a microVM"]
 fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
-    let mut clones = Clones::serve(FUNCTION);
+    let mut clones = Clones::serve(&[MARK_AT_LOAD, FUNCTION].concat());
     // A node that had to boot makes its generic snapshot first.
     let snapshots = if clones.wake().start_kind() == "booted" { 2.0 } else { 1.0 };
     clones.dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, snapshots);
@@ -48,11 +54,10 @@ fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
 
 #[test]
 #[ignore = "needs a microVM"]
-fn a_service_that_cannot_be_rekeyed_is_told_and_its_pooled_clones_differ() {
-    let context = "import vm from 'node:vm'; globalThis.kept = vm.createContext();";
-    let mut clones = Clones::serve(&format!("{context}{FUNCTION}"));
+fn a_service_that_draws_as_it_loads_is_told_and_its_pooled_clones_differ() {
+    let mut clones = Clones::serve(&[DRAW_AT_LOAD, FUNCTION].concat());
     clones.wake();
-    clones.dev.wait_for_log("no snapshot, because it keeps a node:vm context");
+    clones.dev.wait_for_log("no snapshot, because it draws from crypto.getRandomValues()");
     for _ in 0..2 {
         let reply = clones.wake();
         assert_eq!(reply.start_kind(), "pooled");

@@ -103,7 +103,7 @@ fn an_old_firecracker_and_a_false_kernel_fail_a_host_that_needs_them() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_microvm_is_really_booted_and_its_restore_is_timed() {
-    let flags = "--isolation firecracker --allow-firecracker-without-seccomp --json";
+    let flags = "--isolation firecracker --json";
     // This passes every check but the boot.
     let scratch = Site::bare().file("hollow", "\x7fELF Linux version 6.12.0 ");
     let report = json(&doctor(tindra(), &scratch, &format!("{flags} --kernel hollow")), 1);

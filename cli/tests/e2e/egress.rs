@@ -123,6 +123,7 @@ fn the_resolver_caches_merges_falls_back_and_outlasts_its_upstream() {
     assert_eq!(dev.get("/crowd?slow.test.").json(), json!(vec![&loopback; 20]));
     assert_eq!(names.asked("slow"), 1);
     assert_eq!(resolve("truncated"), loopback);
+    assert_eq!(resolve("large").as_array().map(Vec::len), Some(56), "an answer of 900 bytes");
 
     wait_until("a short TTL to run out", || {
         resolve("brief") == loopback && names.asked("brief") > 1

@@ -12,7 +12,7 @@ use tindra_protocol::Digest;
 use crate::harness::{Dev, Reply, Site, skip};
 
 /// The fixture, installed and built. That is kept under `target/` until the fixture changes.
-fn installed(name: &str) -> Option<Site> {
+pub(crate) fn installed(name: &str) -> Option<Site> {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR"))
         .join(format!("npm-{name}-{}", fingerprint(&fixture).short()));

@@ -5,6 +5,7 @@
 
 mod harness;
 
+mod apart;
 mod backup;
 mod bodies;
 mod cache;
@@ -20,6 +21,7 @@ mod doctor;
 mod egress;
 mod examples;
 mod explain;
+mod findings;
 mod frameworks;
 mod help;
 mod imports;
@@ -41,7 +43,11 @@ mod placement_net;
 mod platform;
 mod postgres;
 mod quick_start;
+mod redirector;
 mod rollouts;
+mod rules;
 mod scenarios;
+mod server_defaults;
 mod tenants;
 mod tls;
+mod variables;

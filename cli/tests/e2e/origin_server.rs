@@ -10,7 +10,8 @@ use tindra_net::{Body, body, serve_http1};
 use tindra_protocol::Hasher;
 use tokio::runtime::Runtime;
 
-/// Describes each request in JSON, redirects `/moved` to itself, and echoes bytes after an upgrade.
+/// Describes each request in JSON, redirects `/moved` to itself, and echoes bytes after an upgrade. A query
+/// parameter named after a cache header sets that header.
 pub(crate) struct OriginServer {
     pub(crate) url: String,
     _runtime: Runtime,
@@ -60,5 +61,8 @@ async fn answer(mut request: Request<Body>) -> Response<Body> {
     }
     let (line, digest) = (format!("{} {}", request.method(), request.uri()), hasher.finish());
     let seen = json!({ "line": line, "headers": headers, "length": length, "digest": digest });
+    let asked = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let asked = asked.filter(|(name, _)| name.contains("cache-control"));
+    let response = asked.fold(response, |response, (name, value)| response.header(&*name, &*value));
     response.header("x-tindra-error", "forged").body(body::full(seen.to_string())).unwrap()
 }

@@ -57,6 +57,7 @@ function nodes(cluster: Cluster, placement: Placement): Child {
     cluster.nodes,
     { name: "Node", cell: member },
     { name: "State", cell: ({ state }) => badge(STATE_TONES[state], capital(state)) },
+    { name: "Isolation", cell: (node) => capital(node.isolation ?? "unknown") },
     { name: "Breakers", cell: (node) => breakers(node, placement) },
     { name: "Region", cell: (node) => node.region },
     { name: "Fleet", cell: (node) => node.fleet },

@@ -20,7 +20,8 @@ export function deploysTab(name: string, { signal }: Visit): Child {
       const nothing = empty("No deploys yet", "Run this in the site's folder.", command);
       return h("div", { class: "card" }, nothing);
     }
-    const about = "Newest first. Each stays at its own preview address.";
+    const about =
+      "Newest first. A preview stays at its own address. A production deploy answers only while it is published.";
     return card("Deploys", about, listing(site, deploys, list.refresh));
   });
   return list.element;
@@ -33,7 +34,7 @@ function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): C
     return deploy.id === site.previous ? badge("info", "Previous") : badge("plain", "Ready");
   };
   const actions = (deploy: Deploy) => [
-    deploy.state !== "uploading" && outsideLink(deploy.preview_url, "Preview"),
+    deploy.state !== "uploading" && !deploy.closed && outsideLink(deploy.preview_url, "Preview"),
     deploy.state === "ready" && changeButton(deploy, deploy.id === site.previous, refresh),
   ];
   return table(
@@ -58,10 +59,11 @@ function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): C
 function changeButton({ id, site, message }: Deploy, back: boolean, refresh: () => Promise<void>) {
   const verb = back ? "Roll back" : "Publish";
   const label = back ? `Roll back to ${id}` : `Publish ${id}`;
-  const make = async () => {
+  const make = async (accept: string[]) => {
     // A rollback names its target, so that it does what was confirmed even if the site has moved on.
     const path = sitePath(site, back ? "/rollback" : `/deploys/${id}/publish`);
-    const { lagging } = await call<Served>(path, { method: "POST", body: back ? { to: id } : {} });
+    const body = back ? { to: id } : { accept };
+    const { lagging } = await call<Served>(path, { method: "POST", body });
     await refresh();
     const late = lagging.length > 0 ? ` Still catching up: ${lagging.join(", ")}.` : "";
     return `${site} now serves ${id}.${late}`;

@@ -1,8 +1,10 @@
 // Asks before a change, makes it, and says how it went.
 
+import { ApiError } from "../api.ts";
 import { type Child, h, setChildren } from "../dom.ts";
 import { sentence } from "../format.ts";
-import { button, notice } from "./parts.ts";
+import type { Finding } from "../types.ts";
+import { button, code, notice } from "./parts.ts";
 
 const TOAST_MILLIS = 8000;
 
@@ -14,11 +16,12 @@ interface Change {
   consequence: Child;
   verb: string;
   dangerous?: boolean;
-  /** Gives the words for its success. */
-  make: () => Promise<string>;
+  /** Gives the words for its success. It gets the names of the findings that have been accepted. */
+  make: (accept: string[]) => Promise<string>;
 }
 
 export function confirmChange({ question, consequence, verb, dangerous, make }: Change): void {
+  const accepted = new Set<string>();
   const problem = h("div", { class: "stack" });
   const cancel = button("Cancel", () => dialog.close());
   const proceed = button(verb, run, { kind: dangerous ? "danger" : "primary" });
@@ -31,6 +34,13 @@ export function confirmChange({ question, consequence, verb, dangerous, make }: 
     h("footer", {}, cancel, proceed),
   );
 
+  /** Each finding is accepted by itself. */
+  function offer({ name, message }: Finding): Child {
+    const box = h("input", { type: "checkbox" });
+    box.addEventListener("change", () => box.checked ? accepted.add(name) : accepted.delete(name));
+    return [notice("bad", sentence(message)), h("label", {}, box, " Accept ", code(name))];
+  }
+
   async function run(): Promise<void> {
     // Not `disabled`, which would take the focus away.
     if (proceed.ariaDisabled) return;
@@ -39,10 +49,12 @@ export function confirmChange({ question, consequence, verb, dangerous, make }: 
     cancel.textContent = "Close";
     setChildren(problem);
     try {
-      toast(await make());
+      toast(await make([...accepted]));
       dialog.close();
     } catch (error) {
-      if (dialog.open) setChildren(problem, notice("bad", sentence(error)));
+      const findings = error instanceof ApiError ? error.findings : [];
+      if (dialog.open && findings.length > 0) setChildren(problem, findings.map(offer));
+      else if (dialog.open) setChildren(problem, notice("bad", sentence(error)));
       else toast(`That failed. ${sentence(error)}`);
     }
     proceed.ariaDisabled = null;

@@ -27,12 +27,13 @@ async fn explain(
 ) -> Result<Json<Explanation>> {
     let (control, site) = (&call.control, call.site()?);
     let mut db = control.store.db().await?;
-    let id = db.site(&site).await?.id;
-    let published = Stack::of(&db.deploys(&id).await?).published;
+    let row = db.site(&site).await?;
+    let id = &row.id;
+    let published = Stack::of(&db.deploys(id).await?).published;
     let deploy = inquiry.deploy.or(published).ok_or_else(|| {
         Error::Conflict(format!("{site} has no published deploy: publish one, or name a preview"))
     })?;
-    if !db.deploy(&id, deploy).await?.ready {
+    if !db.deploy(id, deploy).await?.ready {
         return Err(Error::Conflict(format!("deploy {deploy} is not finished: name another")));
     }
     let version = db.version().await?;
@@ -41,8 +42,8 @@ async fn explain(
     if inquiry.url.starts_with('/') {
         let sites = &control.config.sites;
         let is_preview = Some(deploy) != published;
-        let host = if is_preview { sites.preview_host(&site, deploy) } else { sites.host(&site) };
-        inquiry.url.insert_str(0, &sites.url(&host));
+        let preview = || sites.url(&sites.preview_host(&site, deploy));
+        inquiry.url.insert_str(0, &if is_preview { preview() } else { sites.site_url(&row) });
     }
     let mut edges = control.live_edges();
     edges.retain(|edge| inquiry.edge.as_ref().is_none_or(|wanted| edge.id == *wanted));

@@ -7,6 +7,7 @@ mod placement;
 mod purges;
 mod sites;
 mod tokens;
+mod variables;
 
 use std::ops::RangeInclusive;
 
@@ -24,6 +25,8 @@ use crate::{
     store::json,
 };
 
+const MAX_CONTEXT_BYTES: usize = 100;
+
 pub(crate) fn routes() -> Routes {
     let mut routes = Routes::default();
     routes.add("GET /v1/openapi.json", Access::Anyone, "This document", openapi);
@@ -33,6 +36,7 @@ pub(crate) fn routes() -> Routes {
         ("limit", "From 1 to 1000; 100 by default"),
     ]);
     sites::add_routes(&mut routes);
+    variables::add_routes(&mut routes);
     deploys::add_routes(&mut routes);
     purges::add_routes(&mut routes);
     explain::add_routes(&mut routes);
@@ -61,6 +65,10 @@ pub(crate) fn check_name(of: &str, name: &str) -> Result<()> {
             "{name:?} cannot name a {of}: use 1 to 63 lower-case letters, digits and inner hyphens"
         ))
     })
+}
+
+pub(crate) fn check_context(context: &str) -> Result<()> {
+    check_length("context", context, 1..=MAX_CONTEXT_BYTES)
 }
 
 pub(crate) fn check_length(of: &str, text: &str, bytes: RangeInclusive<usize>) -> Result<()> {

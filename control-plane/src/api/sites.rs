@@ -1,8 +1,8 @@
-//! Sites, their variables and their domains. A change returns once the edges serve it.
+//! Sites and their domains. A change returns once the edges serve it.
 
 use tindra_protocol::{
     Limits,
-    api::{NewSite, Site, SiteSettings, VariableChanges, VariableValues},
+    api::{NewSite, Site, SiteSettings},
 };
 
 use super::host_name;
@@ -12,8 +12,6 @@ use crate::{
     store::{Db, SiteRow, Stack, json},
 };
 
-/// One site's, as JSON.
-const MAX_VARIABLE_BYTES: usize = 256 * 1024;
 const MAX_DOMAINS: usize = 100;
 
 pub(super) fn add_routes(routes: &mut Routes) {
@@ -23,18 +21,19 @@ pub(super) fn add_routes(routes: &mut Routes) {
     routes.add("GET /v1/sites/{site}", Site, "Show a site", show);
     routes.add("DELETE /v1/sites/{site}", Admin, "Delete a site and all that is its", delete);
     routes.add("PUT /v1/sites/{site}/settings", Admin, "Replace a site's settings", configure);
-    routes.add("GET /v1/sites/{site}/variables", Site, "Read a site's variables", variables);
-    routes.add("PATCH /v1/sites/{site}/variables", Site, "Set and remove variables", change);
     routes.add("PUT /v1/sites/{site}/domains/{host}", Admin, "Give a site a domain", add_domain);
     routes.add("DELETE /v1/sites/{site}/domains/{host}", Admin, "Take it away", remove_domain);
+    let line = "PUT /v1/sites/{site}/domains/{host}/primary";
+    routes.add(line, Admin, "Make one of its domains the one that its URL has", make_primary);
 }
 
 async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site> {
     let Stack { published, previous } = Stack::of(&db.deploys(&site.id).await?);
-    let domains = db.domains_of(&site.id).await?;
-    let url = control.config.sites.site_url(&site.name);
+    let mut domains = db.domains_of(&site.id).await?;
+    domains.sort_by_key(|host| Some(host) != site.primary_domain.as_ref());
+    let (url, host) = (control.config.sites.site_url(&site), control.config.sites.host(&site.name));
     let SiteRow { id, name, settings, created_at, .. } = site;
-    Ok(Site { id, name, url, domains, published, previous, settings, created_at })
+    Ok(Site { id, name, url, host, domains, published, previous, settings, created_at })
 }
 
 async fn list(call: Call, (): ()) -> Result<Vec<Site>> {
@@ -100,49 +99,6 @@ async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()>
     call.commit(tx, "site.configure", &json(&site.settings)).await
 }
 
-async fn variables(call: Call, (): ()) -> Result<Json<VariableValues>> {
-    let site = call.control.store.db().await?.site(&call.site()?).await?;
-    Ok(Json(VariableValues(site.variables(&call.control.key)?)))
-}
-
-async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
-    let (mut tx, mut site) = call.begin().await?;
-    let mut variables = site.variables(&call.control.key)?;
-    let mut names = Vec::new();
-    for (name, value) in changes {
-        check_variable(&name, value.as_deref().unwrap_or_default())?;
-        if name == "SITE_ID" && value.is_some() {
-            return Err(Error::Invalid("SITE_ID is set by Tindra: choose another name".into()));
-        }
-        names.push(format!("{}{name}", if value.is_some() { '+' } else { '-' }));
-        match value {
-            Some(value) => variables.insert(name, value),
-            None => variables.remove(&name),
-        };
-    }
-    if json(&variables).len() > MAX_VARIABLE_BYTES {
-        return Err(Error::TooLarge(format!(
-            "a site's variables may come to {MAX_VARIABLE_BYTES} bytes of JSON: remove some"
-        )));
-    }
-    site.set_variables(&call.control.key, &variables);
-    tx.save_site(&site).await?;
-    call.commit(tx, "variables.change", &names.join(" ")).await
-}
-
-fn check_variable(name: &str, value: &str) -> Result<()> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
-    if !(1..=255).contains(&name.len()) || !name.bytes().all(allowed) {
-        return Err(Error::Invalid(format!(
-            "{name:?} is not a variable's name: use 1 to 255 letters, digits, `_`, `.` and `-`"
-        )));
-    }
-    if value.contains('\0') {
-        return Err(Error::Invalid(format!("the value of {name} has a NUL in it")));
-    }
-    Ok(())
-}
-
 async fn add_domain(call: Call, (): ()) -> Result<()> {
     let host = host_name(&call.param::<String>("host")?)?;
     let own = &call.control.config.sites.domain;
@@ -151,7 +107,7 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
             "names directly under {own} belong to sites by name: create such a site, or use another domain"
         )));
     }
-    let (mut tx, site) = call.begin().await?;
+    let (mut tx, mut site) = call.begin().await?;
     match tx.owner_of(&host).await? {
         Some(owner) if owner == site.name => {}
         Some(owner) => {
@@ -166,14 +122,31 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
         }
         None => tx.add_domain(&host, &site.id).await?,
     }
+    site.primary_domain.get_or_insert_with(|| host.clone());
+    tx.save_site(&site).await?;
     call.commit(tx, "domain.add", &host).await
+}
+
+async fn make_primary(call: Call, (): ()) -> Result<()> {
+    let host = host_name(&call.param::<String>("host")?)?;
+    let (mut tx, mut site) = call.begin().await?;
+    if !tx.domains_of(&site.id).await?.contains(&host) {
+        return Err(Error::NotFound(format!("{} has no domain {host}", site.name)));
+    }
+    site.primary_domain = Some(host.clone());
+    tx.save_site(&site).await?;
+    call.commit(tx, "domain.primary", &host).await
 }
 
 async fn remove_domain(call: Call, (): ()) -> Result<()> {
     let host = host_name(&call.param::<String>("host")?)?;
-    let (mut tx, site) = call.begin().await?;
+    let (mut tx, mut site) = call.begin().await?;
     if !tx.remove_domain(&host, &site.id).await? {
         return Err(Error::NotFound(format!("{} has no domain {host}", site.name)));
+    }
+    if site.primary_domain.as_ref() == Some(&host) {
+        site.primary_domain = tx.domains_of(&site.id).await?.into_iter().min_by_key(String::len);
+        tx.save_site(&site).await?;
     }
     call.commit(tx, "domain.remove", &host).await
 }

@@ -1,177 +1,118 @@
-//! Checks a manifest, which any client may have written, before an edge has to serve it.
+//! The one check of what may go live: for a deploy, a publish, a rollback and a change of variables.
+//!
+//! A finding can be accepted by name. A deploy that cannot be served is refused whatever its owner accepts.
 
-use std::collections::HashMap;
-
-use http::{HeaderName, HeaderValue, Method};
 use tindra_protocol::{
-    Pattern,
-    manifest::{HeaderCondition, Manifest, RateLimit, Redirect, Route},
+    Variables,
+    context::PRODUCTION,
+    finding::{Finding, NO_FILES},
+    fleet::{Load, Trial},
 };
 
-use crate::DeployLimits;
+use super::outline::Outline;
+use crate::{
+    Control, Error, Result,
+    store::{DeployRow, SiteRow},
+};
 
-const MAX_PATH_BYTES: usize = 4096;
+impl Control {
+    /// Fails unless `deploy` has had each of its findings accepted, and returns those. A production deploy is
+    /// judged as the one to replace `live`.
+    pub(super) fn check_findings(
+        &self,
+        deploy: &DeployRow,
+        outline: &Outline,
+        live: Option<&DeployRow>,
+    ) -> Result<Vec<Finding>> {
+        let mut findings = outline.findings.clone();
+        if self.live_edges().iter().any(|edge| edge.lacks_geo) {
+            findings.extend(outline.finding_without_geo.clone());
+        }
+        if deploy.production {
+            let losses = live.into_iter().flat_map(|live| losses(deploy, live));
+            let more = losses.chain(context_finding(deploy, outline));
+            let more = more.filter(|new| outline.findings.iter().all(|old| old.name != new.name));
+            findings.extend(more);
+        }
+        let (accepted, open): (_, Vec<_>) =
+            findings.into_iter().partition(|finding| finding.is_accepted(&deploy.accepted));
+        if open.is_empty() { Ok(accepted) } else { Err(Error::Findings(open)) }
+    }
 
-type Checked = Result<(), String>;
+    /// Fails if one of `deploy`'s rules needs a variable that is not among `variables`.
+    pub(crate) async fn check_rules(
+        &self,
+        deploy: &DeployRow,
+        variables: &Variables,
+    ) -> Result<()> {
+        check_signing(deploy, &*self.outline_of(deploy).await?, variables)
+    }
 
-/// CPU-bound: it compiles every pattern.
-pub(super) fn check(manifest: &Manifest, limits: &DeployLimits) -> Checked {
-    let rules = manifest.redirects.len() + manifest.headers.len();
-    for (what, count, limit) in [
-        ("files", manifest.files.len(), limits.files),
-        ("routes", manifest.routes.len(), limits.routes),
-        ("redirect and header rules", rules, limits.rules),
-    ] {
-        require(count <= limit, || format!("it has {count} {what}, and the limit is {limit}"))?;
-    }
-    files(manifest, limits)?;
-    for (name, function) in &manifest.functions {
-        at(name, rate_limit(function.rate_limit.as_ref()))?;
-    }
-    for each in &manifest.routes {
-        at(&each.declared_at, route(manifest, each))?;
-    }
-    for each in &manifest.redirects {
-        at(&each.declared_at, redirect(each))?;
-    }
-    for rule in &manifest.headers {
-        at(&rule.declared_at, rule.values.iter().try_for_each(header))?;
-    }
-    Ok(())
-}
-
-fn files(manifest: &Manifest, limits: &DeployLimits) -> Checked {
-    let (mut sizes, mut total) = (HashMap::new(), 0_u64);
-    for (path, file) in &manifest.files {
-        let plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
-        let parts_are_plain = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain));
-        require(parts_are_plain && path.len() <= MAX_PATH_BYTES, || {
-            format!("{path:?} is not a path like /folder/file")
-        })?;
-        require(file.size <= limits.file_bytes, || {
-            format!("{path:?} is over the limit of {} bytes", limits.file_bytes)
-        })?;
-        require(*sizes.entry(file.digest).or_insert(file.size) == file.size, || {
-            format!("{path:?} has the digest of a file of another size")
-        })?;
-        total = total.saturating_add(file.size);
-    }
-    require(total <= limits.site_bytes, || {
-        format!("its files are {total} bytes, and the limit is {}", limits.site_bytes)
-    })
-}
-
-fn route(manifest: &Manifest, route: &Route) -> Checked {
-    require(manifest.image.is_some() && manifest.functions.contains_key(&route.function), || {
-        format!("the function {:?} is not in the deploy", route.function)
-    })?;
-    for method in &route.methods {
-        require(method.parse::<Method>().is_ok(), || format!("{method:?} is not a method"))?;
-    }
-    for (name, condition) in &route.headers {
-        header((name, &String::new()))?;
-        if let HeaderCondition::Matches(regex) = condition {
-            pattern(regex)?;
+    /// [`Self::check_rules`], and then has an edge in each region compile `deploy` with `variables` and load its
+    /// functions. One with no functions also passes when no edge can be asked.
+    pub(crate) async fn try_out(
+        &self,
+        site: &SiteRow,
+        deploy: &DeployRow,
+        variables: Variables,
+    ) -> Result<()> {
+        self.check_rules(deploy, &variables).await?;
+        let version = self.store.db().await?.version().await?;
+        let trial = Some(Trial { published: deploy.production, variables });
+        let site = site.name.clone();
+        let load = Load { version, site, deploy: deploy.id, fleet: None, node: None, trial };
+        match self.load(&load).await {
+            Err(Error::Unavailable(_)) if deploy.functions == 0 => Ok(()),
+            loaded => loaded,
         }
     }
-    route.excluded.iter().chain([&route.path]).try_for_each(|path| pattern(&path.regex))
 }
 
-fn redirect(redirect: &Redirect) -> Checked {
-    let status = redirect.status;
-    require((200..600).contains(&status), || format!("{status} is not a final status"))?;
-    redirect.headers.iter().try_for_each(header)?;
-    rate_limit(redirect.rate_limit.as_ref())
-}
-
-fn rate_limit(limit: Option<&RateLimit>) -> Checked {
-    require(limit.is_none_or(|limit| limit.window_seconds > 0), || {
-        "a rate limit's window cannot be empty".into()
-    })
-}
-
-fn header((name, value): (&String, &String)) -> Checked {
-    let valid = name.parse::<HeaderName>().is_ok() && HeaderValue::from_str(value).is_ok();
-    require(valid, || format!("{name:?}: {value:?} is not a header"))
-}
-
-fn pattern(regex: &str) -> Checked {
-    Pattern::new(regex).map(drop).map_err(|error| format!("the pattern {regex:?}: {error}"))
-}
-
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(otherwise()) }
-}
-
-fn at(place: &str, checked: Checked) -> Checked {
-    checked.map_err(|cause| format!("{place}: {cause}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use tindra_protocol::{
-        Digest,
-        manifest::{File, Function, HeaderRule},
+pub(super) fn check_signing(
+    deploy: &DeployRow,
+    outline: &Outline,
+    variables: &Variables,
+) -> Result<()> {
+    let mut needed = outline.signing_variables.iter();
+    let Some((name, place)) = needed.find(|(name, _)| !variables.contains_key(*name)) else {
+        return Ok(());
     };
+    let (id, context) = (deploy.id, deploy.running_context());
+    Err(Error::Conflict(format!(
+        "{place}: `signed` names the variable {name}, so deploy {id} cannot be served unless that is \
+         set in the context {context}"
+    )))
+}
 
-    use super::*;
-
-    /// Exactly at every limit.
-    fn manifest() -> (Manifest, DeployLimits) {
-        let manifest = Manifest {
-            image: Some(Digest::of("image")),
-            functions: [("f".into(), Function::default())].into(),
-            routes: vec![Route {
-                function: "f".into(),
-                declared_at: "f.ts:3".into(),
-                ..Route::default()
-            }],
-            files: [("/a".into(), file("a", 4)), ("/b/c".into(), file("c", 3))].into(),
-            redirects: vec![Redirect { status: 301, ..Redirect::default() }],
-            headers: vec![HeaderRule::default()],
-            ..Manifest::default()
-        };
-        let (files, file_bytes, site_bytes, routes, rules) = (2, 4, 7, 1, 2);
-        (
-            manifest,
-            DeployLimits { files, file_bytes, site_bytes, routes, rules, ..Default::default() },
-        )
+/// What the site has now, and would have none of.
+fn losses(deploy: &DeployRow, live: &DeployRow) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if live.files > 0 && deploy.files == 0 {
+        let message = "the publish folder has no files, and this would remove all of the live site's\n    \
+                       Build the site first, or correct `publish` in netlify.toml";
+        findings.push(Finding::new(NO_FILES, message));
     }
-
-    fn file(text: &str, size: u64) -> File {
-        File { digest: Digest::of(text), size }
+    if live.functions > 0 && deploy.functions == 0 {
+        let message = "the live site has edge functions and this deploy has none, so whatever they guard \
+                       would be public\n    \
+                       Check that netlify/edge-functions is there, and that the site was built";
+        findings.push(Finding::new("no-functions", message));
     }
+    findings
+}
 
-    #[test]
-    fn a_manifest_at_every_limit_passes() {
-        let (manifest, limits) = manifest();
-        assert_eq!(check(&manifest, &limits), Ok(()));
-    }
-
-    #[test]
-    fn each_fault_is_named() {
-        type Change = fn(&mut Manifest);
-        let cases: [(Change, &str); 14] = [
-            (|m| _ = m.files.insert("/d".into(), file("d", 0)), "3 files"),
-            (|m| m.routes.push(Route::default()), "2 routes"),
-            (|m| m.headers.push(HeaderRule::default()), "3 redirect and header rules"),
-            (|m| _ = m.files.insert("/a".into(), file("a", 5)), "limit of 4 bytes"),
-            (|m| _ = m.files.insert("/b/c".into(), file("c", 4)), "are 8 bytes"),
-            (|m| _ = m.files.insert("/b/c".into(), file("a", 3)), "another size"),
-            (|m| m.files = [("/../a".into(), file("a", 1))].into(), "not a path"),
-            (|m| m.files = [("a".into(), file("a", 1))].into(), "not a path"),
-            (|m| m.image = None, "f.ts:3: the function"),
-            (|m| m.functions.clear(), "f.ts:3: the function"),
-            (|m| m.routes[0].path.regex = "(".into(), "f.ts:3: the pattern"),
-            (|m| m.routes[0].methods = vec!["G T".into()], "not a method"),
-            (|m| m.redirects[0].status = 101, "101 is not"),
-            (|m| m.headers[0].values = [("a".into(), "b\r\nc: d".into())].into(), "not a header"),
-        ];
-        for (change, expected) in cases {
-            let (mut manifest, limits) = manifest();
-            change(&mut manifest);
-            let error = check(&manifest, &limits).unwrap_err();
-            assert!(error.contains(expected), "{error}");
-        }
-    }
+fn context_finding(deploy: &DeployRow, outline: &Outline) -> Option<Finding> {
+    let context = &deploy.context;
+    let how = match &outline.unlike_production {
+        _ if context == PRODUCTION => return None,
+        Some(settings) if settings.is_empty() => return None,
+        Some(settings) => format!("whose settings are not production's ({})", settings.join(", ")),
+        None => "before Tindra recorded whether that context's settings are production's".into(),
+    };
+    let message = format!(
+        "deploy {} was built in the context {context}, {how}\n    \
+         Build it for production with `tindra deploy --prod`",
+        deploy.id
+    );
+    Some(Finding::new(format!("other-context:{context}"), message))
 }

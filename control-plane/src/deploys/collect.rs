@@ -110,8 +110,8 @@ async fn doom_unused(control: &Control, site: &str) -> Result<()> {
         }
         drop(tx);
         for deploy in unread {
-            let used = control.blobs_of(&deploy).await?;
-            unused.retain(|digest, _| !used.contains_key(digest));
+            let used = control.outline_of(&deploy).await?;
+            unused.retain(|digest, _| !used.blobs.contains_key(digest));
         }
     }
 }

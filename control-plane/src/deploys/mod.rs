@@ -3,12 +3,15 @@
 
 mod check;
 mod collect;
+mod outline;
 mod publish;
 mod upload;
+mod validate;
 
 #[cfg(test)]
 pub(crate) use collect::collect;
 pub(crate) use collect::collect_for_ever;
+pub(crate) use outline::Outlines;
 pub(crate) use publish::{publish, roll_back};
 use tindra_protocol::{
     SiteName,
@@ -17,13 +20,13 @@ use tindra_protocol::{
 pub(crate) use upload::{Uploads, create, finish, upload};
 
 use crate::{
-    Control,
-    store::{DeployRow, Stack},
+    Control, Error, Result,
+    store::{DeployRow, SiteRow, Stack},
 };
 
 impl Control {
     pub(crate) fn describe(&self, site: &SiteName, deploy: DeployRow, stack: Stack) -> Deploy {
-        let sites = &self.config.sites;
+        let (sites, closed) = (&self.config.sites, stack.closes(&deploy));
         Deploy {
             id: deploy.id,
             site: site.clone(),
@@ -33,6 +36,7 @@ impl Control {
                 true => DeployState::Ready,
             },
             preview_url: sites.url(&sites.preview_host(site, deploy.id)),
+            closed,
             context: deploy.context,
             message: deploy.message,
             files: deploy.files,
@@ -42,12 +46,17 @@ impl Control {
     }
 
     /// Waits for the edges to serve `version`, which has `deploy`.
-    async fn served(&self, deploy: Deploy, version: u64) -> Served {
+    async fn served(&self, site: &SiteRow, deploy: Deploy, version: u64) -> Result<Served> {
         let confirmed = self.confirm(version).await;
+        confirmed.require(&site.name, deploy.id)?;
         let url = match deploy.state {
-            DeployState::Published => self.config.sites.site_url(&deploy.site),
+            DeployState::Published => self.config.sites.site_url(site),
             _ => deploy.preview_url.clone(),
         };
-        Served { deploy, url, edges: confirmed.edges, lagging: confirmed.lagging }
+        Ok(Served { deploy, url, edges: confirmed.edges, lagging: confirmed.lagging })
     }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Broken(error.to_string()))
 }

@@ -1,19 +1,13 @@
 //! From a manifest to a finished deploy.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
-
 use parking_lot::Mutex;
 use tindra_net::Body;
 use tindra_protocol::{
     Digest,
     api::{DeployId, DeployPlan, NewDeploy, Served},
-    manifest::Manifest,
 };
 
-use super::check::check;
+use super::{check::check_signing, off_thread, outline::Outline, validate::validate};
 use crate::{
     Control, Error, Result, api, clock,
     http::{Call, Json, next_chunk},
@@ -22,51 +16,19 @@ use crate::{
 };
 
 const MAX_MANIFEST_BYTES: usize = 96 << 20;
-const MAX_CONTEXT_BYTES: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 1000;
-/// Deploys whose list of blobs stays in memory, so that an upload need not read the manifest.
-const REMEMBERED: usize = 32;
-
-/// The blobs of one manifest, each with its size unless it is the image.
-type Blobs = HashMap<Digest, Option<u64>>;
 
 #[derive(Default)]
 pub(crate) struct Uploads {
-    /// By the manifest's digest, newest first.
-    wanted: Mutex<VecDeque<(Digest, Arc<Blobs>)>>,
     /// The site, digest and size of each blob that is stored and has no row yet.
     unrecorded: Mutex<Vec<(String, Digest, u64)>>,
     recording: tokio::sync::Mutex<()>,
 }
 
 impl Control {
-    pub(super) async fn blobs_of(&self, deploy: &DeployRow) -> Result<Arc<Blobs>> {
-        let known =
-            self.uploads.wanted.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
-        if let Some((_, blobs)) = known {
-            return Ok(blobs);
-        }
-        let key = objects::manifest(&deploy.site, deploy.id, deploy.manifest);
-        let (bytes, digest) = (self.objects.get(&key).await?, deploy.manifest);
-        let manifest = off_thread(move || {
-            (Digest::of(&bytes) == digest).then(|| serde_json::from_slice::<Manifest>(&bytes))
-        });
-        let manifest = manifest.await?.ok_or_else(|| Error::Broken(format!("{key} is corrupt")))?;
-        let manifest =
-            manifest.map_err(|error| Error::Broken(format!("cannot read {key}: {error}")))?;
-        let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
-        let blobs = Arc::new(
-            manifest.image.map(|image| (image, None)).into_iter().chain(files).collect::<Blobs>(),
-        );
-        let mut wanted = self.uploads.wanted.lock();
-        wanted.push_front((digest, blobs.clone()));
-        wanted.truncate(REMEMBERED);
-        Ok(blobs)
-    }
-
     /// Uploads that end together share one commit, as a commit costs more than a small file does.
     async fn record_blob(&self, site: String, digest: Digest, size: u64) -> Result<()> {
-        let Uploads { unrecorded, recording, .. } = &self.uploads;
+        let Uploads { unrecorded, recording } = &self.uploads;
         unrecorded.lock().push((site, digest, size));
         let _turn = recording.lock().await;
         let batch = unrecorded.lock().clone();
@@ -87,17 +49,21 @@ pub(crate) async fn create(
     Json(new): Json<NewDeploy, MAX_MANIFEST_BYTES>,
 ) -> Result<Json<DeployPlan>> {
     let (control, name, id) = (&call.control, call.site()?, call.param::<DeployId>("deploy")?);
-    let NewDeploy { manifest, context, message } = new;
-    api::check_length("context", &context, 1..=MAX_CONTEXT_BYTES)?;
+    let NewDeploy { manifest, context, message, production, accept } = new;
+    api::check_context(&context)?;
     api::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
     let site = control.store.db().await?.site(&name).await?;
 
     let limits = control.config.limits;
     let files = manifest.files.len() as u64;
     let functions = manifest.image.map_or(0, |_| manifest.functions.len() as u64);
-    let text = off_thread(move || check(&manifest, &limits).map(|()| json(&manifest))).await?;
-    let text = text.map_err(|cause| Error::Invalid(format!("the manifest is refused: {cause}")))?;
-    let deploy = DeployRow {
+    let valid = off_thread(move || {
+        validate(&manifest, &limits).map(|()| (json(&manifest), Outline::from(manifest)))
+    });
+    let (text, outline) = valid
+        .await?
+        .map_err(|cause| Error::Invalid(format!("the manifest is refused: {cause}")))?;
+    let mut deploy = DeployRow {
         site: site.id.clone(),
         id,
         manifest: Digest::of(&text),
@@ -108,9 +74,20 @@ pub(crate) async fn create(
         ready: false,
         height: 0,
         created_at: clock::now(),
+        production,
+        accepted: accept,
+        loaded_with: None,
     };
-    // Asked first so that a refusal stores nothing, and again under the lock.
     let kept = control.store.db().await?.deploys(&site.id).await?;
+    let findings = control.check_findings(&deploy, &outline, Stack::live(&kept))?;
+    deploy.accepted = findings.iter().map(|finding| finding.name.clone()).collect();
+    let own = site.variables(&control.key)?;
+    check_signing(
+        &deploy,
+        &outline,
+        &control.running_variables(&site, &own, deploy.running_context()),
+    )?;
+    // Asked first so that a refusal stores nothing, and again under the lock.
     if existing(&kept, &deploy, limits.deploys)?.is_none() {
         control.objects.put(&objects::manifest(&site.id, id, deploy.manifest), text.into()).await?;
     }
@@ -130,7 +107,11 @@ pub(crate) async fn create(
     };
     tx.commit().await?;
     let missing = missing(control, &deploy).await?;
-    Ok(Json(DeployPlan { deploy: control.describe(&name, deploy, Stack::of(&kept)), missing }))
+    Ok(Json(DeployPlan {
+        deploy: control.describe(&name, deploy, Stack::of(&kept)),
+        missing,
+        findings,
+    }))
 }
 
 /// The same deploy, if it was created before. Otherwise there must be room for it.
@@ -148,10 +129,10 @@ fn existing(kept: &[DeployRow], new: &DeployRow, limit: usize) -> Result<Option<
 }
 
 async fn missing(control: &Control, deploy: &DeployRow) -> Result<Vec<Digest>> {
-    let wanted = control.blobs_of(deploy).await?;
+    let outline = control.outline_of(deploy).await?;
     let stored = control.store.db().await?.blobs(&deploy.site).await?;
     let mut missing = Vec::new();
-    for (digest, size) in wanted.iter() {
+    for (digest, size) in &outline.blobs {
         match (stored.get(digest), size) {
             (None, _) => missing.push(*digest),
             (Some(stored), Some(size)) if stored != size => {
@@ -171,7 +152,7 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<()> {
     let deploy = db.deploy(&site.id, call.param("deploy")?).await?;
     let doomed = db.is_doomed(&site.id, digest).await?;
     drop(db);
-    let size = control.blobs_of(&deploy).await?.get(&digest).copied();
+    let size = control.outline_of(&deploy).await?.blobs.get(&digest).copied();
     let size = size.ok_or_else(|| Error::Invalid(format!("the manifest has no {digest}")))?;
     let limit = size.unwrap_or(control.config.limits.image_bytes);
 
@@ -213,9 +194,5 @@ pub(crate) async fn finish(call: Call, (): ()) -> Result<Json<Served>> {
         call.audit(&mut tx, "deploy.finish", &id.to_string()).await?;
     }
     let version = control.publish(tx).await?;
-    Ok(Json(control.served(control.describe(&name, deploy, stack), version).await))
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Broken(error.to_string()))
+    control.served(&site, control.describe(&name, deploy, stack), version).await.map(Json)
 }

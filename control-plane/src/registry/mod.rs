@@ -17,8 +17,9 @@ const MAX_WEIGHT: u32 = 1_000_000;
 /// A heartbeat that says nothing new stays in memory.
 pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
     let Heartbeat { id, region, fleet, endpoint, weight, release, started_at, .. } = heartbeat;
-    let draining = heartbeat.draining;
-    let announced = NodeView { id, region, fleet, endpoint, weight, release, started_at, draining };
+    let Heartbeat { draining, isolation, .. } = heartbeat;
+    let announced =
+        NodeView { id, region, fleet, endpoint, weight, release, started_at, draining, isolation };
     check(&announced)?;
     control.pulses.hear_node(&announced.id, heartbeat.load, clock::now())?;
 
@@ -109,7 +110,19 @@ impl Control {
             };
             let load = pulse.map(|pulse| pulse.report).unwrap_or_default();
             let (runtime, platform) = (release.runtime, release.platform);
-            Node { id, region, fleet, endpoint, weight, runtime, platform, state, load, seen_at }
+            Node {
+                id,
+                region,
+                fleet,
+                endpoint,
+                weight,
+                runtime,
+                platform,
+                isolation: node.announced.isolation,
+                state,
+                load,
+                seen_at,
+            }
         };
         self.snapshot().nodes.values().map(status).collect()
     }

@@ -203,7 +203,7 @@ impl Work<'_> {
     ) -> Result<()> {
         let (version, fleet, node) =
             (self.control.snapshot().version, fleet.cloned(), node.cloned());
-        let load = Load { version, site: site.clone(), deploy: *deploy, fleet, node };
+        let load = Load { version, site: site.clone(), deploy: *deploy, fleet, node, trial: None };
         let mut attempt = 1;
         loop {
             match self.control.ask_edge(edge, fleet::LOAD_PATH, json(&load)).await {

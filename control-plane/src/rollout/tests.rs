@@ -234,6 +234,7 @@ fn fleet(name: &str, count: usize) -> Vec<SeenNode> {
         release: Release { runtime: Digest::of(name), platform: Digest::of(name) },
         started_at: 1,
         draining: false,
+        isolation: None,
     };
     (0..count).map(|number| SeenNode { is: node(number), seen_at: 0, requests: 0 }).collect()
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use tindra_protocol::{Digest, api::DeployId};
+use tindra_protocol::{Digest, api::DeployId, context::PRODUCTION};
 
-use super::{Db, Row, Tx, args};
+use super::{Db, Row, Tx, args, json};
 use crate::{Error, Result, objects};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,19 @@ pub(crate) struct DeployRow {
     /// In the site's stack of publications, or 0.
     pub(crate) height: u64,
     pub(crate) created_at: u64,
+    /// It has been published, or was made for that.
+    pub(crate) production: bool,
+    /// The names of the findings that its owner has accepted.
+    pub(crate) accepted: Vec<String>,
+    /// Production's variables when it last loaded with them.
+    pub(crate) loaded_with: Option<Digest>,
+}
+
+impl DeployRow {
+    /// The context whose variables it runs with.
+    pub(crate) fn running_context(&self) -> &str {
+        if self.production { PRODUCTION } else { &self.context }
+    }
 }
 
 /// The top of a site's stack: publishing pushes, and a rollback pops.
@@ -31,6 +44,16 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
+    /// A production deploy that is not published would run without today's guards, and with today's secrets.
+    pub(crate) fn closes(self, deploy: &DeployRow) -> bool {
+        deploy.production && self.published != Some(deploy.id)
+    }
+
+    /// The published one.
+    pub(crate) fn live(deploys: &[DeployRow]) -> Option<&DeployRow> {
+        deploys.iter().filter(|deploy| deploy.height > 0).max_by_key(|deploy| deploy.height)
+    }
+
     pub(crate) fn of(deploys: &[DeployRow]) -> Self {
         let mut stack: Vec<_> = deploys.iter().filter(|deploy| deploy.height > 0).collect();
         stack.sort_by_key(|deploy| deploy.height);
@@ -42,8 +65,8 @@ impl Stack {
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT site, id, manifest, context, message, files, functions, ready, height, created_at
-             FROM deploys ",
+            "SELECT site, id, manifest, context, message, files, functions, ready, height, created_at,
+             production, accepted, loaded_with FROM deploys ",
             $rest
         )
     };
@@ -118,16 +141,31 @@ impl Db {
 }
 
 impl Tx {
-    /// Of a deploy that exists, only `ready` and `height` change.
+    /// Of a deploy that exists, only `ready`, `height` and the last three change.
     pub(crate) async fn save_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
         let sql = "INSERT INTO deploys
-                   (site, id, manifest, context, message, files, functions, ready, height, created_at)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-                   ON CONFLICT (site, id) DO UPDATE SET ready = $8, height = $9";
+                   (site, id, manifest, context, message, files, functions, ready, height, created_at,
+                    production, accepted, loaded_with)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                   ON CONFLICT (site, id) DO UPDATE
+                   SET ready = $8, height = $9, production = $11, accepted = $12, loaded_with = $13";
         let DeployRow { site, id, manifest, context, message, files, functions, .. } = deploy;
-        let DeployRow { ready, height, created_at, .. } = deploy;
+        let DeployRow { ready, height, created_at, production, accepted, .. } = deploy;
+        let loaded_with = deploy.loaded_with.map(|digest| digest.to_string()).unwrap_or_default();
         let args = args![
-            site, id, manifest, context, message, files, functions, ready, height, created_at
+            site,
+            id,
+            manifest,
+            context,
+            message,
+            files,
+            functions,
+            ready,
+            height,
+            created_at,
+            production,
+            json(accepted),
+            loaded_with
         ];
         self.execute(sql, args).await.map(drop)
     }
@@ -162,5 +200,8 @@ fn deploy(row: &Row) -> Result<DeployRow> {
         ready: row.flag(7)?,
         height: row.number(8)?,
         created_at: row.number(9)?,
+        production: row.flag(10)?,
+        accepted: row.json(11)?,
+        loaded_with: row.text(12)?.parse().ok(),
     })
 }

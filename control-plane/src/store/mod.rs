@@ -11,14 +11,18 @@ mod sql;
 mod tokens;
 
 use std::{
+    fs::{self, OpenOptions, Permissions},
+    io,
     ops::{Deref, DerefMut},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::Path,
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 pub(crate) use deploys::{DeployRow, Stack};
 pub(crate) use nodes::NodeRow;
-pub(crate) use sites::SiteRow;
+pub(crate) use sites::{SiteRow, SiteVariables};
 use sql::Link;
 pub(crate) use sql::{Db, Row, ToArg, args, corrupt, json};
 use sqlx::{AnyPool, any::AnyPoolOptions};
@@ -28,6 +32,7 @@ use crate::{Config, Error, Result, clock};
 
 /// In the data folder.
 pub(crate) const SQLITE_FILE: &str = "tindra.db";
+const PRIVATE: u32 = 0o600;
 const MAX_CONNECTIONS: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(20);
 const SQLITE_SESSION: &str =
@@ -39,17 +44,35 @@ const SQLITE_LOGS_SESSION: &str =
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '20s'";
 
 impl Config {
-    /// That of PostgreSQL, or else that of `sqlite_file` in the data folder.
+    /// That of PostgreSQL, or else that of `sqlite_file` in the data folder, which this creates.
     pub(crate) fn database_url(&self, sqlite_file: &str) -> Result<String> {
         if let Some(url) = &self.database {
             return Ok(url.clone());
         }
         let path = self.data_dir.join(sqlite_file);
+        make_private(&path).map_err(|error| Error::file("open", &path, error))?;
         let url =
             std::path::absolute(&path).ok().and_then(|path| url::Url::from_file_path(path).ok());
         let url = url.ok_or_else(|| Error::file("open", &path, "it has no URL"))?;
         Ok(format!("sqlite://{}?mode=rwc", url.path()))
     }
+}
+
+/// Creates an SQLite file for its owner alone, or makes it so. SQLite gives its journals the same mode.
+fn make_private(database: &Path) -> io::Result<()> {
+    // Closing a file that is open elsewhere in this process would drop SQLite's locks on it.
+    match OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(database) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        created => return created.map(drop),
+    }
+    for ending in ["", "-wal", "-shm"] {
+        let mut path = database.as_os_str().to_owned();
+        path.push(ending);
+        if fs::metadata(&path).is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+            fs::set_permissions(path, Permissions::from_mode(PRIVATE))?;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) struct Store {

@@ -1,8 +1,11 @@
 //! Sites, with their variables and domains.
 
+use std::collections::BTreeMap;
+
 use tindra_protocol::{
     SiteName, Variables,
     api::{Scope, SiteSettings},
+    context::{BRANCH_DEPLOY, PRODUCTION, is_branch},
 };
 
 use super::{Db, Row, Tx, args, json};
@@ -15,7 +18,12 @@ pub(crate) struct SiteRow {
     pub(crate) id: String,
     pub(crate) name: SiteName,
     pub(crate) settings: SiteSettings,
-    sealed_variables: String,
+    sealed_production: String,
+    sealed_contexts: String,
+    pub(crate) primary_domain: Option<String>,
+    /// The ticket of the latest publish or rollback to begin, and of the latest to take effect.
+    pub(crate) last_ticket: u64,
+    pub(crate) published_ticket: u64,
     pub(crate) created_at: u64,
 }
 
@@ -25,35 +33,70 @@ impl SiteRow {
             id: hex::encode(random::<12>()),
             name,
             settings: SiteSettings::default(),
-            sealed_variables: String::new(),
+            sealed_production: String::new(),
+            sealed_contexts: String::new(),
+            primary_domain: None,
+            last_ticket: 0,
+            published_ticket: 0,
             created_at: clock::now(),
         };
-        site.set_variables(key, &Variables::new());
+        site.set_variables(key, SiteVariables::default());
         site
     }
 
-    pub(crate) fn variables(&self, key: &MasterKey) -> Result<Variables> {
-        key.open(&self.purpose(), &self.sealed_variables)
+    pub(crate) fn variables(&self, key: &MasterKey) -> Result<SiteVariables> {
+        let mut contexts = match &*self.sealed_contexts {
+            "" => BTreeMap::new(),
+            sealed => key.open(&format!("contexts/{}", self.id), sealed)?,
+        };
+        let production = key.open(&format!("variables/{}", self.id), &self.sealed_production)?;
+        contexts.insert(PRODUCTION.into(), production);
+        Ok(SiteVariables(contexts))
     }
 
-    pub(crate) fn set_variables(&mut self, key: &MasterKey, variables: &Variables) {
-        self.sealed_variables = key.seal(&self.purpose(), variables);
+    pub(crate) fn set_variables(
+        &mut self,
+        key: &MasterKey,
+        SiteVariables(mut contexts): SiteVariables,
+    ) {
+        let production = contexts.remove(PRODUCTION).unwrap_or_default();
+        self.sealed_production = key.seal(&format!("variables/{}", self.id), &production);
+        self.sealed_contexts = match contexts.is_empty() {
+            true => String::new(),
+            false => key.seal(&format!("contexts/{}", self.id), &contexts),
+        };
     }
+}
 
-    fn purpose(&self) -> String {
-        format!("variables/{}", self.id)
+/// The variables that are set in each context.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct SiteVariables(pub(crate) BTreeMap<String, Variables>);
+
+impl SiteVariables {
+    /// A branch has those of `branch-deploy` under its own.
+    pub(crate) fn of(&self, context: &str) -> Variables {
+        let layers = is_branch(context).then_some(BRANCH_DEPLOY).into_iter().chain([context]);
+        layers.filter_map(|layer| self.0.get(layer)).flat_map(Variables::clone).collect()
     }
+}
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, name, settings, variables, created_at, context_variables, primary_domain,
+             last_ticket, published_ticket FROM sites ",
+            $rest
+        )
+    };
 }
 
 impl Db {
     pub(crate) async fn sites(&mut self) -> Result<Vec<SiteRow>> {
-        let sql = "SELECT id, name, settings, variables, created_at FROM sites ORDER BY name";
-        self.all(sql, args![], site).await
+        self.all(select!("ORDER BY name"), args![], site).await
     }
 
     pub(crate) async fn find_site(&mut self, name: &SiteName) -> Result<Option<SiteRow>> {
-        let sql = "SELECT id, name, settings, variables, created_at FROM sites WHERE name = $1";
-        self.first(sql, args![name], site).await
+        self.first(select!("WHERE name = $1"), args![name], site).await
     }
 
     pub(crate) async fn site(&mut self, name: &SiteName) -> Result<SiteRow> {
@@ -80,11 +123,23 @@ impl Db {
 
 impl Tx {
     pub(crate) async fn save_site(&mut self, site: &SiteRow) -> Result<()> {
-        let sql = "INSERT INTO sites (id, name, settings, variables, created_at)
-                   VALUES ($1, $2, $3, $4, $5)
-                   ON CONFLICT (id) DO UPDATE SET settings = $3, variables = $4";
-        let SiteRow { id, name, settings, sealed_variables, created_at } = site;
-        self.execute(sql, args![id, name, json(settings), sealed_variables, created_at]).await?;
+        let sql = "INSERT INTO sites (id, name, settings, variables, created_at, context_variables,
+                                      primary_domain, last_ticket, published_ticket)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                   ON CONFLICT (id) DO UPDATE SET settings = $3, variables = $4, context_variables = $6,
+                       primary_domain = $7, last_ticket = $8, published_ticket = $9";
+        let args = args![
+            site.id,
+            site.name,
+            json(&site.settings),
+            site.sealed_production,
+            site.created_at,
+            site.sealed_contexts,
+            site.primary_domain.as_deref().unwrap_or_default(),
+            site.last_ticket,
+            site.published_ticket,
+        ];
+        self.execute(sql, args).await?;
         Ok(())
     }
 
@@ -119,7 +174,11 @@ fn site(row: &Row) -> Result<SiteRow> {
         id: row.text(0)?,
         name: row.parse(1)?,
         settings: row.json(2)?,
-        sealed_variables: row.text(3)?,
+        sealed_production: row.text(3)?,
         created_at: row.number(4)?,
+        sealed_contexts: row.text(5)?,
+        primary_domain: Some(row.text(6)?).filter(|host| !host.is_empty()),
+        last_ticket: row.number(7)?,
+        published_ticket: row.number(8)?,
     })
 }

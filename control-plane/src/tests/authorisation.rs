@@ -22,6 +22,7 @@ const PUBLIC: &[(&str, &str)] = &[
     ("GET /v1/sites/{site}/variables", "admin owner"),
     ("PATCH /v1/sites/{site}/variables", "admin owner"),
     ("PUT /v1/sites/{site}/domains/{host}", "admin"),
+    ("PUT /v1/sites/{site}/domains/{host}/primary", "admin"),
     ("DELETE /v1/sites/{site}/domains/{host}", "admin"),
     ("GET /v1/sites/{site}/deploys", "admin owner"),
     ("PUT /v1/sites/{site}/deploys/{deploy}", "admin owner"),

@@ -146,7 +146,9 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
         assert_eq!(edge.call("POST /view", poll(name, view.version, 1)).await.status, 204);
         let site = &view.sites[0];
         let blob = site.blob_path(&Digest::of("a"));
-        for path in [site.variables_path(), site.manifest_path(&site.deploys[0]), blob] {
+        for path in
+            [format!("/variables/{}", site.variables), site.manifest_path(&site.deploys[0]), blob]
+        {
             edge.get(&format!("GET {path}")).await.ok();
         }
         let load = NodeLoad { requests, instances: 1 };

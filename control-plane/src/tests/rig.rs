@@ -182,6 +182,7 @@ pub(super) fn heartbeat(name: &str) -> Heartbeat {
         weight: 100,
         release: Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") },
         started_at: 1,
+        isolation: None,
         load: NodeLoad::default(),
         draining: false,
         leaving: false,

@@ -18,7 +18,7 @@ pub(super) async fn variables_are_sealed_and_a_change_renames_them(backend: Back
     let edge = rig.member(Role::Edge, "e").await;
     rig.admin.call(CHANGE, json!({ "KEY": "hunter2", "GONE": "å\n" })).await.ok();
     let before = rig.view().sites.remove(0);
-    let sent: Value = edge.get(&format!("GET {}", before.variables_path())).await.json();
+    let sent: Value = edge.get(&format!("GET /variables/{}", before.variables)).await.json();
     assert_eq!((&sent["GONE"], &sent["URL"]), (&json!("å\n"), &json!("http://shop.localhost")));
 
     let mut db = rig.control.store.db().await.unwrap();
@@ -31,7 +31,7 @@ pub(super) async fn variables_are_sealed_and_a_change_renames_them(backend: Back
     assert_eq!(rig.view().sites[0].variables, before.variables);
     rig.admin.call(CHANGE, json!({ "GONE": null })).await.ok();
     assert_ne!(rig.view().sites[0].variables, before.variables);
-    assert_eq!(edge.get(&format!("GET {}", before.variables_path())).await.status, 404);
+    assert_eq!(edge.get(&format!("GET /variables/{}", before.variables)).await.status, 404);
 
     rig.admin.call(CHANGE, json!({ "A": "1", "B=": "2" })).await.refused(400, "variable's name");
     rig.admin.call(CHANGE, json!({ "A": "\0" })).await.refused(400, "NUL");

@@ -94,7 +94,9 @@ impl<'v> Key<'v> {
         headers.remove(header::CONTENT_ENCODING);
         let asked_at = self.visit.deploy.purges.latest();
         let policy = Policy::of(&headers, SystemTime::now());
-        let policy = policy.filter(|policy| policy.fresh_for >= Duration::from_secs(1));
+        let policy = policy.filter(|policy| {
+            policy.fresh_for >= Duration::from_secs(1) && policy.allows(&self.request.headers)
+        });
         let mut plan = policy.zip(Vary::of(&headers)).map(|plan| (plan, Vec::new()));
         // All of it is read in any case, so that the caller's upload does not break off.
         while let Some(frame) = content.frame().await {

@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    STATUS,
+    STATUS, Source,
     policy::Policy,
     store::{Draft, Scope},
     vary::Vary,
@@ -60,7 +60,7 @@ impl Drop for Lock {
     }
 }
 
-/// What to do with the response that a cached function is about to give.
+/// What to do with the response that a cached function or a proxy target is about to give.
 pub(crate) struct Fill {
     cache_status: &'static str,
     /// Absent if the response is not to be kept, whatever it says.
@@ -69,8 +69,9 @@ pub(crate) struct Fill {
 
 struct Keep {
     request: Request,
+    source: Source,
     asked_at: u64,
-    _lock: Option<Lock>,
+    lock: Option<Lock>,
 }
 
 impl Fill {
@@ -81,17 +82,21 @@ impl Fill {
     pub(super) fn new(
         visit: &Visit,
         request: &Request,
+        source: Source,
         cache_status: &'static str,
         lock: Option<Lock>,
     ) -> Self {
         let request = Request { method: Method::GET, body: RequestBody::None, ..request.clone() };
-        let keep = Keep { request, asked_at: visit.deploy.purges.latest(), _lock: lock };
+        let keep = Keep { request, source, asked_at: visit.deploy.purges.latest(), lock };
         Self { cache_status, keep: Some(Box::new(keep)) }
     }
 
-    /// The request whose response is to be kept.
-    pub(crate) fn request(&self) -> Option<&Request> {
-        self.keep.as_ref().map(|keep| &keep.request)
+    /// The request that refreshes the entry: for all of it, whatever the visitor already has.
+    pub(crate) fn refresh(&self) -> Option<Request> {
+        let mut request = self.keep.as_ref()?.request.clone();
+        headers::strip_conditions(&mut request.headers);
+        request.headers.remove(header::RANGE);
+        Some(request)
     }
 
     /// Ends a fill whose functions passed the request on.
@@ -99,28 +104,29 @@ impl Fill {
         self.keep.inspect(|keep| keep.give_up(visit));
     }
 
-    /// Labels the functions' response and, if it may be kept, stores it as it streams by.
+    /// Labels the response and, if it may be kept, stores it as it streams by.
     pub(crate) fn complete(self, visit: &Arc<Visit>, response: Response) -> Response {
         let (mut head, mut body) = response.into_parts();
         let plan = self.keep.and_then(|keep| {
-            let policy = Policy::of_function(
+            let policy = Policy::of_response(
                 &keep.request.headers,
                 head.status,
                 &head.headers,
                 SystemTime::now(),
             );
+            // Another server knows its visitors by cookies, keys and addresses, and may not know that a shared
+            // cache is in front of it. So it has to say that one may keep the response.
+            let is_own = matches!(keep.source, Source::Functions);
+            let policy = policy.filter(|policy| is_own || policy.public || policy.for_cdns);
             let fits = body.size_hint().lower() <= visit.edge.cache.store.largest_body as u64;
             let found = policy.filter(|_| fits).zip(Vary::of(&head.headers));
             // These say nothing of the next response, and an error must not displace a stale entry.
             let is_passing = matches!(head.status.as_u16(), 206 | 304 | 500..);
-            if found.is_none() && !is_passing {
+            if found.is_none() && !is_passing && (is_own || keep.lock.is_some()) {
                 keep.give_up(visit);
             }
             Some((keep, found?))
         });
-        if !head.headers.contains_key(header::EXPIRES) {
-            head.headers.entry(header::CACHE_CONTROL).or_insert(headers::REVALIDATE);
-        }
         if let Some((keep, (policy, vary))) = plan {
             let (status, headers, asked_at) = (head.status, head.headers.clone(), keep.asked_at);
             let draft = Draft { status, headers, policy, vary, asked_at };
@@ -143,7 +149,7 @@ enum Piece {
 
 impl Keep {
     fn give_up(&self, visit: &Visit) {
-        let scope = Scope::of_function(visit, &self.request.target);
+        let scope = Scope::of_response(visit, &self.request.target, &self.source);
         visit.edge.cache.store.mark_uncacheable(
             &scope,
             &visit.facts(&self.request),
@@ -184,7 +190,7 @@ impl Keep {
                 return drop(visitor.send(Piece::Rest(body)));
             }
         }
-        let scope = Scope::of_function(&visit, &self.request.target);
+        let scope = Scope::of_response(&visit, &self.request.target, &self.source);
         store.put(&scope, &visit.facts(&self.request), draft, recorded, Instant::now());
         _ = visitor.send(Piece::Rest(tindra_net::body::empty()));
     }

@@ -1,7 +1,7 @@
 //! The response cache, in memory, shared by all sites under one byte limit.
 //!
 //! `policy` says what may be kept and for how long, `vary` under which key, and `store` keeps it. This
-//! file answers from it for cached functions; `api` does for the `caches` global.
+//! file answers from it for cached functions and proxy rules; `api` does for the `caches` global.
 
 pub(crate) mod api;
 pub(crate) mod fill;
@@ -72,16 +72,25 @@ impl Cache {
     }
 }
 
+/// What makes the responses that are looked up.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Functions,
+    /// A proxy rule's target, at this URL. Rules with conditions may send one path to several.
+    Proxy(Arc<str>),
+}
+
 pub(crate) enum Lookup {
     /// With a fill, the response is stale and the caller is the one to refresh it.
     Hit(Response, Option<Fill>),
     Miss(Fill),
 }
 
-/// Looks for a cached function's response, waiting for it if another request is already fetching it.
+/// Looks for a response, waiting for it if another request is already fetching it.
 pub(crate) async fn look_up(
     visit: &Visit,
     request: &Request,
+    source: Source,
     coding: Option<Coding>,
     may_wait: bool,
 ) -> Lookup {
@@ -89,7 +98,9 @@ pub(crate) async fn look_up(
         return Lookup::Miss(Fill::passing(METHOD));
     }
     let cache = &visit.edge.cache;
-    let (scope, facts) = (Scope::of_function(visit, &request.target), visit.facts(request));
+    let (scope, facts) =
+        (Scope::of_response(visit, &request.target, &source), visit.facts(request));
+    let fill = |status, lock| Fill::new(visit, request, source.clone(), status, lock);
     let mut waits = if may_wait { MAX_WAITS } else { 0 };
     loop {
         let now = Instant::now();
@@ -99,26 +110,26 @@ pub(crate) async fn look_up(
                 return Lookup::Hit(respond(visit, request, &entry, coding, HIT).await, None);
             }
             Found::Stale(entry) => {
-                let refresh = cache
-                    .locks
-                    .take(key)
-                    .ok()
-                    .map(|lock| Fill::new(visit, request, STALE, Some(lock)));
+                let refresh = cache.locks.take(key).ok().map(|lock| fill(STALE, Some(lock)));
                 return Lookup::Hit(
                     respond(visit, request, &entry, coding, HIT_STALE).await,
                     refresh,
                 );
             }
             _ if request.method == Method::HEAD => return Lookup::Miss(Fill::passing(MISS)),
-            Found::Uncacheable => return Lookup::Miss(Fill::new(visit, request, MISS, None)),
+            Found::Uncacheable => return Lookup::Miss(fill(MISS, None)),
             Found::Expired => STALE,
+            // Most of what is proxied is never stored, and a long poll must not hold up the next.
+            Found::Nothing if matches!(source, Source::Proxy(_)) => {
+                return Lookup::Miss(fill(MISS, None));
+            }
             Found::Nothing => MISS,
         };
         match cache.locks.take(key) {
             // A fill may have ended between the look and the lock.
             Ok(_) if matches!(cache.store.find(&scope, &facts, now).1, Found::Fresh(_)) => {}
-            Ok(lock) => return Lookup::Miss(Fill::new(visit, request, status, Some(lock))),
-            Err(_) if waits == 0 => return Lookup::Miss(Fill::new(visit, request, status, None)),
+            Ok(lock) => return Lookup::Miss(fill(status, Some(lock))),
+            Err(_) if waits == 0 => return Lookup::Miss(fill(status, None)),
             Err(other) => {
                 let ended = Box::pin(tokio::time::timeout(
                     visit.edge.config.timeouts.cache_fill,

@@ -19,8 +19,11 @@ pub(super) struct Policy {
     pub stale_for: Duration,
     /// How old it already was.
     pub age: Duration,
-    /// It says in so many words that a shared cache may keep it.
-    pub shared: bool,
+    /// It has `public` or `s-maxage`, without which the answer to a request with `Authorization` is not kept
+    /// (RFC 9111, 3.5).
+    pub public: bool,
+    /// Its lifetime comes from a header that only CDNs read.
+    pub for_cdns: bool,
     /// In lower case.
     pub tags: Vec<String>,
     pub outlives_deploy: bool,
@@ -30,13 +33,13 @@ impl Policy {
     /// `None` if the response must not be kept.
     pub(super) fn of(response: &HeaderMap, now: SystemTime) -> Option<Self> {
         let control = CONTROLS.into_iter().find(|name| response.contains_key(*name));
-        let mut shared = control.is_some_and(|name| name != "cache-control");
+        let (for_cdns, mut public) = (control.is_some_and(|name| name != "cache-control"), false);
         let (mut max_age, mut shared_max_age, mut stale_for) = (None, None, None);
         for directive in control.into_iter().flat_map(|name| headers::items(response, name)) {
             let (name, value) = directive.split_once('=').unwrap_or((directive, ""));
             match &*name.trim().to_ascii_lowercase() {
                 "private" | "no-store" | "no-cache" => return None,
-                "public" => shared = true,
+                "public" => public = true,
                 "max-age" => _ = max_age.get_or_insert(seconds(value)),
                 "s-maxage" => _ = shared_max_age.get_or_insert(seconds(value)),
                 "stale-while-revalidate" => _ = stale_for.get_or_insert(seconds(value)),
@@ -44,8 +47,11 @@ impl Policy {
             }
         }
         let date = |name| httpdate::parse_http_date(headers::text(response, name)?).ok();
-        let expires =
-            || date(header::EXPIRES)?.duration_since(date(header::DATE).unwrap_or(now)).ok();
+        // A CDN's own header silences `Expires` (RFC 9213, 2.2).
+        let expires = || {
+            let expires = date(header::EXPIRES).filter(|_| !for_cdns)?;
+            expires.duration_since(date(header::DATE).unwrap_or(now)).ok()
+        };
         let fresh_for = shared_max_age.or(max_age).or_else(expires).unwrap_or_default();
         let stale_for = stale_for.unwrap_or_default();
         let age = headers::text(response, header::AGE).map(seconds).unwrap_or_default();
@@ -64,14 +70,15 @@ impl Policy {
             fresh_for: fresh_for.min(Duration::from_secs(MAX_SECONDS)),
             stale_for,
             age,
-            shared: shared || shared_max_age.is_some(),
+            public: public || shared_max_age.is_some(),
+            for_cdns,
             tags,
             outlives_deploy: headers::items(response, "netlify-cache-id").next().is_some(),
         })
     }
 
-    /// The policy for a cached function's response to a request with these headers.
-    pub(super) fn of_function(
+    /// The policy for a cached function's or a proxy target's response to a request with these headers.
+    pub(super) fn of_response(
         request: &HeaderMap,
         status: StatusCode,
         response: &HeaderMap,
@@ -81,7 +88,12 @@ impl Policy {
         // A response that sets a cookie was made for one visitor, and its body may have been too.
         let policy = Self::of(response, now)
             .filter(|_| lasts && !response.contains_key(header::SET_COOKIE))?;
-        (policy.shared || !request.contains_key(header::AUTHORIZATION)).then_some(policy)
+        policy.allows(request).then_some(policy)
+    }
+
+    /// Whether it may be kept as the answer to a request with these headers.
+    pub(super) fn allows(&self, request: &HeaderMap) -> bool {
+        self.public || !request.contains_key(header::AUTHORIZATION)
     }
 }
 
@@ -118,6 +130,7 @@ mod tests {
             (&[("cache-control", "max-age=0, stale-while-revalidate=9")], Some(0)),
             (&[("cache-control", "max-age=5"), ("age", "5")], None),
             (&[("cache-control", "max-age=-1")], None),
+            (&[("cdn-cache-control", "public"), expires], None),
             (&[("expires", "0")], None),
             (&[], None),
         ] {
@@ -133,12 +146,13 @@ mod tests {
     fn what_may_be_personal_is_not_kept() {
         let keeps = |request: &[(&str, &str)], status: u16, response: &[(&str, &str)]| {
             let (request, response) = (headers::map(request), headers::map(response));
-            Policy::of_function(&request, status.try_into().unwrap(), &response, SystemTime::now())
+            Policy::of_response(&request, status.try_into().unwrap(), &response, SystemTime::now())
                 .is_some()
         };
         let (plain, shared) = (("cache-control", "max-age=9"), ("cache-control", "s-maxage=9"));
         assert!(keeps(&[], 200, &[plain]) && keeps(&[("authorization", "x")], 404, &[shared]));
         assert!(!keeps(&[("authorization", "x")], 200, &[plain]));
+        assert!(!keeps(&[("authorization", "x")], 200, &[("cdn-cache-control", "max-age=9")]));
         assert!(!keeps(&[], 200, &[shared, ("set-cookie", "a=1")]));
         assert!(!keeps(&[], 500, &[shared]) && !keeps(&[], 206, &[shared]));
     }

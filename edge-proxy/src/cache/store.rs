@@ -15,6 +15,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use tindra_protocol::Digest;
 
 use super::{
+    Source,
     policy::Policy,
     purge::Purges,
     vary::{Vary, push},
@@ -40,11 +41,15 @@ pub(super) struct Scope<'v> {
 }
 
 impl<'v> Scope<'v> {
-    pub(super) fn of_function(visit: &'v Visit, target: &Target) -> Self {
+    pub(super) fn of_response(visit: &'v Visit, target: &Target, source: &Source) -> Self {
+        let source = match source {
+            Source::Functions => "",
+            Source::Proxy(url) => url,
+        };
         Self::new(
             visit,
             visit.deploy.serial,
-            [visit.client.scheme(), visit.host.as_str(), target.path(), ""],
+            [visit.client.scheme(), visit.host.as_str(), target.path(), source],
         )
     }
 

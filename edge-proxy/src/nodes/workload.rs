@@ -11,6 +11,7 @@ use http::HeaderValue;
 use tindra_net::BriefLock;
 use tindra_protocol::{
     Digest, Limits, MachineSpec, Release, ServiceId, SiteName, Variables, api::DeployId,
+    call::About,
 };
 
 use crate::{
@@ -36,14 +37,19 @@ pub(crate) struct Workload {
 impl Workload {
     pub(crate) fn new(
         site: &SiteName,
-        deploy: Option<DeployId>,
+        about: &About,
         image: Digest,
         variables: &Variables,
         limits: Limits,
         key: &[u8],
     ) -> Arc<Self> {
         let variables = serde_json::to_vec(variables).expect("strings are JSON");
-        let signed = [b"variables\n", site.as_str().as_bytes(), b"\n", &variables].concat();
+        // A module may keep whatever it reads of its deploy: a file, or whether it is published. So that is
+        // part of the service's identity too.
+        let About { deploy_id, published, .. } = about;
+        let signed =
+            [format!("variables\n{site}\n{deploy_id}\n{published}\n").as_bytes(), &variables]
+                .concat();
         let variables_digest =
             Digest::of(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &signed));
         let Limits { cpu_millis, memory_mib, connections } = limits;
@@ -51,7 +57,7 @@ impl Workload {
             format!("{site} {image} {variables_digest} {cpu_millis} {memory_mib} {connections}");
         Arc::new(Self {
             site: site.clone(),
-            deploy,
+            deploy: deploy_id.parse().ok(),
             job: Job { service: Seed::of(&service), site: Seed::of(site.as_str()) },
             image,
             limits,

@@ -7,13 +7,13 @@ use std::{
 };
 
 use quick_cache::sync::Cache;
-use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use rustls::{ClientConfig, pki_types::ServerName};
 use tindra_net::{Connect, Egress, Pool, provider};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
-use crate::Config;
+use crate::{Config, tls::roots::ROOTS};
 
 /// Servers to which connections are kept.
 const MAX_SERVERS: usize = 1024;
@@ -28,7 +28,6 @@ pub(super) struct Address {
 
 struct Dialler {
     egress: Egress,
-    /// Reading the host's roots takes milliseconds, and most edges never need them.
     tls: LazyLock<TlsConnector>,
 }
 
@@ -58,10 +57,8 @@ impl Origins {
     }
 }
 
-/// Trusts the host's roots, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names.
 fn connector() -> TlsConnector {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let roots = ROOTS.clone();
     if roots.is_empty() {
         tracing::warn!("no HTTPS origin can be trusted, as this host has no CA certificates");
     }

@@ -32,8 +32,8 @@ pub(crate) async fn answer(trip: &mut Trip<'_>, mut request: Request) -> Result<
     }
     let response = match action {
         Action::File(file, status) => serve_file(trip, &request, file, status).await,
-        Action::Proxy(url) => Box::pin(proxy::forward(trip, request, &url, rule)).await,
-        Action::Upstream(url) => Box::pin(proxy::forward(trip, request, &url, None)).await,
+        Action::Proxy(url) => Box::pin(proxy::to_target(trip, request, &url, rule)).await,
+        Action::Upstream(url) => Box::pin(proxy::to_upstream(trip, request, &url)).await,
         Action::Redirect(location, status) => {
             let lines = [
                 (header::LOCATION, headers::ascii(location)),

@@ -11,6 +11,7 @@ use tindra_protocol::{ErrorCode, call::About};
 use super::dial::{Address, Server};
 use crate::{
     Response,
+    cache::{self, Lookup, Source},
     failure::Failure,
     headers, path,
     pipeline::Trip,
@@ -29,14 +30,71 @@ const MAX_PASSES: usize = 5;
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(10)];
 const SIGNATURE_SECONDS: u64 = 300;
 
-/// `rule` is the proxy rule; without one, `url` is on the site's upstream origin.
-pub(super) async fn forward(
-    trip: &Trip<'_>,
+/// Answers for a proxy rule, from the cache where the target allows that.
+pub(super) async fn to_target(
+    trip: &mut Trip<'_>,
     mut request: Request,
     url: &str,
     rule: Option<&Rule>,
 ) -> Result<Response, Failure> {
     let visit = trip.visit;
+    let destination = prepare(trip, &mut request, url, rule)?;
+    // The visitor's own query is in the key already, as far as `Netlify-Vary` lets it be.
+    let bare = url.strip_suffix(request.target.query()).and_then(|url| url.strip_suffix('?'));
+    let source = Source::Proxy(bare.unwrap_or(url).into());
+    match cache::look_up(visit, &request, source, trip.coding, true).await {
+        Lookup::Hit(response, refresh) => {
+            trip.met.cache_hit = Some(true);
+            if let Some((request, fill)) = refresh.and_then(|fill| Some((fill.refresh()?, fill))) {
+                let visit = visit.clone();
+                trip.visit.edge.spawn(async move {
+                    match forward(&visit, request, &destination).await {
+                        Ok(response) => drop(fill.complete(&visit, response)),
+                        Err(failure) => failure.log(&visit),
+                    }
+                });
+            }
+            Ok(response)
+        }
+        Lookup::Miss(fill) => {
+            trip.met.cache_hit.get_or_insert(false);
+            Ok(fill.complete(visit, forward(visit, request, &destination).await?))
+        }
+    }
+}
+
+/// Answers from the site's upstream origin, which is never cached.
+pub(super) async fn to_upstream(
+    trip: &Trip<'_>,
+    mut request: Request,
+    url: &str,
+) -> Result<Response, Failure> {
+    let destination = prepare(trip, &mut request, url, None)?;
+    let mut response = forward(trip.visit, request, &destination).await?;
+    let scheme = if destination.address.https { "https" } else { "http" };
+    bring_home(
+        response.headers_mut(),
+        &format!("{scheme}://{}", destination.authority),
+        trip.visit,
+    );
+    Ok(response)
+}
+
+struct Destination {
+    address: Address,
+    /// Its `Host`.
+    authority: String,
+    /// The path with the query.
+    target: Uri,
+}
+
+/// Checks `request`, and gives it the headers that the other server is to see.
+fn prepare(
+    trip: &Trip<'_>,
+    request: &mut Request,
+    url: &str,
+    rule: Option<&Rule>,
+) -> Result<Destination, Failure> {
     // A server that decodes first would climb out of the folder that a rule or a guard keeps it in.
     if path::loose_readings(request.target.path())
         .iter()
@@ -51,16 +109,23 @@ pub(super) async fn forward(
     }
     let unusable =
         || Failure::new(ErrorCode::OriginUnreachable, format!("{url} is not an HTTP URL"));
-    let (address, authority, target) = split(url).ok_or_else(unusable)?;
-    introduce(&mut request.headers, visit, rule);
-    request.headers.insert(header::HOST, authority.parse().map_err(|_| unusable())?);
+    let destination = split(url).ok_or_else(unusable)?;
+    introduce(&mut request.headers, trip.visit, rule);
+    request.headers.insert(header::HOST, destination.authority.parse().map_err(|_| unusable())?);
     if trip.trail.depth > 0 {
         request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
+    Ok(destination)
+}
 
-    let (pool, limit) = (visit.edge.origins.pool(&address), visit.edge.config.timeouts.origin);
+async fn forward(
+    visit: &Visit,
+    request: Request,
+    Destination { address, authority, target }: &Destination,
+) -> Result<Response, Failure> {
+    let (pool, limit) = (visit.edge.origins.pool(address), visit.edge.config.timeouts.origin);
     request.body.last_use();
-    let answered = request.body.patiently(limit, pin!(send(&pool, &request, &target))).await;
+    let answered = request.body.patiently(limit, pin!(send(&pool, &request, target))).await;
     let late = || Failure::new(ErrorCode::OriginTimeout, format!("no answer within {limit:?}"));
     let mut response = answered.ok_or_else(late).flatten().map_err(|failure| {
         let theirs = || Failure { cause: format!("{authority}: {}", failure.cause), ..failure };
@@ -73,20 +138,19 @@ pub(super) async fn forward(
         ));
     }
     headers::strip_internal(response.headers_mut(), |_| false);
-    if rule.is_none() {
-        let scheme = if address.https { "https" } else { "http" };
-        bring_home(response.headers_mut(), &format!("{scheme}://{authority}"), visit);
-    }
     Ok(response)
 }
 
-/// A URL's server, its `Host`, and its path with the query.
-fn split(url: &str) -> Option<(Address, String, Uri)> {
+fn split(url: &str) -> Option<Destination> {
     let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     let (host, port) = (url.host_str()?.to_owned(), url.port_or_known_default()?);
     let authority = url[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
     let target = url[url::Position::BeforePath..url::Position::AfterQuery].parse().ok()?;
-    Some((Address { https: url.scheme() == "https", host, port }, authority, target))
+    Some(Destination {
+        address: Address { https: url.scheme() == "https", host, port },
+        authority,
+        target,
+    })
 }
 
 /// Tells the other server who is asking, and for what.

@@ -57,6 +57,24 @@ impl Glob {
         prefix
     }
 
+    /// Whether it ends in `*`, whose value is then the last.
+    pub(super) fn ends_in_splat(&self) -> bool {
+        self.parts.last() == Some(&Part::Star)
+    }
+
+    /// A path that matches, with these values for its names.
+    pub(super) fn example(&self, values: &[&str]) -> String {
+        let (mut out, mut values) = (String::new(), values.iter().copied());
+        for part in &self.parts {
+            match *part {
+                Part::Slash => out.push('/'),
+                Part::Byte(byte) => path::push_normal(&mut out, byte),
+                Part::Segment | Part::Star => out.extend(values.next()),
+            }
+        }
+        if out.is_empty() { "/".into() } else { out }
+    }
+
     /// What each name took, if `path` matches. A final slash makes no difference, so `/a/*` matches `/a`.
     pub(super) fn captures<'p>(&self, path: &'p str) -> Option<Vec<&'p str>> {
         let bare = path.strip_suffix('/');
@@ -121,8 +139,8 @@ impl Glob {
 }
 
 /// The placeholder name at the start of `text`, which is empty if there is none.
-pub(super) fn name_at_start(text: &str) -> &str {
-    let is_word = |char: char| char.is_ascii_alphanumeric() || char == '_';
+fn name_at_start(text: &str) -> &str {
+    let is_word = |char: char| char.is_ascii_alphanumeric() || matches!(char, '_' | '-');
     &text[..text.find(|char| !is_word(char)).unwrap_or(text.len())]
 }
 

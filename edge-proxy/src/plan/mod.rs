@@ -11,10 +11,12 @@ mod prefix;
 pub(crate) mod redirects;
 pub(crate) mod routes;
 mod template;
+mod unguarded;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tindra_protocol::{ErrorCode, manifest::Manifest};
 
+pub use self::unguarded::findings;
 use self::{
     files::{Files, Found, StaticFile},
     header_rules::HeaderRules,
@@ -124,9 +126,15 @@ impl Plan {
     pub(crate) fn origin(&self, facts: &Facts<'_>) -> (Option<&Rule>, Action<'_>) {
         let target = facts.target;
         let found = self.files.find(target.path());
-        let Some((rule, to)) = self.redirects.first(facts, found.is_some()) else {
+        let aliases = || match found {
+            Some(Found::File(file)) => self.files.paths_of(file, target.path()),
+            _ => Vec::new(),
+        };
+        let Some((rule, to)) = self.redirects.first(facts, found.is_some(), aliases) else {
             let action = match found {
-                Some(Found::Moved(mut location, _)) if only_reads(facts) => {
+                Some(Found::Moved(mut location, _) | Found::OtherCase(mut location, _))
+                    if only_reads(facts) =>
+                {
                     location.push_str(&target.as_str()[target.path().len()..]);
                     Action::Redirect(location, StatusCode::MOVED_PERMANENTLY)
                 }
@@ -139,11 +147,20 @@ impl Plan {
         } else if !to.starts_with('/') {
             Action::Proxy(to)
         } else if let Some(to) = Target::parse(&to) {
-            self.content(facts, &to, self.files.find(to.path()), rule.status)
+            self.content(facts, &to, self.rewritten(rule, &to), rule.status)
         } else {
             self.not_found()
         };
         (Some(rule), action)
+    }
+
+    /// The file that `rule` reaches at `to`. Case is ignored only in what the owner wrote: a visitor could
+    /// otherwise pass a guard on `/en/admin/*` by asking for `/en/ADMIN/x`.
+    fn rewritten(&self, rule: &Rule, to: &Target) -> Option<Found<'_>> {
+        let is_allowed = |found: &Found<'_>| {
+            !matches!(found, Found::OtherCase(..)) || !rule.to.has_variable_path()
+        };
+        self.files.find(to.path()).filter(is_allowed)
     }
 
     fn content<'p>(
@@ -155,9 +172,7 @@ impl Plan {
     ) -> Action<'p> {
         let servable = only_reads(facts) || status != StatusCode::OK;
         match (found, &self.upstream) {
-            (Some(Found::File(file) | Found::Moved(_, file)), _) if servable => {
-                Action::File(file, status)
-            }
+            (Some(found), _) if servable => Action::File(found.file(), status),
             (_, Some(base)) if status == StatusCode::OK => {
                 Action::Upstream(format!("{base}{target}"))
             }

@@ -1,12 +1,18 @@
 //! `_redirects` and `[[redirects]]`.
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use std::borrow::Cow;
+
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use tindra_protocol::manifest;
 
 use super::{
     DeployError, Facts, glob::Glob, prefix::PrefixIndex, rule_headers, template::Template,
 };
-use crate::{headers, path, rate_limit::Limit};
+use crate::{
+    headers,
+    path::{self, Target},
+    rate_limit::Limit,
+};
 
 pub(crate) struct Rule {
     pub declared: manifest::Redirect,
@@ -15,28 +21,52 @@ pub(crate) struct Rule {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub rate_limit: Option<Limit>,
     origin: Option<url::Url>,
-    from: Glob,
-    to: Template,
+    pub(super) from: Glob,
+    pub(super) to: Template,
 }
 
 pub(super) struct Redirects {
-    rules: Vec<Rule>,
+    pub rules: Vec<Rule>,
     index: PrefixIndex,
+    has_closing_rule: bool,
 }
 
 impl Redirects {
     pub(super) fn new(declared: &[manifest::Redirect]) -> Result<Self, DeployError> {
         let rules = declared.iter().map(Rule::new).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { index: PrefixIndex::new(rules.iter().map(|rule| rule.from.prefix())), rules })
+        Ok(Self {
+            index: PrefixIndex::new(rules.iter().map(|rule| rule.from.prefix())),
+            has_closing_rule: rules.iter().any(Rule::closes),
+            rules,
+        })
     }
 
     /// The first rule that applies, and its target. Where a file exists, only forced rules do.
-    pub(super) fn first(&self, facts: &Facts<'_>, file_exists: bool) -> Option<(&Rule, String)> {
-        let candidates = self.index.candidates([facts.target.path()]).into_iter();
-        candidates
-            .map(|number| &self.rules[number])
+    /// `aliases` gives the other paths of that file, by which a rule may close it.
+    pub(super) fn first<'a>(
+        &self,
+        facts: &Facts<'_>,
+        file_exists: bool,
+        aliases: impl FnOnce() -> Vec<Cow<'a, str>>,
+    ) -> Option<(&Rule, String)> {
+        let aliases = if self.has_closing_rule { aliases() } else { Vec::new() };
+        let (asked, aliases) = (facts.target.path(), aliases.iter().map(|alias| &**alias));
+        let target = |rule: &Rule| {
+            let by_alias =
+                || aliases.clone().filter(|_| rule.closes()).find_map(|it| rule.target(facts, it));
+            rule.target(facts, asked).or_else(by_alias)
+        };
+        self.candidates(aliases.clone().chain([asked]))
             .filter(|rule| rule.declared.force || !file_exists)
-            .find_map(|rule| Some((rule, rule.target(facts)?)))
+            .find_map(|rule| Some((rule, target(rule)?)))
+    }
+
+    /// In order, the rules whose source may match one of `paths`.
+    pub(super) fn candidates<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p str>,
+    ) -> impl Iterator<Item = &Rule> {
+        self.index.candidates(paths).into_iter().map(|number| &self.rules[number])
     }
 }
 
@@ -65,16 +95,53 @@ impl Rule {
         })
     }
 
-    fn target(&self, facts: &Facts<'_>) -> Option<String> {
-        let mut values = self.from.captures(facts.target.path())?;
+    /// Whether it keeps visitors from the files that it covers, as `/private/* /404.html 404!` does.
+    fn closes(&self) -> bool {
+        self.declared.force && self.status.as_u16() >= 400
+    }
+
+    /// `path` is the request's, or another for the same file.
+    fn target(&self, facts: &Facts<'_>, path: &str) -> Option<String> {
+        let mut values = self.from.captures(path)?;
         if !self.conditions_hold(facts) {
             return None;
         }
         let parameters = self.parameters(facts.target.query())?;
+        let splat = values.last_mut().filter(|_| self.from.ends_in_splat() && !self.closes());
+        let splat_length = splat.map(|splat| {
+            let length = splat.len();
+            *splat = facts.target.as_sent(splat);
+            length
+        });
         values.extend(parameters.iter().map(String::as_str));
         let to = self.to.fill(&values, facts.target.query())?;
-        // As a final slash is ignored, `/a /a/` would otherwise send `/a/` to itself for ever.
-        (!self.status.is_redirection() || to != facts.target.as_str()).then_some(to)
+        (!self.status.is_redirection() || !self.would_loop(facts, &to, splat_length)).then_some(to)
+    }
+
+    /// Whether a redirect to `to` would be followed by another for ever, because the visitor is there already.
+    fn would_loop(&self, facts: &Facts<'_>, to: &str, splat_length: Option<usize>) -> bool {
+        let own_origin = || {
+            to.strip_prefix(facts.scheme)?.strip_prefix("://")?.strip_prefix(facts.host.as_str())
+        };
+        let Some(to) = Target::parse(own_origin().unwrap_or(to)) else { return false };
+        // As a final slash is ignored, `/a /a/` would otherwise send `/a/` to itself.
+        if to.as_str() == facts.target.as_str() {
+            return true;
+        }
+        // `/docs/* /docs/v2/:splat` leaves alone what is under `/docs/v2/`, and so does `/docs/* /docs/v2/`.
+        let (asked, Some(splat_length)) = (facts.target.path(), splat_length) else { return false };
+        let (source_folder, splat) = asked.split_at(asked.len() - splat_length);
+        let folder = match self.to.has_variable_path() {
+            true => to.path().strip_suffix(splat),
+            false => Some(to.path()).filter(|path| path.ends_with('/')),
+        };
+        folder.is_some_and(|folder| {
+            let is_deeper =
+                folder.trim_end_matches('/').len() > source_folder.trim_end_matches('/').len();
+            let is_bare_folder =
+                self.to.has_variable_path() && folder.strip_suffix('/') == Some(asked);
+            is_deeper && (asked.starts_with(folder) || is_bare_folder)
+        })
     }
 
     /// The values of the rule's query placeholders, if the request has exactly the rule's parameters.
@@ -89,12 +156,10 @@ impl Rule {
             return None;
         }
         for (name, expected) in wanted {
-            let (_, value) = given.iter().find(|(given, _)| given == name)?;
+            let (_, value) = given.iter().rfind(|(given, _)| given == name)?;
             if expected.starts_with(':') {
                 let mut encoded = String::new();
-                path::push_encoded(&mut encoded, value, |byte| {
-                    path::is_unreserved(byte) || byte == b'/'
-                });
+                path::push_encoded(&mut encoded, value, path::is_unreserved);
                 values.push(encoded);
             } else if expected != value {
                 return None;
@@ -118,9 +183,11 @@ impl Rule {
             })
         };
         let in_language = || {
-            let best =
-                cookie("nf_lang").or_else(|| headers::languages(facts.headers).first().copied());
-            best.is_some_and(|best| languages.iter().any(|range| headers::language_is(best, range)))
+            let listed = headers::weighted(facts.headers, header::ACCEPT_LANGUAGE);
+            let mut accepted =
+                listed.filter(|&(_, weight)| weight > 0.0).map(|(language, _)| language);
+            let first = cookie("nf_lang").or_else(|| accepted.next());
+            first.is_some_and(|it| languages.iter().any(|range| headers::language_is(it, range)))
         };
         self.origin.as_ref().is_none_or(at_origin)
             && (countries.is_empty() || in_country())

@@ -140,6 +140,17 @@ impl Routes {
         Ok(chain)
     }
 
+    /// The routes that match one of `paths`, whatever the method and the headers are.
+    pub(super) fn covering(&self, paths: &[&str]) -> Vec<&manifest::Route> {
+        let routes =
+            self.index.candidates(paths.iter().copied()).into_iter().map(|it| &self.routes[it]);
+        let covers = |route: &&Route| {
+            let judge = |path| route.judge_path(path, &mut Budget::new());
+            paths.iter().any(|path| matches!(judge(path), Ok(Verdict::Matches(_))))
+        };
+        routes.filter(covers).map(|route| &route.declared).collect()
+    }
+
     /// Each route in order, with what it makes of the request.
     pub(crate) fn verdicts<'a>(
         &'a self,

@@ -1,6 +1,6 @@
 //! A rule's target, into which a visitor's text goes as text: it cannot change the host or climb the path.
 
-use super::glob::name_at_start;
+use super::glob::Glob;
 use crate::path;
 
 pub(super) struct Template {
@@ -43,6 +43,31 @@ impl Template {
         }
     }
 
+    /// Whether a visitor's text goes into its path.
+    pub(super) fn has_variable_path(&self) -> bool {
+        self.path.iter().any(|piece| matches!(piece, Piece::Value(_)))
+    }
+
+    /// For a target on the site: a pattern for the paths that it can become, and the number of the value that
+    /// each of that pattern's stars stands for.
+    pub(super) fn as_pattern(&self) -> Option<(Glob, Vec<usize>)> {
+        let (mut source, mut numbers) = (String::new(), Vec::new());
+        for piece in &self.path {
+            match piece {
+                Piece::Text(text) => source.push_str(&text.replace('*', "%2A").replace(':', "%3A")),
+                Piece::Value(number) => {
+                    source.push('*');
+                    numbers.push(*number);
+                }
+            }
+        }
+        self.is_on_site().then(|| (Glob::new(&source, false), numbers))
+    }
+
+    fn is_on_site(&self) -> bool {
+        matches!(&self.origin[..], [Piece::Text(text)] if text.is_empty())
+    }
+
     /// The target, in visible ASCII, with `query` if it has none of its own.
     ///
     /// Each value is text that is safe in a path. `None` if one would reach outside its place.
@@ -67,7 +92,7 @@ impl Template {
                 Piece::Value(number) => values[*number],
             });
         }
-        if self.path.iter().any(|piece| matches!(piece, Piece::Value(_))) {
+        if self.has_variable_path() {
             if path::has_dot_segment(&path::respell(&out[path_start..])) {
                 return None;
             }
@@ -109,8 +134,11 @@ fn pieces(text: &str, names: &[String]) -> Vec<Piece> {
     };
     let (mut pieces, mut start) = (Vec::new(), 0);
     for (colon, _) in text.match_indices(':') {
-        let name = name_at_start(&text[colon + 1..]);
-        if let Some(number) = names.iter().rposition(|known| known == name) {
+        // The longest name that fits, so that `:os_:arch` has two and `:id2` is not `:id`.
+        let fits =
+            |(_, name): &(usize, &String)| !name.is_empty() && text[colon + 1..].starts_with(*name);
+        let longest = names.iter().enumerate().filter(fits).max_by_key(|(_, name)| name.len());
+        if let Some((number, name)) = longest.filter(|_| colon >= start) {
             pieces.extend([text_piece(&text[start..colon]), Piece::Value(number)]);
             start = colon + 1 + name.len();
         }
@@ -133,7 +161,7 @@ mod tests {
             ("/new/:x", "a/b", "q=1", "/new/a/b?q=1"),
             ("/new/:x#top", "a", "q=1", "/new/a?q=1#top"),
             ("/s?term=:x", "a&b=c", "q=1", "/s?term=a%26b%3Dc"),
-            ("http://:x.example:8080/:xy", "eu", "", "http://eu.example:8080/:xy"),
+            ("http://:x.example:8080/:x_:y", "eu", "", "http://eu.example:8080/eu_:y"),
             ("sms::x?body=hi", "123", "", "sms:123?body=hi"),
             ("å b", "", "", "/%C3%A5%20b"),
         ] {

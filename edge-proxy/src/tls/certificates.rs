@@ -1,6 +1,9 @@
 //! Which certificate answers the name that a visitor asks for.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::RwLock;
 use rustls::{
@@ -10,7 +13,7 @@ use rustls::{
 pub(super) use tindra_net::unix_millis;
 use tindra_net::{CertificateError, HostCertificate};
 
-use super::local_ca::LocalCa;
+use super::{local_ca::LocalCa, roots::is_trusted};
 
 #[derive(Debug)]
 pub(super) struct Certificates {
@@ -19,13 +22,53 @@ pub(super) struct Certificates {
     local_ca: Option<LocalCa>,
 }
 
+/// What kind of certificate a host has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    /// One for its name that is in date, from an authority that this host's system trusts.
+    Trusted,
+    /// One for its name that is in date, from any other.
+    Untrusted,
+    LocalCa,
+    None,
+}
+
 #[derive(Debug, Default)]
 struct Table {
     /// By each name and wildcard that they have.
-    files: HashMap<String, Vec<Arc<HostCertificate>>>,
+    files: HashMap<String, Vec<Arc<Entry>>>,
     /// By the host or wildcard that the control plane has them for.
-    cluster: HashMap<String, HostCertificate>,
+    cluster: HashMap<String, Entry>,
     default: Option<Arc<HostCertificate>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    certificate: Arc<HostCertificate>,
+    /// Worked out when first asked for.
+    trusted: OnceLock<bool>,
+}
+
+impl From<Arc<HostCertificate>> for Entry {
+    fn from(certificate: Arc<HostCertificate>) -> Self {
+        Self { certificate, trusted: OnceLock::new() }
+    }
+}
+
+impl Table {
+    /// One that is in date, then one for the very name, then the one that lasts longest.
+    fn best(&self, host: &str, now: u64) -> Option<&Entry> {
+        let wildcard = HostCertificate::wildcard_for(host);
+        let names = [(host, true)].into_iter().chain(wildcard.as_deref().map(|name| (name, false)));
+        let matches = names.flat_map(|(name, exact)| {
+            let files = self.files.get(name).into_iter().flatten().map(Arc::as_ref);
+            files.chain(self.cluster.get(name)).map(move |found| (found, exact))
+        });
+        let rank = |(Entry { certificate, .. }, exact): &(&Entry, bool)| {
+            (certificate.check_dates(now).is_ok(), *exact, certificate.not_after)
+        };
+        matches.max_by_key(rank).map(|(found, _)| found)
+    }
 }
 
 impl Certificates {
@@ -40,8 +83,9 @@ impl Certificates {
     ) {
         let mut files: HashMap<_, Vec<_>> = HashMap::new();
         for certificate in others.iter().chain(&default) {
+            let entry = Arc::new(Entry::from(certificate.clone()));
             for name in &certificate.names {
-                files.entry(name.clone()).or_default().push(certificate.clone());
+                files.entry(name.clone()).or_default().push(entry.clone());
             }
         }
         let mut table = self.table.write();
@@ -55,8 +99,8 @@ impl Certificates {
         now: u64,
     ) -> Result<(), CertificateError> {
         let mut table = self.table.write();
-        may_replace(table.cluster.get(host), &new, now)?;
-        table.cluster.insert(host.into(), new);
+        may_replace(table.cluster.get(host).map(|old| &*old.certificate), &new, now)?;
+        table.cluster.insert(host.into(), Arc::new(new).into());
         Ok(())
     }
 
@@ -64,19 +108,26 @@ impl Certificates {
         self.table.write().cluster.remove(host);
     }
 
-    /// One that is in date, then one for the very name, then the one that lasts longest.
     pub(super) fn choose(&self, host: Option<&str>, now: u64) -> Option<Arc<CertifiedKey>> {
-        let (table, wildcard) = (self.table.read(), host.and_then(HostCertificate::wildcard_for));
-        let mut matches = Vec::new();
-        for (name, exact) in [(host, true), (wildcard.as_deref(), false)] {
-            let Some(name) = name else { continue };
-            let files = table.files.get(name).into_iter().flatten().map(Arc::as_ref);
-            matches.extend(files.chain(table.cluster.get(name)).map(|found| (found, exact)));
+        let table = self.table.read();
+        let best = host.and_then(|host| table.best(host, now)).map(|found| &found.certificate);
+        best.or(table.default.as_ref()).map(|found| found.pair.clone())
+    }
+
+    pub(super) fn coverage(&self, host: &str, now: u64) -> Coverage {
+        match self.table.read().best(host, now) {
+            Some(Entry { certificate, .. }) if certificate.check_dates(now).is_err() => {
+                Coverage::None
+            }
+            Some(Entry { certificate, trusted })
+                if *trusted.get_or_init(|| is_trusted(certificate)) =>
+            {
+                Coverage::Trusted
+            }
+            Some(_) => Coverage::Untrusted,
+            None if self.local_ca.is_some() => Coverage::LocalCa,
+            None => Coverage::None,
         }
-        let best = matches
-            .into_iter()
-            .max_by_key(|(found, exact)| (found.check_dates(now).is_ok(), *exact, found.not_after));
-        best.map(|(found, _)| found).or(table.default.as_deref()).map(|found| found.pair.clone())
     }
 }
 

@@ -3,6 +3,7 @@
 mod certificates;
 mod local_ca;
 pub(crate) mod pem_files;
+pub(crate) mod roots;
 
 use std::{
     path::{Path, PathBuf},
@@ -17,6 +18,7 @@ use tindra_protocol::api::CertificatePair;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{Accept, TlsAcceptor};
 
+pub(crate) use self::certificates::Coverage;
 use self::{
     certificates::{Certificates, unix_millis},
     local_ca::LocalCa,
@@ -91,6 +93,11 @@ impl Tls {
             config.ticketer = ticketer;
         }
         Self { acceptor: Arc::new(config).into(), certificates }
+    }
+
+    /// What a visitor who asks for `host` is shown now.
+    pub(crate) fn coverage(&self, host: &str) -> Coverage {
+        self.certificates.coverage(host, unix_millis())
     }
 
     pub(crate) fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, socket: S) -> Accept<S> {

@@ -136,7 +136,7 @@ impl Relays {
             let Ok((length, client)) = socket.recv_from(&mut buffer).await else { continue };
             let (relays, socket, query) = (self.clone(), socket.clone(), buffer[..length].to_vec());
             self.spawn(async move {
-                let mut agent = relays.dial(guest::Relay::Dns).await?;
+                let mut agent = relays.dial(guest::Relay::DnsOverUdp).await?;
                 write_frame(&mut agent, &query).await?;
                 socket.send_to(&read_frame(&mut agent).await?, client).await.map(drop)
             });

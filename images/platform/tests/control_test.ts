@@ -83,6 +83,70 @@ Deno.test("state that cannot be re-keyed is named", async (t) => {
   }
 });
 
+Deno.test("a value from a secure generator at load keeps a service from being snapshotted", async (t) => {
+  const draws = [
+    "crypto.randomUUID();",
+    "crypto.getRandomValues(new Uint8Array(8));",
+    "await crypto.subtle.generateKey({ name: 'HMAC', hash: 'SHA-256' }, false, ['sign']);",
+    "import { randomBytes } from 'node:crypto'; randomBytes(8);",
+    "import * as node from 'crypto'; node.createECDH('prime256v1').generateKeys();",
+    `import { generateKeyPair } from 'node:crypto'; import { promisify } from 'node:util';
+     await promisify(generateKeyPair)('x25519', {});`,
+    "process.getBuiltinModule('node:fs').openSync('/dev/urandom');",
+    "new Response(new FormData());",
+  ];
+  for (const code of draws) {
+    await t.step(code, async () => {
+      await using instance = await Instance.boot();
+      assert.deepEqual(await instance.load(code + NO_FUNCTIONS, {}, true), { kind: "ready" });
+      const report = await instance.ask({ kind: "park" });
+      assert.ok(report.kind === "unparkable");
+      assert.match(report.reason, /draws from/);
+    });
+  }
+});
+
+Deno.test("a Deno on which reseeding has not been shown to work gets no snapshot", async () => {
+  await using instance = await Instance.boot();
+  await instance.load("Deno.version = { deno: '9.9.9' };" + NO_FUNCTIONS);
+  const report = await instance.ask({ kind: "park" });
+  assert.ok(report.kind === "unparkable");
+  assert.match(report.reason, /Deno 9\.9\.9/);
+});
+
+Deno.test("a clone encodes forms as Deno does, under a boundary of its own", async () => {
+  await using instance = await Instance.boot();
+  await instance.ask({ kind: "park" });
+  await instance.load(entryOf({
+    form: async () => {
+      const body = new FormData();
+      body.append('a"\nb', "one\ntwo");
+      body.append("file", new File(["bytes"], 'å".txt'));
+      class Own extends Response {}
+      const messages = [new Own(body), new Request("http://a.test", { method: "POST", body })];
+      return Response.json({
+        isOwn: messages[0] instanceof Own && Response.json(0) instanceof Response,
+        types: messages.map((message) => message.headers.get("content-type")),
+        text: await messages[1].text(),
+      });
+    },
+  }));
+  const { isOwn, types, text } = await instance.json(["form"]) as { isOwn: boolean; types: string[]; text: string };
+  assert.ok(isOwn);
+  assert.notEqual(types[0], types[1]);
+  const body = new FormData();
+  body.append('a"\nb', "one\ntwo");
+  body.append("file", new File(["bytes"], 'å".txt'));
+  const native = new Response(body);
+  const boundary = (type: string) => type.split("boundary=")[1];
+  const expected = (await native.text()).replaceAll(
+    boundary(native.headers.get("content-type")!),
+    boundary(types[1]),
+  );
+  assert.match(boundary(types[1]), /^----[0-9a-f]{28}$/);
+  assert.equal(text.trimEnd(), expected.trimEnd());
+});
+
 Deno.test("parking outlasts load's fetches and pool threads, and later contexts are re-keyed", async () => {
   const slow = () =>
     new Promise<Response>((resolve) => setTimeout(resolve, 200, new Response("in")));

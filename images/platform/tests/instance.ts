@@ -115,9 +115,9 @@ export class Instance implements AsyncDisposable {
     return this.edge(callback);
   }
 
-  load(entry: string, variables: Record<string, string> = {}): Promise<Report> {
+  load(entry: string, variables: Record<string, string> = {}, snapshot = false): Promise<Report> {
     Deno.writeTextFileSync(`${this.folder}/index.js`, entry);
-    return this.ask({ kind: "start", load: { variables } });
+    return this.ask({ kind: "start", load: { variables, snapshot } });
   }
 
   async tell(order: Order): Promise<void> {

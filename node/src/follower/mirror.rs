@@ -14,7 +14,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tindra_protocol::{
     Digest, Variables,
-    fleet::{NodeView, View},
+    fleet::{MAX_UNSERVED, NodeView, Unserved, View},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Following, Progress, Proxy, Recipe,
+    Following, Progress, Proxy, Recipe, Route,
     recipe::{BuildError, Builder},
 };
 use crate::{Backoff, Vault, blocking};
@@ -31,6 +31,9 @@ use crate::{Backoff, Vault, blocking};
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Outcomes that wait for the mirror. Tasks with more to tell wait their turn.
 const MAX_OUTCOMES: usize = 1024;
+
+/// Of the reason why a deploy is not served, so that a report of many stays small.
+const MAX_CAUSE_BYTES: usize = 1024;
 
 /// The last good state.
 #[derive(Serialize, Deserialize)]
@@ -57,7 +60,8 @@ impl fmt::Display for Need {
 
 enum Outcome<D> {
     Fetched,
-    Built(D),
+    /// `None` for a closed deploy.
+    Built(Option<D>),
     /// The task may go on trying, but the view no longer waits for it.
     Failing(String),
 }
@@ -76,7 +80,7 @@ pub(super) struct Mirror<P: Proxy> {
     wanted: HashMap<String, Arc<Recipe>>,
     /// Where each host leads now. All of these are in `built`.
     routes: HashMap<String, Arc<Recipe>>,
-    built: HashMap<Arc<Recipe>, P::Deploy>,
+    built: HashMap<Arc<Recipe>, Option<P::Deploy>>,
     tasks: HashMap<Need, Task>,
     outcomes: mpsc::Receiver<(Need, Outcome<P::Deploy>)>,
     tell: mpsc::Sender<(Need, Outcome<P::Deploy>)>,
@@ -285,14 +289,19 @@ impl<P: Proxy> Mirror<P> {
         self.builder.proxy.set_nodes(&self.view, self.view.nodes.iter().filter(usable).collect());
     }
 
-    /// A host whose deploy is not ready stays where it is, unless it has passed to another site.
+    /// A site whose next deploy is not ready stays on the one that it has. A preview's host does so only while
+    /// its deploy may still become ready, and a closed one's not at all.
     fn set_routes(&mut self) {
         let mut routes = HashMap::new();
         let mut moves = HashMap::<_, Vec<_>>::new();
         for (host, wanted) in &self.wanted {
             let now = self.routes.get(host);
             let ready = self.built.contains_key(wanted).then_some(wanted);
-            if let Some(next) = ready.or(now.filter(|now| now.site_id == wanted.site_id)) {
+            let may_stay = |now: &&Arc<Recipe>| {
+                let is_coming = || !wanted.closed && self.failure(wanted).is_none();
+                now.site_id == wanted.site_id && (wanted.published || is_coming())
+            };
+            if let Some(next) = ready.or(now.filter(may_stay)) {
                 routes.insert(host.clone(), next.clone());
                 if now != Some(next) {
                     moves.entry(Some(next)).or_default().push(host.clone());
@@ -303,7 +312,12 @@ impl<P: Proxy> Mirror<P> {
             moves.entry(None).or_default().push(host.clone());
         }
         for (recipe, hosts) in moves {
-            self.builder.proxy.route(hosts, recipe.map(|recipe| &self.built[recipe]));
+            let route = match recipe.map(|recipe| &self.built[recipe]) {
+                Some(Some(deploy)) => Route::To(deploy),
+                Some(None) => Route::Closed,
+                None => Route::Nowhere,
+            };
+            self.builder.proxy.route(hosts, route);
         }
         self.routes = routes;
 
@@ -315,20 +329,34 @@ impl<P: Proxy> Mirror<P> {
         self.builder.variables.lock().retain(|digest, _| variables.contains(digest));
     }
 
+    fn failure(&self, recipe: &Arc<Recipe>) -> Option<&String> {
+        self.tasks.get(&Need::Deploy(recipe.clone()))?.failing.as_ref()
+    }
+
     fn progress(&self, saved: u64) -> Progress<P::Deploy> {
         let outcome = |recipe: &Arc<Recipe>| {
-            let failure = || self.tasks.get(&Need::Deploy(recipe.clone()))?.failing.clone();
             let deploy = self.built.get(recipe).cloned();
-            (
-                (recipe.site.clone(), recipe.deploy),
-                deploy.ok_or_else(|| failure().unwrap_or_default()),
-            )
+            let failure = || self.failure(recipe).cloned().unwrap_or_default();
+            ((recipe.site.clone(), recipe.deploy), deploy.ok_or_else(failure))
         };
-        Progress {
-            applied: self.view.version,
-            saved,
-            deploys: self.wanted.values().map(outcome).collect(),
+        let deploys: HashMap<_, _> = self.wanted.values().map(outcome).collect();
+        // Each site's newest first, since those are what a client may be waiting for.
+        let mut unserved = Vec::new();
+        for site in &self.view.sites {
+            for (age, deploy) in site.deploys.iter().enumerate() {
+                if let Some(Err(cause)) = deploys.get(&(site.name.clone(), deploy.id)) {
+                    let age = if site.published == Some(deploy.id) { 0 } else { age };
+                    let cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].into();
+                    unserved.push((
+                        age,
+                        Unserved { site: site.name.clone(), deploy: deploy.id, cause },
+                    ));
+                }
+            }
         }
+        unserved.sort_by_key(|(age, _)| *age);
+        let unserved = unserved.into_iter().take(MAX_UNSERVED).map(|(_, deploy)| deploy).collect();
+        Progress { applied: self.view.version, saved, deploys, unserved }
     }
 
     async fn save(&self) -> Result<()> {

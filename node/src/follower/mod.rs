@@ -22,7 +22,7 @@ use anyhow::{Context, Result, anyhow};
 use tindra_protocol::{
     Digest, SiteName, Variables,
     api::DeployId,
-    fleet::{self, EdgeReport, NodeView, Poll, View},
+    fleet::{self, EdgeReport, NodeView, Poll, Trial, Unserved, View},
     manifest::Manifest,
 };
 use tokio::{
@@ -31,7 +31,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::recipe::Recipe;
+pub use self::recipe::{BuildError, Recipe};
 use self::{
     blobs::Blobs,
     guard::{Guard, Refusal},
@@ -63,10 +63,17 @@ pub trait Proxy: Send + Sync + 'static {
         manifest: Manifest,
         variables: Variables,
     ) -> Result<Self::Deploy>;
-    /// `None` withdraws the hosts.
-    fn route(&self, hosts: Vec<String>, deploy: Option<&Self::Deploy>);
-    /// All but the version applied.
+    fn route(&self, hosts: Vec<String>, route: Route<'_, Self::Deploy>);
+    /// All but how far it has got with the view.
     fn report(&self) -> EdgeReport;
+}
+
+/// Where some hosts lead.
+pub enum Route<'d, D> {
+    To(&'d D),
+    /// To a deploy that is closed.
+    Closed,
+    Nowhere,
 }
 
 #[derive(Clone, Debug)]
@@ -100,12 +107,14 @@ struct Progress<D> {
     applied: u64,
     /// The last that would also outlast a restart. It is this that the control plane is told.
     saved: u64,
-    /// Each of its deploys, or why the edge does not have it.
-    deploys: HashMap<(SiteName, DeployId), Result<D, String>>,
+    /// Each of its deploys, which is `None` if it is closed, or why the edge does not have it.
+    deploys: HashMap<(SiteName, DeployId), Result<Option<D>, String>>,
+    unserved: Vec<Unserved>,
 }
 
 /// Follows the view until it is dropped.
 pub struct Follower<P: Proxy> {
+    builder: Arc<Builder<P>>,
     views: watch::Receiver<Arc<View>>,
     progress: watch::Receiver<Progress<P::Deploy>>,
     /// The longest that [`Self::ready`] waits for a view.
@@ -134,13 +143,17 @@ impl<P: Proxy> Follower<P> {
             _ => RESTORE_PATIENCE,
         };
         let (believed, views) = watch::channel(mirror.view());
-        let (tell, progress) =
-            watch::channel(Progress { applied: 0, saved: 0, deploys: HashMap::new() });
+        let (tell, progress) = watch::channel(Progress {
+            applied: 0,
+            saved: 0,
+            deploys: HashMap::new(),
+            unserved: Vec::new(),
+        });
         let mut tasks = JoinSet::new();
         tasks.spawn(mirror.run(views.clone(), tell));
-        tasks.spawn(repair::run(builder, views.clone(), progress.clone()));
+        tasks.spawn(repair::run(builder.clone(), views.clone(), progress.clone()));
         tasks.spawn(poll(proxy, link, settings, believed, progress.clone()));
-        Ok(Self { views, progress, patience, _tasks: tasks })
+        Ok(Self { builder, views, progress, patience, _tasks: tasks })
     }
 
     /// Returns once the edge has something to serve: its last good state, or a first view.
@@ -158,13 +171,39 @@ impl<P: Proxy> Follower<P> {
         self.views.clone()
     }
 
-    /// A deploy that the control plane asks about, as of `version` of the view or later.
-    pub async fn deploy(&self, version: u64, site: &SiteName, id: DeployId) -> Result<P::Deploy> {
+    /// A deploy that the control plane asks about, as of `version` of the view or later. One that is on
+    /// `trial` or closed is compiled for the caller alone.
+    pub async fn deploy(
+        &self,
+        version: u64,
+        site: &SiteName,
+        id: DeployId,
+        trial: Option<Trial>,
+    ) -> Result<P::Deploy, BuildError> {
         let applied = timeout(VIEW_TIMEOUT, self.applied(version)).await;
         applied.with_context(|| format!("the edge has not applied view {version}"))?;
-        let found = self.progress.borrow().deploys.get(&(site.clone(), id)).cloned();
-        let found = found.with_context(|| format!("the view has no deploy {id} of {site}"))?;
-        found.map_err(|cause| anyhow!("the edge cannot serve deploy {id} of {site}: {cause}"))
+        let absent = || format!("the view has no deploy {id} of {site}");
+        if trial.is_none() {
+            let found = self.progress.borrow().deploys.get(&(site.clone(), id)).cloned();
+            let unserved = |cause| anyhow!("the edge cannot serve deploy {id} of {site}: {cause}");
+            if let Some(served) = found.with_context(absent)?.map_err(unserved)? {
+                return Ok(served);
+            }
+        }
+        let view = self.views.borrow().clone();
+        let site = view.sites.iter().find(|known| known.name == *site).with_context(absent)?;
+        let deploy = site.deploys.iter().find(|known| known.id == id).with_context(absent)?;
+        let recipe = Recipe::new(site, deploy);
+        let manifest = self.builder.gather(&recipe, Some((site, deploy))).await?;
+        let (recipe, variables) = match trial {
+            Some(Trial { published: true, variables }) => (recipe.into_published(), variables),
+            Some(Trial { variables, .. }) => (recipe, variables),
+            None => {
+                let variables = self.builder.variables_of(&recipe, true).await?;
+                (recipe, variables)
+            }
+        };
+        self.builder.compile(Arc::new(recipe), manifest, variables).await
     }
 }
 
@@ -180,12 +219,16 @@ async fn poll<P: Proxy>(
     let mut seen = believed.borrow().version;
     let mut doubted: Option<(View, Instant)> = None;
     loop {
-        let applied = progress.borrow_and_update().saved;
+        let (applied, unserved) = {
+            let progress = progress.borrow_and_update();
+            (progress.saved, progress.unserved.clone())
+        };
         let doubt_left =
             doubted.as_ref().map(|(_, until)| until.saturating_duration_since(Instant::now()));
         let wait = doubt_left.unwrap_or(Duration::MAX).min(settings.poll_wait);
         let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX).max(1);
-        let request = Poll { seen, wait_ms, report: EdgeReport { applied, ..proxy.report() } };
+        let request =
+            Poll { seen, wait_ms, report: EdgeReport { applied, unserved, ..proxy.report() } };
         let answer = tokio::select! {
             answer = link.post::<View>(fleet::VIEW_PATH, &request, wait + POLL_SLACK) => answer,
             Ok(()) = progress.changed() => continue,

@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, fs, sync::Arc};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tindra_protocol::{
     Digest, Limits, SiteName, Variables,
     api::DeployId,
+    context::PRODUCTION,
     fleet::{self, DeployView, SiteView},
     manifest::Manifest,
 };
@@ -29,9 +30,15 @@ pub struct Recipe {
     pub site_id: String,
     pub site: SiteName,
     pub url: String,
+    /// The host that the platform gives the site.
+    #[serde(default)]
+    pub own_host: Option<String>,
     pub deploy: DeployId,
     pub context: String,
     pub published: bool,
+    /// Its files are kept for a rollback, and it is not compiled.
+    #[serde(default)]
+    pub closed: bool,
     pub limits: Limits,
     pub server_timing: bool,
     pub(super) manifest: Digest,
@@ -40,25 +47,36 @@ pub struct Recipe {
 
 impl Recipe {
     pub(super) fn new(site: &SiteView, deploy: &DeployView) -> Self {
-        Self {
+        let recipe = Self {
             site_id: site.id.clone(),
             site: site.name.clone(),
             url: site.url.clone(),
+            own_host: site.hosts.first().cloned(),
             deploy: deploy.id,
             context: deploy.context.clone(),
-            published: site.published == Some(deploy.id),
+            published: false,
+            closed: deploy.closed,
             limits: site.limits,
             server_timing: site.server_timing,
             manifest: deploy.manifest,
-            variables: site.variables,
-        }
+            variables: deploy.variables.unwrap_or(site.variables),
+        };
+        if site.published == Some(deploy.id) { recipe.into_published() } else { recipe }
+    }
+
+    /// Whatever context it was built in, a published deploy runs in production's.
+    pub(super) fn into_published(self) -> Self {
+        Self { published: true, closed: false, context: PRODUCTION.into(), ..self }
     }
 }
 
-pub(super) enum BuildError {
+#[derive(Debug, thiserror::Error)]
+pub enum BuildError {
     /// A part could not be had, and may be later.
+    #[error("{0:#}")]
     Missing(anyhow::Error),
     /// The edge cannot serve this deploy as it is.
+    #[error("{0:#}")]
     Unusable(anyhow::Error),
 }
 
@@ -100,24 +118,50 @@ impl<P: Proxy> Builder<P> {
         self.blobs.fetch(&self.link, from, digest, MAX_BLOB_BYTES).await
     }
 
-    /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk.
+    /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk. A closed
+    /// deploy gives nothing.
     pub(super) async fn build(
         &self,
         recipe: &Arc<Recipe>,
         source: Option<(&SiteView, &DeployView)>,
+    ) -> Result<Option<P::Deploy>, BuildError> {
+        let manifest = self.gather(recipe, source).await?;
+        if recipe.closed {
+            return Ok(None);
+        }
+        let variables = self.variables_of(recipe, source.is_some()).await?;
+        self.compile(recipe.clone(), manifest, variables).await.map(Some)
+    }
+
+    pub(super) async fn compile(
+        &self,
+        recipe: Arc<Recipe>,
+        manifest: Manifest,
+        variables: Variables,
     ) -> Result<P::Deploy, BuildError> {
-        let (manifest, variables) = self.gather(recipe, source).await?;
-        let (proxy, recipe) = (self.proxy.clone(), recipe.clone());
+        let proxy = self.proxy.clone();
         let _turn = self.compiling.acquire().await;
         let deploy = blocking(move || proxy.compile(&recipe, manifest, variables));
         deploy.await.map_err(BuildError::Unusable)
     }
 
-    async fn gather(
+    pub(super) async fn variables_of(&self, recipe: &Recipe, may_fetch: bool) -> Result<Variables> {
+        if let Some(known) = self.variables.lock().get(&recipe.variables) {
+            return Ok(known.clone());
+        }
+        ensure!(may_fetch, "its variables are gone");
+        let path = format!("{}{}", fleet::VARIABLES_PATH, recipe.variables);
+        let variables: Variables = self.link.get(&path).await.context("its variables")?;
+        self.variables.lock().insert(recipe.variables, variables.clone());
+        Ok(variables)
+    }
+
+    /// Its manifest, once all that it names is here.
+    pub(super) async fn gather(
         &self,
         recipe: &Recipe,
         source: Option<(&SiteView, &DeployView)>,
-    ) -> Result<(Manifest, Variables), BuildError> {
+    ) -> Result<Manifest, BuildError> {
         if let Some((site, deploy)) = source {
             self.fetch(&site.manifest_path(deploy), recipe.manifest).await?;
         }
@@ -127,11 +171,8 @@ impl<P: Proxy> Builder<P> {
             blocking(move || Ok(read_manifest(&blobs, digest))).await??
         };
         self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
-        let known = self.variables.lock().get(&recipe.variables).cloned();
-        let Some((site, _)) = source else {
-            // A file that is gone fails alone, until it is fetched again.
-            return Ok((manifest, known.context("its variables are gone")?));
-        };
+        // A file that is gone fails alone, until it is fetched again.
+        let Some((site, _)) = source else { return Ok(manifest) };
 
         let fetch = async |(digest, limit)| {
             self.blobs.fetch(&self.link, &site.blob_path(&digest), digest, limit).await
@@ -141,12 +182,7 @@ impl<P: Proxy> Builder<P> {
             .buffer_unordered(MAX_DOWNLOADS)
             .try_collect::<()>()
             .await?;
-        let variables = match known {
-            Some(variables) => variables,
-            None => self.link.get(&site.variables_path()).await.context("its variables")?,
-        };
-        self.variables.lock().insert(recipe.variables, variables.clone());
-        Ok((manifest, variables))
+        Ok(manifest)
     }
 }
 

@@ -15,6 +15,7 @@ use tindra_protocol::{
 };
 use tokio::time::{sleep, timeout};
 
+use super::Route;
 use super::{Follower, Following, Proxy, Recipe};
 use crate::{Link, Vault};
 
@@ -30,6 +31,7 @@ pub(super) fn node(number: u8) -> NodeView {
         release: Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") },
         started_at: 0,
         draining: false,
+        isolation: None,
     }
 }
 
@@ -83,12 +85,12 @@ impl Proxy for Stage {
         Ok(text)
     }
 
-    fn route(&self, hosts: Vec<String>, deploy: Option<&String>) {
+    fn route(&self, hosts: Vec<String>, route: Route<'_, String>) {
         let routes = &mut self.world.lock().routes;
         for host in hosts {
-            match deploy {
-                Some(deploy) => routes.insert(host, deploy.clone()),
-                None => routes.remove(&host),
+            match route {
+                Route::To(deploy) => routes.insert(host, deploy.clone()),
+                Route::Closed | Route::Nowhere => routes.remove(&host),
             };
         }
     }
@@ -168,8 +170,14 @@ impl Stage {
         let manifest = self.store(&serde_json::to_string(&manifest).unwrap());
         let id = id(text);
         self.change(|view| {
-            let deploy =
-                DeployView { id, manifest, host: format!("{id}.test"), context: String::new() };
+            let deploy = DeployView {
+                id,
+                manifest,
+                host: format!("{id}.test"),
+                context: String::new(),
+                variables: None,
+                closed: false,
+            };
             (view.sites[site].published, view.sites[site].deploys) = (Some(id), vec![deploy]);
         })
     }
@@ -302,7 +310,7 @@ async fn a_deploy_that_cannot_be_served_leaves_the_last_one_and_says_why() {
     for (text, served, cause) in [("unusable", "unusable", "bad pattern"), ("two", "owt", "digest")]
     {
         let version = stage.publish_as(0, text, served);
-        let error = follower.deploy(version, &site(0).name, id(text)).await.unwrap_err();
+        let error = follower.deploy(version, &site(0).name, id(text), None).await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert_eq!(stage.served("s0.test").unwrap(), "one");
     }
@@ -325,7 +333,7 @@ async fn a_later_manifest_asks_for_an_upgrade_and_does_not_hold_back_the_view() 
     let manifest = stage.store(r#"{"format":999,"files":"of another shape"}"#);
     let version = stage.change(|view| view.sites[0].deploys[0].manifest = manifest);
     stage.applied(version).await;
-    let error = follower.deploy(version, &site(0).name, id("one")).await.unwrap_err();
+    let error = follower.deploy(version, &site(0).name, id("one"), None).await.unwrap_err();
     assert!(error.to_string().contains("upgrade Tindra"), "{error}");
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BLOBS_PATH, MANIFESTS_PATH, VARIABLES_PATH};
+use super::{BLOBS_PATH, IsolationKind, MANIFESTS_PATH};
 use crate::{Digest, Limits, Release, SiteName, api::DeployId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct NodeView {
     pub started_at: u64,
     /// It finishes what it has, and gets nothing new.
     pub draining: bool,
+    #[serde(default)]
+    pub isolation: Option<IsolationKind>,
 }
 
 /// Edges in `from` send this percentage of their traffic to the nodes of `to`.
@@ -51,6 +53,7 @@ pub struct SiteView {
     /// Unlike the name, never used again.
     pub id: String,
     pub name: SiteName,
+    /// At the site's primary domain.
     pub url: String,
     /// Where the published deploy is served, in lower case: the site's own host, then its domains.
     pub hosts: Vec<String>,
@@ -58,8 +61,7 @@ pub struct SiteView {
     pub published: Option<DeployId>,
     /// Every finished deploy that is still kept, newest first.
     pub deploys: Vec<DeployView>,
-    /// Names the site's variables, which hold for all of its deploys. They include `SITE_ID`, `SITE_NAME`
-    /// and `URL`.
+    /// Names production's variables. They include `SITE_ID`, `SITE_NAME` and `URL`.
     pub variables: Digest,
     pub limits: Limits,
     pub server_timing: bool,
@@ -73,6 +75,12 @@ pub struct DeployView {
     pub host: String,
     /// Such as `production` or `deploy-preview`.
     pub context: String,
+    /// Names the variables of its context, unless those are production's.
+    #[serde(default)]
+    pub variables: Option<Digest>,
+    /// It is kept for a rollback, and answers nowhere until it is published.
+    #[serde(default)]
+    pub closed: bool,
 }
 
 impl SiteView {
@@ -82,9 +90,5 @@ impl SiteView {
 
     pub fn manifest_path(&self, deploy: &DeployView) -> String {
         format!("{MANIFESTS_PATH}{}/{}/{}", self.id, deploy.id, deploy.manifest)
-    }
-
-    pub fn variables_path(&self) -> String {
-        format!("{VARIABLES_PATH}{}", self.variables)
     }
 }

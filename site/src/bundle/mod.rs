@@ -62,6 +62,7 @@ struct Bundled {
 enum Loading {
     /// The index of the function whose modules run next.
     Started(usize),
+    Warning(Message),
     Failed(Message),
     Configs(Vec<serde_json::Value>),
 }
@@ -138,15 +139,22 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
     if let Some(message) = bundled.error {
         return Err(message.locate(site));
     }
-    let configs =
-        load(site, toolchain.loader(&stage, bundled.native, &options.variables)?, job.functions)?;
+    let mut messages = bundled.warnings;
+    let loader = toolchain.loader(&stage, bundled.native, &options.variables)?;
+    let configs = load(site, loader, job.functions, &mut messages)?;
     let mut tree = Tree::new();
     add_folder(&mut tree, &stage, Path::new(""))
         .map_err(|error| Error::new(format!("cannot assemble the function image: {error}")))?;
     let image = tree.publish(&options.blobs).map_err(|error| {
         Error::new(format!("cannot write the function image: {}", with_causes(&error)))
     })?;
-    let warnings = bundled.warnings.into_iter().map(|it| it.locate(site).into_warning()).collect();
+    let mut warnings: Vec<_> =
+        messages.into_iter().map(|it| it.locate(site).into_warning()).collect();
+    if bundled.native {
+        let cause = "a native addon's random generator cannot be reseeded, so if a function loads one as it \
+                     starts, the site gets no snapshot and starts `pooled`, which is slower";
+        warnings.push(Error::new(cause).into_warning());
+    }
     Ok(Bundle { image, configs, warnings })
 }
 
@@ -155,6 +163,7 @@ fn load(
     site: &Site,
     mut loader: Command,
     functions: &[Function],
+    warnings: &mut Vec<Message>,
 ) -> Result<Vec<serde_json::Value>> {
     loader.args(functions.iter().map(|function| &function.name));
     let seconds = site.limits.load_seconds;
@@ -162,6 +171,7 @@ fn load(
     let end = script::run(loader, Duration::from_secs(seconds), |event| {
         match event {
             Loading::Started(index) => current = functions.get(index),
+            Loading::Warning(message) => warnings.push(message),
             Loading::Failed(message) => outcome = Some(Err(message)),
             Loading::Configs(configs) => outcome = Some(Ok(configs)),
         }

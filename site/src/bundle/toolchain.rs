@@ -22,6 +22,7 @@ macro_rules! scripts {
 }
 
 const SCRIPTS: &[(&str, &str)] = scripts![
+    "../../images/platform/draws.ts",
     "bundle.ts",
     "deno.json",
     "deno.lock",
@@ -51,7 +52,8 @@ impl Toolchain {
             .map_err(|error| Error::io("create", &cache, &error))?;
         let mut version = Hasher::default();
         SCRIPTS.iter().for_each(|(_, text)| version.update(text));
-        let scripts = cache.join(format!("scripts-{}", version.finish().short()));
+        // As in the source tree, so that their imports hold.
+        let scripts = cache.join(format!("scripts-{}/site/bundler", version.finish().short()));
         let deno = if options.deno.exists() { fs::canonicalize(&options.deno).ok() } else { None };
         let this = Self { deno: deno.unwrap_or_else(|| options.deno.clone()), cache, scripts };
 
@@ -71,7 +73,11 @@ impl Toolchain {
 
     fn write_scripts(&self) -> io::Result<()> {
         fs::create_dir_all(&self.scripts)?;
-        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(self.scripts.join(name), text))
+        SCRIPTS.iter().try_for_each(|(name, text)| {
+            let path = self.scripts.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs::write(path, text)
+        })
     }
 
     fn download(&self) -> Result<()> {

@@ -1,13 +1,16 @@
 //! `netlify.toml` and the Frameworks API's `config.json`, resolved for one deploy context.
 
-mod unsupported;
+mod publish;
+pub(crate) mod unsupported;
 
 use std::path::{Path, PathBuf};
 
+use tindra_protocol::context::PRODUCTION;
+
 use crate::{
-    Result,
+    Error, Result,
     document::{Node, Value},
-    inputs::{Site, join},
+    inputs::Site,
 };
 
 pub(crate) struct Config {
@@ -16,6 +19,8 @@ pub(crate) struct Config {
     pub publish: PathBuf,
     /// Where the site's own functions are.
     pub functions: PathBuf,
+    /// Where its serverless functions are.
+    pub serverless: PathBuf,
     pub import_map: Option<Node>,
     /// These three are in their final order.
     pub declarations: Vec<Node>,
@@ -25,6 +30,8 @@ pub(crate) struct Config {
     pub first_redirects: Vec<Node>,
     pub pretty_urls: bool,
     pub spa_fallback: bool,
+    /// Each setting that production's context resolves otherwise, and where.
+    pub unlike_production: Vec<String>,
 }
 
 /// One configuration file as a context sees it.
@@ -53,17 +60,43 @@ impl<'a> View<'a> {
         direct.filter(|node| !matches!(node.value, Value::List(_))).or(nested).or(general)
     }
 
+    /// A key of `[functions]`.
+    fn functions(&self, key: &str) -> Option<&'a Node> {
+        [self.context, self.root].into_iter().find_map(|table| table?.get("functions")?.get(key))
+    }
+
+    /// All that decides which files, functions and rules a deploy has.
+    fn settings(&self) -> impl Iterator<Item = Option<&'a Node>> {
+        let tops = ["edge_functions", "redirects", "redirects!", "headers", "spa_fallback"];
+        let builds = ["base", "publish", "edge_functions", "processing"];
+        let settings = tops.map(|key| self.top(key)).into_iter();
+        settings
+            .chain(builds.map(|key| self.build(&[key])))
+            .chain([self.functions("deno_import_map")])
+    }
+
+    /// Each place is that of production's setting, if it has one.
+    fn unlike_production(&self) -> Vec<String> {
+        let production = Self::new(self.root, PRODUCTION);
+        let pairs = production.settings().zip(self.settings());
+        let differing = pairs.filter(|(theirs, ours)| theirs != ours);
+        let nodes = differing.filter_map(|(theirs, ours)| theirs.or(ours));
+        nodes.map(|node| format!("{}: {}", node.place, node.key)).collect()
+    }
+
     fn list(&self, key: &str) -> Result<Vec<Node>> {
         Ok(self.top(key).map(Node::list).transpose()?.unwrap_or_default().to_vec())
     }
 }
 
 impl Config {
-    pub(crate) fn load(site: &mut Site, context: &str) -> Result<Self> {
+    /// `publish` overrides the publish folder that the files name.
+    pub(crate) fn load(site: &mut Site, context: &str, publish: Option<&Path>) -> Result<Self> {
         let mut base = site.root.clone();
         let mut toml = read_toml(site, &base)?;
+        let mut unlike_production = View::new(toml.as_ref(), context).unlike_production();
         if let Some(node) = View::new(toml.as_ref(), context).build(&["base"]) {
-            base = join(&base, node.text()?);
+            base = site.resolve(&base, node.text()?);
             if !site.is_dir(&base) {
                 return Err(
                     node.error(format!("the base folder {} does not exist", site.name(&base)))
@@ -74,31 +107,27 @@ impl Config {
         let json = site.read(&base.join(".netlify/v1/config.json"))?;
         let json = json.as_ref().map(Node::from_json).transpose()?;
         for root in toml.iter().chain(&json) {
-            unsupported::in_config(root, context, &mut site.warnings)?;
+            unsupported::in_config(site, root, context)?;
         }
         let (own, generated) =
             (View::new(toml.as_ref(), context), View::new(json.as_ref(), context));
-        unsupported::in_folders(site, &base);
+        unlike_production.extend([&own, &generated].into_iter().flat_map(View::unlike_production));
+        unlike_production.sort();
+        unlike_production.dedup();
 
-        let publish = match generated.build(&["publish"]).or(own.build(&["publish"])) {
-            Some(node) => publish_folder(site, &base, node, own.build(&["command"]))?,
-            None => base.clone(),
+        let in_build = own.build(&["functions"]).filter(|node| node.text().is_ok());
+        let serverless = match own.functions("directory").or(in_build) {
+            Some(node) => site.resolve(&base, node.text()?),
+            None => base.join("netlify/functions"),
         };
-        let mut functions = base.join("netlify/edge-functions");
-        if let Some(node) = own.build(&["edge_functions"]) {
-            functions = join(&base, node.text()?);
-            if !site.is_dir(&functions) {
-                site.warnings
-                    .push(node.warning("this folder does not exist, so it adds no functions"));
-            }
-        }
+        unsupported::in_folders(site, &base, &serverless);
+        let named = generated.build(&["publish"]).or(own.build(&["publish"]));
+        let publish = publish::folder(site, &base, publish, named, own.build(&["command"]))?;
+        let functions = functions_folder(site, &base, own.build(&["edge_functions"]))?;
         let both = |key| Ok([own.list(key)?, generated.list(key)?].concat());
         let flag = |node: Option<&Node>, default| node.map_or(Ok(default), Node::flag);
-        let import_map = [own.context, own.root]
-            .into_iter()
-            .find_map(|table| table?.get("functions")?.get("deno_import_map"));
         Ok(Self {
-            import_map: import_map.cloned(),
+            import_map: own.functions("deno_import_map").cloned(),
             declarations: both("edge_functions")?,
             headers: both("headers")?,
             redirects: both("redirects")?,
@@ -109,6 +138,8 @@ impl Config {
             base,
             publish,
             functions,
+            serverless,
+            unlike_production,
         })
     }
 }
@@ -117,22 +148,29 @@ fn read_toml(site: &mut Site, dir: &Path) -> Result<Option<Node>> {
     site.read(&dir.join("netlify.toml"))?.as_ref().map(Node::from_toml).transpose()
 }
 
-fn publish_folder(
-    site: &mut Site,
-    base: &Path,
-    node: &Node,
-    command: Option<&Node>,
-) -> Result<PathBuf> {
-    let publish = join(base, node.text()?);
-    if site.is_dir(&publish) {
-        return Ok(publish);
+/// Where the site's own edge functions are. A guard among them must not be lost to a typing error.
+fn functions_folder(site: &mut Site, base: &Path, named: Option<&Node>) -> Result<PathBuf> {
+    if let Some(node) = named {
+        let folder = site.resolve(base, node.text()?);
+        if !site.is_dir(&folder) {
+            let cause = "this folder does not exist, so none of its functions would run\n\
+                         Correct the path, or remove the line";
+            site.findings
+                .push(node.error(cause).into_finding("missing-folder", site.name(&folder)));
+        }
+        return Ok(folder);
     }
-    let advice = match command.and_then(|command| command.text().ok()) {
-        Some(command) => format!("run `{command}` first"),
-        None => "build the site first, or correct `publish`".into(),
-    };
-    Err(node.error(format!(
-        "the publish folder {} does not exist\nTindra does not run build commands: {advice}",
-        site.name(&publish)
-    )))
+    let folder = base.join("netlify/edge-functions");
+    if !site.is_dir(&folder) {
+        for near in ["netlify/edge_functions", "netlify/edge-function", "netlify/edgefunctions"] {
+            let near = base.join(near);
+            if site.has_contents(&near) {
+                let cause =
+                    "no function runs from this folder\nRename it to netlify/edge-functions";
+                let error = Error::in_file(site.name(&near), cause);
+                site.findings.push(error.into_finding("missing-folder", site.name(&folder)));
+            }
+        }
+    }
+    Ok(folder)
 }

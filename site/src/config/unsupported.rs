@@ -1,41 +1,102 @@
 //! Names what a site asks of Netlify and Tindra does not do.
+//!
+//! A setting with no effect is a warning. A missing service that the site's pages need is a finding.
 
-use std::{fs, path::Path};
+use std::path::Path;
+
+use tindra_protocol::finding::Finding;
 
 use crate::{
-    Error, Result, Warning,
+    Error, Result,
     document::{Node, Value},
+    guards,
     inputs::Site,
 };
 
-const SERVERLESS: &str = "serverless functions are not supported; only edge functions run";
+const SERVERLESS: &str = "serverless functions are not supported, so this setting has no effect";
 
-pub(super) fn in_config(root: &Node, context: &str, warnings: &mut Vec<Warning>) -> Result<()> {
+/// A service of Netlify's that Tindra lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Feature {
+    Functions,
+    Images,
+    Forms,
+    Identity,
+    Blobs,
+    Database,
+    Layers,
+}
+
+impl Feature {
+    /// `at` makes an error at the place that needs the feature.
+    pub(crate) fn finding(self, at: impl FnOnce(String) -> Error) -> Finding {
+        let (name, effect, fix) = match self {
+            Self::Functions => (
+                "functions",
+                "serverless functions are not supported, so their pages would be 404",
+                "Make them edge functions, as a framework's adapter may with `edge: true`",
+            ),
+            Self::Images => (
+                "images",
+                "the image CDN is not supported, so nothing would answer at /.netlify/images",
+                "Link to the images themselves",
+            ),
+            Self::Forms => (
+                "forms",
+                "Netlify Forms is not supported, so submissions would be lost",
+                "Post the form to an edge function, and remove its `netlify` attribute",
+            ),
+            Self::Identity => (
+                "identity",
+                "Netlify Identity is not supported, so nobody could log in",
+                "Log visitors in with an edge function",
+            ),
+            Self::Blobs => (
+                "blobs",
+                "Netlify Blobs is not supported, so every call to it would fail",
+                "Keep the data in another store",
+            ),
+            Self::Database => (
+                "database",
+                "Netlify's database is not supported, so no migration would run",
+                "Connect to a database of your own, and remove this folder",
+            ),
+            Self::Layers => (
+                "layers",
+                "layers are not supported, so this module would not be supplied",
+                "Import it from a package",
+            ),
+        };
+        at(format!("{effect}\n{fix}")).into_finding("unsupported", name)
+    }
+}
+
+pub(super) fn in_config(site: &mut Site, root: &Node, context: &str) -> Result<()> {
     for field in root.fields()? {
         if !field.key.eq_ignore_ascii_case("context") {
-            top_level(field, unknown, warnings)?;
+            top_level(field, unknown, site)?;
             continue;
         }
         for table in field.fields()?.filter(|table| table.key.eq_ignore_ascii_case(context)) {
-            table.fields()?.try_for_each(|field| top_level(field, build, warnings))?;
+            table.fields()?.try_for_each(|field| top_level(field, build, site))?;
         }
     }
     Ok(())
 }
 
-type Check = fn(&Node, &mut Vec<Warning>) -> Result<()>;
+type Check = fn(&Node, &mut Site) -> Result<()>;
 
-fn top_level(field: &Node, otherwise: Check, warnings: &mut Vec<Warning>) -> Result<()> {
+fn top_level(field: &Node, otherwise: Check, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
         "edge_functions" | "redirects" | "redirects!" | "headers" | "spa_fallback" => return Ok(()),
         // These describe a repository or an editor's schema, and not a deploy.
         "template" | "$schema" => return Ok(()),
-        "build" => return field.fields()?.try_for_each(|field| build(field, warnings)),
+        "build" => return field.fields()?.try_for_each(|field| build(field, site)),
         "plugins" | "integrations" => {
             for item in field.one_or_many() {
                 let name = item.get("package").or(item.get("name")).unwrap_or(item);
                 let shown = name.text().unwrap_or_default();
-                warnings.push(
+                site.warnings.push(
                     name.warning(format!("build plugins are not supported; `{shown}` is not run")),
                 );
             }
@@ -45,13 +106,13 @@ fn top_level(field: &Node, otherwise: Check, warnings: &mut Vec<Warning>) -> Res
         "functions" => SERVERLESS,
         "images" => "the image CDN is not supported; `[images]` has no effect",
         "dev" => "`[dev]` configures Netlify's own CLI and has no effect",
-        _ => return otherwise(field, warnings),
+        _ => return otherwise(field, site),
     };
-    warnings.push(field.warning(cause));
+    site.warnings.push(field.warning(cause));
     Ok(())
 }
 
-fn build(field: &Node, warnings: &mut Vec<Warning>) -> Result<()> {
+fn build(field: &Node, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
         "base" | "publish" | "edge_functions" => return Ok(()),
         "command" if field.text().is_ok_and(|command| command.trim().is_empty()) => return Ok(()),
@@ -62,14 +123,14 @@ fn build(field: &Node, warnings: &mut Vec<Warning>) -> Result<()> {
             let error = field.error(
                 "variables in netlify.toml are for the build command; functions do not see them",
             );
-            warnings.push(error.on_line(field.place.line(), "", 0).into_warning());
+            site.warnings.push(error.unquoted().into_warning());
             return Ok(());
         }
         "functions" => SERVERLESS,
         "processing" => {
             let assets =
                 field.fields()?.filter(|it| !matches!(&*it.key, "html" | "skip_processing"));
-            warnings.extend(assets.map(|it| {
+            site.warnings.extend(assets.map(|it| {
                 it.warning(format!(
                     "`{}` post-processing is not supported; files are served as they are",
                     it.key
@@ -77,16 +138,19 @@ fn build(field: &Node, warnings: &mut Vec<Warning>) -> Result<()> {
             }));
             return Ok(());
         }
-        _ => return unknown(field, warnings),
+        _ => return unknown(field, site),
     };
-    warnings.push(field.warning(cause));
+    site.warnings.push(field.warning(cause));
     Ok(())
 }
 
-fn unknown(field: &Node, warnings: &mut Vec<Warning>) -> Result<()> {
-    warnings.push(
-        field.warning(format!("`{}` is not a known setting here and has no effect", field.key)),
-    );
+fn unknown(field: &Node, site: &mut Site) -> Result<()> {
+    let error =
+        field.error(format!("`{}` is not a known setting here and has no effect", field.key));
+    match guards::in_node(field) {
+        Some(guard) => site.findings.push(guard.dropped(error)),
+        None => site.warnings.push(error.into_warning()),
+    }
     Ok(())
 }
 
@@ -94,20 +158,18 @@ fn only(table: &Node, key: &str) -> bool {
     matches!(&table.value, Value::Table(fields) if fields.iter().all(|field| field.key == key))
 }
 
-pub(super) fn in_folders(site: &mut Site, base: &Path) {
-    const BLOBS: &str = "Netlify Blobs is not supported; these are not uploaded";
-    for (folder, cause) in [
-        ("netlify/functions", SERVERLESS),
-        (".netlify/functions-internal", SERVERLESS),
-        (".netlify/v1/functions", SERVERLESS),
-        (".netlify/blobs/deploy", BLOBS),
-        (".netlify/deploy/v1/blobs", BLOBS),
-        (".netlify/v1/blobs", BLOBS),
-        ("netlify/database", "Netlify's database is not supported; no migration is run"),
+pub(super) fn in_folders(site: &mut Site, base: &Path, serverless: &Path) {
+    for (folder, feature) in [
+        (serverless.to_owned(), Feature::Functions),
+        (base.join(".netlify/functions-internal"), Feature::Functions),
+        (base.join(".netlify/v1/functions"), Feature::Functions),
+        (base.join(".netlify/blobs/deploy"), Feature::Blobs),
+        (base.join(".netlify/deploy/v1/blobs"), Feature::Blobs),
+        (base.join(".netlify/v1/blobs"), Feature::Blobs),
+        (base.join("netlify/database"), Feature::Database),
     ] {
-        let path = base.join(folder);
-        if site.is_dir(&path) && fs::read_dir(&path).is_ok_and(|mut list| list.next().is_some()) {
-            site.warnings.push(Error::in_file(site.name(&path), cause).into_warning());
+        if site.has_contents(&folder) {
+            site.findings.push(feature.finding(|cause| Error::in_file(site.name(&folder), cause)));
         }
     }
     let skew = base.join(".netlify/v1/skew-protection.json");

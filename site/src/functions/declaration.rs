@@ -36,6 +36,8 @@ pub(super) struct Declaration {
     pub headers: Option<BTreeMap<String, HeaderCondition>>,
     pub cached: Option<bool>,
     pub settings: Function,
+    /// A key that means nothing, and may be a mistyped `path`.
+    pub unknown_key: Option<Node>,
 }
 
 /// One `path` or `pattern`.
@@ -90,6 +92,7 @@ impl Declaration {
             headers: None,
             cached: None,
             settings: Function::default(),
+            unknown_key: None,
         }
     }
 
@@ -147,9 +150,12 @@ impl Declaration {
                          excludedPath, excludedPattern, method, header, cache and name"
                     )));
                 }
-                key => warnings.push(field.warning(format!(
-                    "`{key}` is not a setting of an edge function and has no effect"
-                ))),
+                key => {
+                    this.unknown_key.get_or_insert_with(|| field.clone());
+                    warnings.push(field.warning(format!(
+                        "`{key}` is not a setting of an edge function and has no effect"
+                    )));
+                }
             }
         }
         if let (Some(unused), false, false) = (paths.first(), patterns.is_empty(), in_toml) {

@@ -17,11 +17,11 @@ use tindra_protocol::{
 
 use self::declaration::{Declaration, Dialect};
 use crate::{
-    Options, Result,
+    Error, Options, Result,
     bundle::Bundler,
-    config::Config,
+    config::{Config, unsupported::Feature},
     document::Node,
-    inputs::{Site, join},
+    inputs::Site,
     source::{Place, Source},
 };
 
@@ -49,6 +49,10 @@ pub(crate) fn load(
         return declared.route(site, &[], &[]);
     }
     let bundle = bundler.bundle(site, options, &config.base, &found, &declared.import_map)?;
+    let is_blobs = |path: &&Path| path.to_string_lossy().contains("/node_modules/@netlify/blobs/");
+    if let Some(path) = site.inputs.paths().filter(is_blobs).filter(|path| path.is_file()).min() {
+        site.findings.push(Feature::Blobs.finding(|cause| Error::in_file(site.name(path), cause)));
+    }
     let mut functions = declared.route(site, &found, &bundle.configs)?;
     functions.image = Some(bundle.image).filter(|_| !functions.routes.is_empty());
     Ok(functions)
@@ -65,13 +69,14 @@ impl Declared {
     pub(crate) fn read(site: &mut Site, config: &Config) -> Result<Self> {
         let internal = config.base.join(INTERNAL);
         let listed = read_manifest(site, &internal).unwrap_or_else(|error| {
-            site.warnings.push(error.survived("the whole file is ignored"));
+            let advice = "None of the functions that it declares would run. Correct it, or build the site again";
+            let name = site.name(&internal.join("manifest.json"));
+            site.findings.push(error.with_advice(advice).into_finding("unreadable", name));
             None
         });
         let field = |key| listed.as_ref().and_then(|manifest| manifest.get(key));
         for layer in field("layers").map(Node::one_or_many).unwrap_or_default() {
-            site.warnings
-                .push(layer.warning("layers are not supported; this module is not supplied"));
+            site.findings.push(Feature::Layers.finding(|cause| layer.error(cause)));
         }
         let mut parse = |nodes: &[Node], dialect| -> Result<Vec<_>> {
             nodes.iter().map(|node| Declaration::entry(node, dialect, &mut site.warnings)).collect()
@@ -87,7 +92,8 @@ impl Declared {
             [(&internal, field("import_map")), (&config.base, config.import_map.as_ref())]
         {
             let Some(node) = node else { continue };
-            if !import_map.add(site, &join(dir, node.text()?))? {
+            let path = site.resolve(dir, node.text()?);
+            if !import_map.add(site, &path)? {
                 site.warnings.push(node.warning("this import map does not exist; it is left out"));
             }
         }

@@ -24,10 +24,12 @@ pub(super) fn merge(
         for entry in &entries {
             let Some((function, config)) = by_name.get(entry.function.as_str()) else {
                 let cause = format!(
-                    "there is no function named `{}`; nothing runs for this declaration",
+                    "there is no function named `{}`, so nothing would run on this route\n\
+                     Correct the name, or remove the declaration",
                     entry.function
                 );
-                site.warnings.push(entry.place.warning(cause));
+                let error = entry.place.error(cause);
+                site.findings.push(error.into_finding("missing-function", &entry.function));
                 continue;
             };
             let merges = function.generated == is_generated;
@@ -58,6 +60,13 @@ pub(super) fn merge(
     for (function, config) in inline {
         if routed.contains(&function.name) {
             functions.settings.insert(function.name.clone(), config.settings.clone());
+        } else if let Some(key) = &config.unknown_key {
+            let cause = format!(
+                "the function `{}` has no route, so it would never run\n\
+                 If `{}` is meant to give one, write `path` or `pattern`",
+                function.name, key.key
+            );
+            site.findings.push(key.error(cause).into_finding("no-route", &function.name));
         } else if !function.generated {
             let cause = "this function has no `path` or `pattern`, here or in netlify.toml, so it never runs";
             site.warnings.push(Error::in_file(site.name(&function.path), cause).into_warning());

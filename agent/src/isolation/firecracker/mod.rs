@@ -60,7 +60,8 @@ pub(super) struct MicroVms {
     waiting: Spares<(), Vmm>,
     /// The stored runtime images that have been put in huge pages.
     cached_runtimes: Mutex<Vec<Weak<PathBuf>>>,
-    making_generic: Mutex<()>,
+    /// Held while a generic snapshot is made. It has the runtime image that refused to be, if one did.
+    making_generic: Mutex<Option<Digest>>,
     making_service: Semaphore,
 }
 
@@ -149,8 +150,8 @@ impl MicroVms {
         }
         self.waiting.fill((), why, || self.jailer.spawn()).await?;
         let name = self.generic_snapshot(spec, images)?;
-        let _turn = self.making_generic.lock().await;
-        if self.node.store.get(&name).is_some() {
+        let mut refused = self.making_generic.lock().await;
+        if *refused == Some(spec.release.runtime) || self.node.store.get(&name).is_some() {
             return Ok(());
         }
         let scratch = self.node.store.scratch()?;
@@ -160,7 +161,12 @@ impl MicroVms {
         let (mut guest, controls) =
             vmm.boot(&self.node, spec, &images, &self.kernel, Purpose::Snapshot).await?;
         guest.warm_up().await?;
-        guest.park().await?.map_err(anyhow::Error::msg)?;
+        if let Err(reason) = guest.park().await? {
+            *refused = Some(spec.release.runtime);
+            self.node.metrics.snapshots.count("refused");
+            tracing::warn!("every start will be a full boot, with no snapshot, because {reason}");
+            return Ok(());
+        }
         match snapshot::save(&self.node.store, name, guest, controls, None).await {
             Ok(()) => self.node.metrics.snapshots.count("made"),
             // The VM works, so starts go on as boots.
@@ -229,7 +235,8 @@ impl MicroVms {
         if base.is_none() {
             guest.warm_up().await?;
         }
-        guest.handshake(service, Some(Load { image: service.spec.function, variables })).await?;
+        let load = Load { image: service.spec.function, variables, snapshot: true };
+        guest.handshake(service, Some(load)).await?;
         if let Err(reason) = guest.park().await? {
             return Ok(Err(reason));
         }

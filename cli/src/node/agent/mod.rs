@@ -148,7 +148,15 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<A
     let (listener, endpoint) =
         port.listen_to_cluster(flags.listen, flags.advertise.as_ref(), member.control()).await?;
     let (region, fleet, weight) = (flags.region.clone(), flags.fleet.clone(), flags.weight);
-    let place = Place { listener, endpoint, region, fleet, weight, workers: flags.workers.count() };
+    let place = Place {
+        listener,
+        endpoint,
+        region,
+        fleet,
+        weight,
+        workers: flags.workers.count(),
+        faces_network: true,
+    };
     let node =
         AgentNode::start(member, data, place, &flags.settings, &flags.egress, &service.monitor)
             .await?;

@@ -8,21 +8,18 @@ use tindra_net::{Endpoint, Listener, unix_millis};
 use tindra_node::{Heartbeats, Member, Shipper};
 use tindra_protocol::{
     SiteName,
-    fleet::{Heartbeat, NodeLoad, Role},
+    fleet::{Heartbeat, IsolationKind, NodeLoad, Role},
     guest::LogLine,
 };
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::Settings;
-use crate::{
-    console,
-    server::{
-        blocking,
-        data_dir::DataDir,
-        flags::EgressFlags,
-        isolation,
-        monitor::{Membership, Monitor},
-    },
+use crate::server::{
+    blocking,
+    data_dir::DataDir,
+    flags::EgressFlags,
+    isolation,
+    monitor::{Membership, Monitor},
 };
 
 /// Where an agent stands in its cluster, and how it takes calls.
@@ -33,6 +30,8 @@ pub(in crate::node) struct Place {
     pub(in crate::node) fleet: String,
     pub(in crate::node) weight: u32,
     pub(in crate::node) workers: usize,
+    /// Other machines can reach what it serves.
+    pub(in crate::node) faces_network: bool,
 }
 
 pub(in crate::node) struct AgentNode {
@@ -58,9 +57,14 @@ impl AgentNode {
         tasks.spawn(member.clone().keep_renewing());
         let (choice, deno, images) =
             (settings.isolation.clone(), settings.deno.clone(), data.blobs());
+        let no_fallback = match place.faces_network {
+            _ if data.has_run_microvms() => Some("this server has run microVMs"),
+            true => Some("this server faces the network"),
+            false => None,
+        };
         let (chosen, release) = blocking(move || {
             let init = isolation::init_program()?;
-            let chosen = isolation::choose(&choice, init.clone())?;
+            let chosen = isolation::choose(&choice, init.clone(), no_fallback)?;
             let deno = tindra_images::deno(deno.as_deref())?;
             Ok((chosen, tindra_images::release(&deno, &init, &images)?))
         })
@@ -78,10 +82,7 @@ impl AgentNode {
                     workers: place.workers,
                     ..settings.config(data, isolation, egress)
                 },
-                move |site: &SiteName, line: LogLine| {
-                    console::function_log(Some(site), &line);
-                    outbox.log(site, line);
-                },
+                move |site: &SiteName, line: LogLine| outbox.log(site, line),
             )
         };
         let agent = match (start(chosen.isolation).await, chosen.fallback) {
@@ -94,6 +95,9 @@ impl AgentNode {
             }
             (started, _) => started?,
         };
+        if agent.isolation() == IsolationKind::Firecracker {
+            data.note_microvms()?;
+        }
 
         let callers: &[Role] = &[Role::Edge, Role::Control];
         let [listener] = Listener::mutual_tls(place.listener, member.credentials(), [callers]);
@@ -111,6 +115,7 @@ impl AgentNode {
             weight: place.weight,
             release,
             started_at: unix_millis(),
+            isolation: Some(agent.isolation()),
             load: NodeLoad::default(),
             draining: false,
             leaving: false,

@@ -6,17 +6,18 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tindra_edge::{Deploy, Edge, PrepareError as Refusal, Question};
 use tindra_net::{Body, Listener, body, serve_http1};
-use tindra_node::Follower;
+use tindra_node::{BuildError, Follower};
 use tindra_protocol::{
     ErrorCode, SiteName,
     api::{DeployId, EdgeInquiry, Explanation, PurgeExchange},
-    fleet::{self, Load},
+    fleet::{self, Load, Trial},
     format, link,
 };
 
 use super::{follow::Followed, purges::Purges};
 
-const MAX_CALL_BYTES: usize = 64 << 10;
+/// A trial has all of a site's variables.
+const MAX_CALL_BYTES: usize = 1 << 20;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -54,7 +55,7 @@ impl Calls {
     }
 
     async fn load(&self, call: Load) -> Result<(), Refusal> {
-        let deploy = self.deploy(call.version, &call.site, call.deploy).await?;
+        let deploy = self.deploy(call.version, &call.site, call.deploy, call.trial).await?;
         match &call.node {
             Some(node) => self.edge.check_on(&deploy, node).await,
             None => self.edge.load(&deploy, call.fleet.as_deref()).await,
@@ -64,15 +65,26 @@ impl Calls {
     async fn explain(&self, call: EdgeInquiry) -> Result<Vec<u8>, Refusal> {
         let EdgeInquiry { version, site, deploy, edge, inquiry } = call;
         let question = Question::try_from(inquiry).map_err(bad)?;
-        let compiled = self.deploy(version, &site, deploy).await?;
+        let compiled = self.deploy(version, &site, deploy, None).await?;
         let report = compiled.explain(&question).map_err(bad)?;
         let routing = serde_json::to_value(report).map_err(unavailable)?;
         let nodes = self.edge.ranking(&compiled);
         serde_json::to_vec(&Explanation { site, deploy, edge, routing, nodes }).map_err(unavailable)
     }
 
-    async fn deploy(&self, version: u64, site: &SiteName, id: DeployId) -> Result<Deploy, Refusal> {
-        self.follower.deploy(version, site, id).await.map_err(unavailable)
+    async fn deploy(
+        &self,
+        version: u64,
+        site: &SiteName,
+        id: DeployId,
+        trial: Option<Trial>,
+    ) -> Result<Deploy, Refusal> {
+        self.follower.deploy(version, site, id, trial).await.map_err(|error| match error {
+            BuildError::Missing(_) => unavailable(error),
+            BuildError::Unusable(_) => {
+                Refusal { code: ErrorCode::BuildFailed, cause: error.to_string() }
+            }
+        })
     }
 }
 

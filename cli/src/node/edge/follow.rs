@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, Tls, Topology};
 use tindra_net::{Credentials, Endpoint};
-use tindra_node::{Proxy, Recipe, Shelf};
+use tindra_node::{Proxy, Recipe, Route, Shelf};
 use tindra_protocol::{
     Variables,
     api::CertificatePair,
@@ -46,6 +46,7 @@ impl Proxy for Followed {
         spec.variables = variables;
         spec.limits = recipe.limits;
         spec.server_timing = recipe.server_timing;
+        spec.own_host = recipe.own_host.clone();
         spec.about.site_id = recipe.site_id.clone();
         spec.about.site_url = recipe.url.clone();
         spec.about.deploy_id = recipe.deploy.to_string();
@@ -54,10 +55,12 @@ impl Proxy for Followed {
         Ok(self.edge.compile(spec)?)
     }
 
-    fn route(&self, hosts: Vec<String>, deploy: Option<&Deploy>) {
-        match deploy {
-            Some(deploy) => self.edge.publish(&Hosts::Named(hosts), deploy),
-            None => self.edge.withdraw(&Hosts::Named(hosts)),
+    fn route(&self, hosts: Vec<String>, route: Route<'_, Deploy>) {
+        let hosts = Hosts::Named(hosts);
+        match route {
+            Route::To(deploy) => self.edge.publish(&hosts, deploy),
+            Route::Closed => self.edge.close(&hosts),
+            Route::Nowhere => self.edge.withdraw(&hosts),
         }
     }
 

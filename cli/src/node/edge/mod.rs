@@ -167,7 +167,7 @@ async fn start(
     let mut node =
         EdgeNode::start(member, data, listener, config, following, &service.monitor).await?;
     node.follower.ready().await;
-    node.open(ports).await;
+    node.open(ports).await?;
     service.serving();
     console::print_serving(line);
     Ok(node)

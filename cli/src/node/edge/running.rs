@@ -84,15 +84,17 @@ impl EdgeNode {
         Ok(Self { follower, edge, about, link, shipper, certificates, membership })
     }
 
-    pub(in crate::node) async fn open(&mut self, ports: Ports) {
-        tokio::spawn(self.edge.clone().serve(ports.http, None));
+    pub(in crate::node) async fn open(&mut self, ports: Ports) -> Result<()> {
         if let Some((listener, tls)) = ports.https {
             let (link, vault) = (self.link.clone(), self.certificates.clone());
             let views = self.follower.views();
             let certificates = Certificates::restore(Shown(tls.clone()), link, vault, views).await;
             self.membership.spawn(certificates.follow());
+            self.edge.prefer_https(tls.clone(), listener.local_addr()?.port());
             tokio::spawn(self.edge.clone().serve(listener, Some(tls)));
         }
+        tokio::spawn(self.edge.clone().serve(ports.http, None));
+        Ok(())
     }
 
     /// Drains, and then leaves the cluster.

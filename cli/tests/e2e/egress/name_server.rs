@@ -92,6 +92,10 @@ fn reply(state: &Mutex<State>, query: &[u8], over_tcp: bool) -> Option<Vec<u8>> 
     let soa = record(6, 300, &[&[0, 0][..], &300_u32.to_be_bytes().repeat(5)].concat());
     let (flags, answers, authorities, records) = match label.as_str() {
         "truncated" if !over_tcp => (0x8380_u16, 0, 0, Vec::new()),
+        "large" if !over_tcp => (0x8380, 0, 0, Vec::new()),
+        "large" if wants_a => {
+            (0x8180, 56, 0, (1..=56).flat_map(|last| record(1, 300, &[127, 0, 0, last])).collect())
+        }
         "absent" => (0x8183, 0, 1, soa),
         _ if !wants_a => (0x8180, 0, 1, soa),
         "brief" => (0x8180, 1, 0, record(1, 1, &[127, 0, 0, 1])),

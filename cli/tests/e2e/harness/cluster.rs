@@ -123,7 +123,7 @@ impl Cluster {
         own += &format!("busy_timeout = '{}'\n", patient_flag(30_000));
         own += &format!("load_timeout = '{}'\n", patient_flag(60_000));
         if in_microvm() {
-            own += "allow_firecracker_without_seccomp = true\nstart_timeout = '300s'\n\
+            own += "start_timeout = '300s'\n\
                     response_timeout = '300s'\nqueue_timeout = '300s'\ndrain_timeout = '300s'";
         }
         Daemon::spawn("agent", name, prefix, &[&own, &self.plan.agent, toml])
@@ -208,12 +208,34 @@ impl Cluster {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// What a client command says on standard error as it exits with 1.
+    #[track_caller]
+    pub(crate) fn refuse(&self, words: &[&str]) -> String {
+        let output = self.tindra(words).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(1), "tindra {words:?}: {said}");
+        said
+    }
+
+    /// What `tindra deploy --json` prints, with `more` flags.
+    #[track_caller]
+    pub(crate) fn deploy_with(&self, site: &Site, name: &str, more: &[&str]) -> Value {
+        let path = site.path();
+        let words = [&["deploy", path.to_str().unwrap(), "--site", name, "--json"], more].concat();
+        serde_json::from_str(&self.run(&words)).unwrap()
+    }
+
+    /// At the preview URL of what [`Self::deploy_with`] gave.
+    #[track_caller]
+    pub(crate) fn preview(&self, deploy: &Value, path: &str) -> Reply {
+        let host = deploy["preview_url"].as_str().unwrap().trim_start_matches("http://");
+        Request::new(self.edge_address(0), "GET", path).header("host", host).send()
+    }
+
     /// What `tindra deploy --prod --json` prints.
     #[track_caller]
     pub(crate) fn deploy(&self, site: &Site, name: &str) -> Value {
-        let path = site.path();
-        let words = ["deploy", path.to_str().unwrap(), "--site", name, "--prod", "--json"];
-        serde_json::from_str(&self.run(&words)).unwrap()
+        self.deploy_with(site, name, &["--prod"])
     }
 
     /// Its plain HTTP port, which stays the same when it restarts.

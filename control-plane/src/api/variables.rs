@@ -1,0 +1,164 @@
+//! A site's variables, which each deploy context has its own of. A change is tried out on the deploys that
+//! would get it, and is then either served or refused.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tindra_protocol::{
+    api::{VariableChanges, VariableValues},
+    context::{ALL, PRODUCTION, STANDARD},
+};
+
+use super::check_context;
+use crate::{
+    Control, Error, Result,
+    http::{Access::Site, Call, Json, Routes},
+    store::{DeployRow, SiteRow, SiteVariables, Stack, json},
+};
+
+/// One context's, as JSON.
+const MAX_VARIABLE_BYTES: usize = 256 * 1024;
+/// Of one site that have variables.
+const MAX_CONTEXTS: usize = 32;
+
+pub(super) fn add_routes(routes: &mut Routes) {
+    routes
+        .add("GET /v1/sites/{site}/variables", Site, "Read the variables of one context", read)
+        .query(&[("context", "`production` by default")]);
+    routes.add("PATCH /v1/sites/{site}/variables", Site, "Set and remove variables", change).query(
+        &[("context", "One or more, with commas between, or `all`. `production` by default")],
+    );
+}
+
+async fn read(call: Call, (): ()) -> Result<Json<VariableValues>> {
+    let context = call.query("context")?.unwrap_or_else(|| PRODUCTION.to_owned());
+    let site = call.control.store.db().await?.site(&call.site()?).await?;
+    Ok(Json(VariableValues(site.variables(&call.control.key)?.of(&context))))
+}
+
+async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
+    let control = &call.control;
+    let contexts = call.query("context")?.unwrap_or_else(|| PRODUCTION.to_owned());
+    let mut db = control.store.db().await?;
+    let site = db.site(&call.site()?).await?;
+    let deploys = db.deploys(&site.id).await?;
+    drop(db);
+    let before = site.variables(&control.key)?;
+    let after = apply(&before, &contexts, &changes)?;
+    let tried = try_out(control, &site, &deploys, &before, &after).await?;
+
+    let (mut tx, mut now) = call.begin().await?;
+    if (&now.id, now.published_ticket) != (&site.id, site.published_ticket)
+        || now.variables(&control.key)? != before
+    {
+        return Err(Error::Unavailable(
+            "the site changed while its new variables were tried out".into(),
+        ));
+    }
+    if let Some(live) = tried.iter().find(|deploy| deploy.production) {
+        let variables = control.running_variables(&site, &after, PRODUCTION);
+        let loaded_with = Some(control.variables_digest(&site, &variables));
+        tx.save_deploy(&DeployRow { loaded_with, ..(*live).clone() }).await?;
+    }
+    now.set_variables(&control.key, after);
+    tx.save_site(&now).await?;
+    let names = changes
+        .iter()
+        .map(|(name, value)| format!("{}{name}", if value.is_some() { '+' } else { '-' }));
+    let detail = format!("{} in {contexts}", names.collect::<Vec<_>>().join(" "));
+    call.audit(&mut tx, "variables.change", &detail).await?;
+    let confirmed = control.confirm(control.publish(tx).await?).await;
+    tried.iter().try_for_each(|deploy| confirmed.require(&site.name, deploy.id))
+}
+
+/// `contexts` has commas between them.
+fn apply(
+    before: &SiteVariables,
+    contexts: &str,
+    changes: &BTreeMap<String, Option<String>>,
+) -> Result<SiteVariables> {
+    for (name, value) in changes {
+        check_variable(name, value.as_deref().unwrap_or_default())?;
+        if name == "SITE_ID" && value.is_some() {
+            return Err(Error::Invalid("SITE_ID is set by Tindra: choose another name".into()));
+        }
+    }
+    let mut contexts: BTreeSet<_> = contexts.split(',').map(str::trim).collect();
+    if contexts.remove(ALL) {
+        contexts.extend(STANDARD.into_iter().chain(before.0.keys().map(String::as_str)));
+    }
+    let mut after = before.clone();
+    for context in contexts {
+        check_context(context)?;
+        let variables = after.0.entry(context.into()).or_default();
+        for (name, value) in changes {
+            match value {
+                Some(value) => variables.insert(name.clone(), value.clone()),
+                None => variables.remove(name),
+            };
+        }
+        if json(variables).len() > MAX_VARIABLE_BYTES {
+            return Err(Error::TooLarge(format!(
+                "a context's variables may come to {MAX_VARIABLE_BYTES} bytes of JSON: remove some"
+            )));
+        }
+    }
+    after.0.retain(|context, variables| context == PRODUCTION || !variables.is_empty());
+    if after.0.len() > MAX_CONTEXTS {
+        return Err(Error::TooLarge(format!(
+            "{MAX_CONTEXTS} contexts of a site may have variables: empty one that is not in use"
+        )));
+    }
+    Ok(after)
+}
+
+/// Checks the rules of each deploy whose variables change. It loads the published one and the newest preview
+/// of each context, and returns those.
+async fn try_out<'d>(
+    control: &Control,
+    site: &SiteRow,
+    deploys: &'d [DeployRow],
+    before: &SiteVariables,
+    after: &SiteVariables,
+) -> Result<Vec<&'d DeployRow>> {
+    let (stack, mut tried) = (Stack::of(deploys), Vec::<&DeployRow>::new());
+    for deploy in deploys.iter().filter(|deploy| deploy.ready && !stack.closes(deploy)) {
+        let context = deploy.running_context();
+        let [old, new] = [before, after].map(|own| control.running_variables(site, own, context));
+        if old == new {
+            continue;
+        }
+        // A preview that is not served as it is holds up no change.
+        if !deploy.production && control.check_rules(deploy, &old).await.is_err() {
+            continue;
+        }
+        if deploy.production
+            || !tried.iter().any(|newer| !newer.production && newer.context == context)
+        {
+            control.try_out(site, deploy, new).await.map_err(|error| match error {
+                Error::LoadFailed { code, cause } => {
+                    let cause =
+                        format!("deploy {} does not work with these variables. {cause}", deploy.id);
+                    Error::LoadFailed { code, cause }
+                }
+                other => other,
+            })?;
+            tried.push(deploy);
+        } else {
+            control.check_rules(deploy, &new).await?;
+        }
+    }
+    Ok(tried)
+}
+
+fn check_variable(name: &str, value: &str) -> Result<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    if !(1..=255).contains(&name.len()) || !name.bytes().all(allowed) {
+        return Err(Error::Invalid(format!(
+            "{name:?} is not a variable's name: use 1 to 255 letters, digits, `_`, `.` and `-`"
+        )));
+    }
+    if value.contains('\0') {
+        return Err(Error::Invalid(format!("the value of {name} has a NUL in it")));
+    }
+    Ok(())
+}

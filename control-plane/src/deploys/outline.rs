@@ -1,0 +1,66 @@
+//! What the control plane needs to know of a manifest. The latest few stay in memory, so that an upload need
+//! not read the manifest again.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tindra_protocol::{Digest, finding::Finding, manifest::Manifest};
+
+use super::off_thread;
+use crate::{Control, Error, Result, objects, store::DeployRow};
+
+const REMEMBERED: usize = 32;
+
+pub(crate) struct Outline {
+    /// Each with its size, unless it is the image.
+    pub(super) blobs: HashMap<Digest, Option<u64>>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) finding_without_geo: Option<Finding>,
+    /// Each variable that signs a proxied request, and where a rule names it.
+    pub(super) signing_variables: BTreeMap<String, String>,
+    pub(super) unlike_production: Option<Vec<String>>,
+}
+
+impl From<Manifest> for Outline {
+    fn from(manifest: Manifest) -> Self {
+        let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
+        let signed = manifest.redirects.iter().rev();
+        Self {
+            blobs: manifest.image.map(|image| (image, None)).into_iter().chain(files).collect(),
+            finding_without_geo: manifest.finding_without_geo(),
+            signing_variables: signed
+                .filter_map(|rule| Some((rule.signed.clone()?, rule.declared_at.clone())))
+                .collect(),
+            findings: manifest.findings,
+            unlike_production: manifest.unlike_production,
+        }
+    }
+}
+
+/// By the manifest's digest, newest first.
+#[derive(Default)]
+pub(crate) struct Outlines(Mutex<VecDeque<(Digest, Arc<Outline>)>>);
+
+impl Control {
+    pub(super) async fn outline_of(&self, deploy: &DeployRow) -> Result<Arc<Outline>> {
+        let known = self.outlines.0.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
+        if let Some((_, outline)) = known {
+            return Ok(outline);
+        }
+        let key = objects::manifest(&deploy.site, deploy.id, deploy.manifest);
+        let (bytes, digest) = (self.objects.get(&key).await?, deploy.manifest);
+        let read = off_thread(move || {
+            let parse = || serde_json::from_slice::<Manifest>(&bytes).map(Outline::from);
+            (Digest::of(&bytes) == digest).then(parse)
+        });
+        let read = read.await?.ok_or_else(|| Error::Broken(format!("{key} is corrupt")))?;
+        let outline = read.map_err(|error| Error::Broken(format!("cannot read {key}: {error}")))?;
+        let (outline, mut outlines) = (Arc::new(outline), self.outlines.0.lock());
+        outlines.push_front((digest, outline.clone()));
+        outlines.truncate(REMEMBERED);
+        Ok(outline)
+    }
+}

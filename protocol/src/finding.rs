@@ -1,0 +1,49 @@
+//! Findings: the reasons why a deploy may not go live unless its owner accepts each by name.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::Manifest;
+
+/// Names the finding that a deploy has no files, whether that leaves nothing to serve or removes the live ones.
+pub const NO_FILES: &str = "no-files";
+
+/// Something that would leak a secret, drop a guard or leave a site dead.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Finding {
+    /// What accepts it: a kind, and what it is about, such as `private-key:public/key.pem`.
+    pub name: String,
+    /// Where it is, what is wrong and how to fix it.
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(name: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { name: name.into(), message: message.into() }
+    }
+
+    pub fn is_accepted(&self, accepted: &[String]) -> bool {
+        accepted.contains(&self.name)
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.message, self.name)
+    }
+}
+
+impl Manifest {
+    /// The finding if it is served by an edge that has no geo database.
+    pub fn finding_without_geo(&self) -> Option<Finding> {
+        let rule = self.redirects.iter().find(|rule| !rule.countries.is_empty())?;
+        let message = format!(
+            "{}: this `Country` rule would never match, because the server has no geo database\n    \
+             Have the operator give it one with --geo-db, or remove the rule",
+            rule.declared_at
+        );
+        Some(Finding::new("no-geo-database", message))
+    }
+}
