@@ -31,6 +31,7 @@ tindra env import
 tindra env import .env.production --replace
 tindra domains list
 tindra domains add www.example.com
+tindra domains primary www.example.com
 tindra domains remove www.example.com
 tindra purge
 tindra purge --tag news,sport

@@ -159,7 +159,8 @@ fn certificates_renew_themselves_while_traffic_flows() {
 fn an_agent_that_is_told_to_stop_leaves_the_view_and_loses_no_request() {
     // A loaded machine must not look like a node that has hung.
     let edge = "[placement]\nprobe_timeout = '60s'".into();
-    let mut cluster = Plan { agents: 2, edge, ..Plan::default() }.start();
+    let agent = "metrics_listen = '127.0.0.1:0'".into();
+    let mut cluster = Plan { agents: 2, edge, agent, ..Plan::default() }.start();
     let source = r#"export default async (request) => {
         console.log("ran " + await request.text());
         await new Promise((resolve) => setTimeout(resolve, 100));
@@ -174,15 +175,16 @@ fn an_agent_that_is_told_to_stop_leaves_the_view_and_loses_no_request() {
     };
     let load = Load::start(3, Duration::from_millis(5), order);
     let busy = crate::harness::wait_for("an agent to run the function", || {
-        cluster.agents.iter().position(|agent| agent.log().contains("[shop/order"))
+        cluster.invocations().iter().position(|&count| count > 0)
     });
 
-    let stopped = cluster.agents[busy].stop();
+    cluster.agents[busy].stop();
     assert_eq!(cluster.status()["nodes"].as_array().unwrap().len(), 1);
     load.wait_for_more(10);
     let tally = load.finish();
     tally.assert_clean();
-    let logs = stopped.log + &cluster.agents[1 - busy].stop().log;
+    cluster.agents[1 - busy].stop();
+    let logs = cluster.site_log("shop");
     for sample in &tally.replies {
         assert_eq!(sample.reply.text(), "local");
         assert_eq!(logs.matches(&format!("ran {}.", sample.number)).count(), 1, "{logs}");

@@ -65,7 +65,7 @@ fn deploys_and_rollbacks_under_load_lose_no_request_and_mix_no_versions() {
     assert_eq!(second["uploaded"], 2, "the changed file and the image");
     assert_eq!(second["lagging"], json!([]));
     serves("v2 v2");
-    assert_eq!(at(host_of(&first["preview_url"])).ok(), "v1 v1");
+    assert_eq!(at(host_of(&first["preview_url"])).error(), Some("deploy_closed"));
     load.wait_for_more(10);
 
     write_version(&site, "v3");
@@ -170,6 +170,8 @@ fn killing_one_of_two_replicas_mid_deploy_loses_no_acknowledged_deploy() {
     assert_eq!(shop["published"], acknowledged[2].1["id"]);
     assert_eq!(shop["previous"], acknowledged[1].1["id"]);
     for (version, deploy) in &acknowledged {
+        let publish = format!("/v1/sites/shop/deploys/{}/publish", deploy["id"].as_str().unwrap());
+        cluster.api("POST", &publish).send().ok();
         let request = Request::new(cluster.edge_address(1), "GET", "/page.txt");
         let reply = request.header("host", host_of(&deploy["preview_url"])).send();
         assert_eq!(reply.ok(), format!("{version} {version}"));

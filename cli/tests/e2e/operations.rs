@@ -102,9 +102,10 @@ fn one_server_is_measured_traced_logged_and_restarted() {
     let ended = up.0.stop_with(Signal::SIGTERM);
     assert!(ended.status.success());
     let lines = json_lines(&ended.log);
-    let logged = lines.iter().find(|line| line["function"] == "traced").unwrap();
-    assert_eq!([&logged["site"], &logged["message"]], ["shop", "traced\u{1b}[31m\nin two lines"]);
-    assert!(logged["request"].is_string());
+    assert!(
+        !lines.is_empty() && !ended.log.contains("in two lines"),
+        "a site's log is its owner's"
+    );
 }
 
 #[test]

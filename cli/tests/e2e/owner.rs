@@ -111,7 +111,11 @@ fn a_newcomer_needs_no_login_or_name_beside_a_server_of_their_own() {
 }
 
 fn a_new_folder_leaves_its_namesake_alone(owner: &Owner) {
-    let other = Owner(Site::bare().file("index.html", "other"));
+    let other = Owner(
+        Site::bare()
+            .file("public/index.html", "other")
+            .file("netlify.toml", "[build]\npublish = 'public'"),
+    );
     let run = |line| owner.command(line).current_dir(other.0.path()).output().unwrap();
     let (deploys, variables) = (owner.json("deploys"), owner.json("env"));
     printed(run("init"));

@@ -12,12 +12,12 @@ use crate::{
     placement_net::{NEAR, Network},
 };
 
-/// Answers with its instance's name, which it logs once. It also logs whatever `mark` it is given.
+/// Answers with its instance's name, and logs whatever `mark` it is given.
 const FUNCTION: &str = r#"
 let name = "";
 export default async (request: Request) => {
   const query = new URL(request.url).searchParams;
-  if (!name) console.log(`instance ${name = crypto.randomUUID()}`);
+  name ||= crypto.randomUUID();
   if (query.has("mark")) console.log(`mark ${query.get("mark")}.`);
   if (query.has("wait")) await new Promise((done) => setTimeout(done, Number(query.get("wait"))));
   let sum = 0;
@@ -30,7 +30,8 @@ export default async (request: Request) => {
 /// Instances outlast the test, and a loaded machine does not look like a silent node.
 fn plan(agents: usize, placement: &str) -> Plan {
     let edge = format!("[placement]\nprobe_timeout = '60s'\n{placement}");
-    Plan { agents, edge, agent: "idle_timeout = '1h'".into(), ..Plan::default() }
+    let agent = "idle_timeout = '1h'\nmetrics_listen = '127.0.0.1:0'".into();
+    Plan { agents, edge, agent, ..Plan::default() }
 }
 
 fn site() -> Site {
@@ -52,11 +53,6 @@ fn instances(tally: &Tally) -> BTreeSet<String> {
     tally.replies.iter().map(|sample| instance(&sample.reply)).collect()
 }
 
-/// The agent whose log holds `text`.
-fn agent_with(cluster: &Cluster, text: &str) -> usize {
-    wait_for(text, || cluster.agents.iter().position(|agent| agent.log().contains(text)))
-}
-
 struct Placed {
     site: String,
     instance: String,
@@ -70,8 +66,9 @@ fn deploy_until(cluster: &Cluster, enough: impl Fn(&[Placed]) -> bool) -> Vec<Pl
         assert!(placed.len() < 50, "the sites are not being spread");
         let site = format!("site-{}", placed.len());
         cluster.deploy(&source, &site);
-        let instance = instance(&cluster.get(&site, "/"));
-        placed.push(Placed { agent: agent_with(cluster, &instance), site, instance });
+        let (instance, agents) = cluster.agents_used(|| instance(&cluster.get(&site, "/")));
+        assert_eq!(agents.len(), 1);
+        placed.push(Placed { agent: agents[0], site, instance });
     }
     placed
 }
@@ -91,7 +88,7 @@ fn neighbours(cluster: &Cluster) -> (Placed, Placed) {
 fn a_killed_agent_fails_no_get_repeats_no_post_and_moves_only_its_own_services() {
     let mut cluster = plan(3, "").start();
     let placed = deploy_until(&cluster, |placed| placed.len() >= 5 && nodes_used(placed) >= 2);
-    let (doomed, send) = (&placed[0], to(&cluster, 0));
+    let (victim, send) = (&placed[0], to(&cluster, 0));
     let load = |method: &'static str| {
         let (send, sites) = (send.clone(), placed.len());
         Load::start(3, Duration::from_millis(10), move |n| {
@@ -102,11 +99,11 @@ fn a_killed_agent_fails_no_get_repeats_no_post_and_moves_only_its_own_services()
     gets.wait_for_more(30);
 
     let post = thread::spawn({
-        let request = send("POST", &doomed.site, "/?wait=25000&mark=held").body("once");
+        let request = send("POST", &victim.site, "/?wait=25000&mark=held").body("once");
         move || request.send()
     });
-    assert_eq!(agent_with(&cluster, "mark held."), doomed.agent);
-    let mut logs = cluster.agents[doomed.agent].kill().log;
+    wait_until("the POST to run", || cluster.site_log(&victim.site).contains("mark held."));
+    cluster.agents[victim.agent].kill();
     assert_eq!(post.join().unwrap().error(), Some("node_interrupted"));
     gets.wait_for_more(30);
     let (gets, posts) = (gets.finish(), posts.finish());
@@ -122,11 +119,12 @@ fn a_killed_agent_fails_no_get_repeats_no_post_and_moves_only_its_own_services()
         let mut seen = BTreeSet::from_iter(own.map(|sample| instance(&sample.reply)));
         seen.insert(instance(&send("POST", &site.site, "/").send()));
         seen.remove(&site.instance);
-        assert_eq!(seen.len(), usize::from(site.agent == doomed.agent), "{}", site.site);
+        assert_eq!(seen.len(), usize::from(site.agent == victim.agent), "{}", site.site);
     }
     for agent in cluster.agents.iter_mut().filter(|agent| agent.is_running()) {
-        logs += &agent.stop().log;
+        agent.stop();
     }
+    let logs: String = placed.iter().map(|site| cluster.site_log(&site.site)).collect();
     let runs: Vec<_> =
         logs.lines().filter_map(|line| Some(line.split_once("mark POST-")?.1)).collect();
     assert!(runs.len() >= 10);
@@ -182,6 +180,7 @@ fn a_service_with_most_of_the_traffic_spills_and_shrinks_back() {
     let cluster = plan(3, "spill_above = 4\nshrink_after = '1s'").start();
     let ((hot, neighbour), send) = (neighbours(&cluster), to(&cluster, 0));
 
+    let before = cluster.invocations();
     let (sites, request) = ([hot.site.clone(), neighbour.site.clone()], send.clone());
     let load = Load::start(16, Duration::ZERO, move |n| match n % 5 {
         0 => request("GET", &sites[1], "/"),
@@ -190,9 +189,11 @@ fn a_service_with_most_of_the_traffic_spills_and_shrinks_back() {
     wait_until("the hot site to be on every node", || instances(&load.so_far()).len() == 4);
     let mut tally = load.finish();
     tally.assert_clean();
-    let mut agents = BTreeSet::new();
-    agents.extend(instances(&tally).iter().map(|instance| agent_with(&cluster, instance)));
-    assert_eq!(agents.len(), 3);
+    let after = cluster.invocations();
+    assert!(
+        before.iter().zip(&after).all(|(before, after)| after > before),
+        "{before:?} {after:?}"
+    );
     tally.replies.retain(|sample| sample.number % 5 == 0);
     assert_eq!(instances(&tally), [neighbour.instance.clone()].into());
     wait_until("the hot site to shrink", || {
@@ -204,15 +205,16 @@ fn a_service_with_most_of_the_traffic_spills_and_shrinks_back() {
 fn a_bad_deploy_ejects_no_node_and_is_tried_on_no_other() {
     let cluster = plan(3, "").start();
     let (bad, neighbour) = neighbours(&cluster);
-    for trouble in ["status=500", "throw", "crash"] {
-        for number in 0..30 {
-            let reply = cluster.get(&bad.site, &format!("/?{trouble}&mark=bad-{number}"));
-            assert!(reply.status >= 500, "{trouble}: {reply:?}");
+    let ((), used) = cluster.agents_used(|| {
+        for trouble in ["status=500", "throw", "crash"] {
+            for number in 0..30 {
+                let reply = cluster.get(&bad.site, &format!("/?{trouble}&mark=bad-{number}"));
+                assert!(reply.status >= 500, "{trouble}: {reply:?}");
+            }
         }
-    }
+    });
     assert_eq!(instance(&cluster.get(&neighbour.site, "/")), neighbour.instance);
-    let ran = cluster.agents.iter().map(|agent| agent.log().contains("mark bad-"));
-    assert!(ran.enumerate().all(|(agent, ran)| ran == (agent == bad.agent)));
+    assert_eq!(used, [bad.agent]);
     assert!(!cluster.edges[0].log().contains("ejected"));
 }
 
@@ -230,7 +232,7 @@ fn traffic_follows_a_shift_an_unreachable_node_is_decommissioned_and_a_dead_regi
     let shift = |method| cluster.api(method, "/v1/regions/local/shift");
     assert!(shift("PUT").body(r#"{"to": "east", "percent": 100}"#).send().status < 300);
     let east = wait_for("the shift", || Some(serving(&cluster)).filter(|found| *found != local));
-    assert_eq!(agent_with(&cluster, &east), 1);
+    assert!(cluster.invocations()[1] > 0);
     assert!(shift("DELETE").send().status < 300);
     wait_until("the shift to end", || serving(&cluster) == local);
 

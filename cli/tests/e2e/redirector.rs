@@ -134,11 +134,9 @@ fn meant(rule: &str, request: &Value, theirs: &Value, ours: &Value) -> Option<&'
         {
             Some("already under a target with a placeholder")
         }
-        None if to.strip_suffix("/:splat").is_some_and(|folder| {
-            asked
-                .strip_prefix(folder)
-                .is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/'))
-        }) =>
+        None if asked
+            .strip_prefix(to.strip_suffix("/:splat").unwrap_or(to))
+            .is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/')) =>
         {
             Some("/jpeg is not under /jp/")
         }

@@ -19,6 +19,8 @@ use crate::{
 const MAX_VARIABLE_BYTES: usize = 256 * 1024;
 /// Of one site that have variables.
 const MAX_CONTEXTS: usize = 32;
+/// Each attempt but the last has lost to another change, so this many changes at once all succeed.
+const MAX_ATTEMPTS: usize = 64;
 
 pub(super) fn add_routes(routes: &mut Routes) {
     routes
@@ -36,6 +38,16 @@ async fn read(call: Call, (): ()) -> Result<Json<VariableValues>> {
 }
 
 async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
+    for _ in 0..MAX_ATTEMPTS {
+        if try_change(&call, &changes).await? {
+            return Ok(());
+        }
+    }
+    Err(Error::Unavailable("the site kept changing while its new variables were tried out".into()))
+}
+
+/// `false` if the site changed while the variables were tried out, so that nothing was stored.
+async fn try_change(call: &Call, changes: &BTreeMap<String, Option<String>>) -> Result<bool> {
     let control = &call.control;
     let contexts = call.query("context")?.unwrap_or_else(|| PRODUCTION.to_owned());
     let mut db = control.store.db().await?;
@@ -43,16 +55,14 @@ async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges
     let deploys = db.deploys(&site.id).await?;
     drop(db);
     let before = site.variables(&control.key)?;
-    let after = apply(&before, &contexts, &changes)?;
+    let after = apply(&before, &contexts, changes)?;
     let tried = try_out(control, &site, &deploys, &before, &after).await?;
 
     let (mut tx, mut now) = call.begin().await?;
     if (&now.id, now.published_ticket) != (&site.id, site.published_ticket)
         || now.variables(&control.key)? != before
     {
-        return Err(Error::Unavailable(
-            "the site changed while its new variables were tried out".into(),
-        ));
+        return Ok(false);
     }
     if let Some(live) = tried.iter().find(|deploy| deploy.production) {
         let variables = control.running_variables(&site, &after, PRODUCTION);
@@ -67,7 +77,8 @@ async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges
     let detail = format!("{} in {contexts}", names.collect::<Vec<_>>().join(" "));
     call.audit(&mut tx, "variables.change", &detail).await?;
     let confirmed = control.confirm(control.publish(tx).await?).await;
-    tried.iter().try_for_each(|deploy| confirmed.require(&site.name, deploy.id))
+    tried.iter().try_for_each(|deploy| confirmed.require(&site.name, deploy.id))?;
+    Ok(true)
 }
 
 /// `contexts` has commas between them.

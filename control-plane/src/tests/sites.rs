@@ -127,7 +127,10 @@ pub(super) async fn the_audit_log_has_each_change_and_no_secret(backend: Backend
         actions.join(" "),
         "site.create token.create variables.change deploy.create deploy.finish deploy.publish"
     );
-    assert_eq!((&*entries[3].actor, &*entries[3].detail), (&*format!("test ({token})"), "+KEY"));
+    assert_eq!(
+        (&*entries[3].actor, &*entries[3].detail),
+        (&*format!("test ({token})"), "+KEY in production")
+    );
     assert_eq!(page(&format!("limit=2&before={}", entries[0].id)).await, entries[1..3]);
     rig.admin.get("GET /v1/audit?limit=1001").await.refused(400, "1 to 1000");
 

@@ -128,20 +128,19 @@ impl Rule {
         if to.as_str() == facts.target.as_str() {
             return true;
         }
-        // `/docs/* /docs/v2/:splat` leaves alone what is under `/docs/v2/`, and so does `/docs/* /docs/v2/`.
+        // A rule that covers its own target leaves alone all that is under that target: `/docs/* /docs/v2/:splat`
+        // and `/docs/* /docs/v2` both skip `/docs/v2/a`.
         let (asked, Some(splat_length)) = (facts.target.path(), splat_length) else { return false };
         let (source_folder, splat) = asked.split_at(asked.len() - splat_length);
         let folder = match self.to.has_variable_path() {
             true => to.path().strip_suffix(splat),
-            false => Some(to.path()).filter(|path| path.ends_with('/')),
+            false => Some(to.path()),
         };
-        folder.is_some_and(|folder| {
-            let is_deeper =
-                folder.trim_end_matches('/').len() > source_folder.trim_end_matches('/').len();
-            let is_bare_folder =
-                self.to.has_variable_path() && folder.strip_suffix('/') == Some(asked);
-            is_deeper && (asked.starts_with(folder) || is_bare_folder)
-        })
+        let is_under = |path: &str, folder: &str| {
+            let rest = path.strip_prefix(folder.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        folder.is_some_and(|folder| is_under(folder, source_folder) && is_under(asked, folder))
     }
 
     /// The values of the rule's query placeholders, if the request has exactly the rule's parameters.

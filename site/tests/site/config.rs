@@ -128,15 +128,16 @@ fn every_unsupported_feature_is_named() {
         "functions do not see them",
         "`css` post-processing",
         "`plugin-sitemap` is not run",
-        "netlify.toml:5: the image CDN",
-        "netlify.toml:6: serverless functions",
-        "netlify.toml:7: serverless functions",
-        "netlify/functions: serverless functions",
-        ".netlify/blobs/deploy: Netlify Blobs",
-        "manifest.json:1: layers",
-        "a.html:2: Netlify Forms",
-        "a.html:3: the image CDN",
     ]);
+    for (feature, place) in [
+        ("functions", "netlify/functions"),
+        ("blobs", ".netlify/blobs/deploy"),
+        ("layers", "manifest.json:1"),
+        ("forms", "a.html:2"),
+        ("images", "a.html:3"),
+    ] {
+        site.finds(&format!("unsupported:{feature}"), &[place]);
+    }
 }
 
 #[test]

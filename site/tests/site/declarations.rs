@@ -69,7 +69,8 @@ fn four_sources_merge_in_order_with_cached_routes_last() {
         r#"{ "edge_functions": [{ "function": "z", "path": "/4" }] }"#,
     );
     site.function("z.js", HANDLER).function("a.js", &with("/5")).function("idle.js", HANDLER);
-    let manifest = site.warns(&["no function named `no`", "idle.js: this function has no `path`"]);
+    site.finds("missing-function:no", &["no function named `no`"]);
+    let manifest = site.warns(&["idle.js: this function has no `path`"]);
     assert_eq!(
         routes(&manifest),
         ["listed /1", "made /2", "z /3", "z /4", "a /5", "listed /cached"]
@@ -176,11 +177,11 @@ fn bad_inline_config_is_refused_at_its_line() {
 }
 
 #[test]
-fn broken_manifest_is_ignored_aloud() {
+fn a_broken_manifest_is_a_finding() {
     for text in ["{", r#"{ "version": 2, "functions": [{}] }"#] {
         Site::new()
             .file(".netlify/edge-functions/manifest.json", text)
-            .warns(&["manifest.json:1: ", "is ignored"]);
+            .finds("unreadable:.netlify/edge-functions/manifest.json", &["manifest.json:1: "]);
     }
 }
 

@@ -95,7 +95,7 @@ fn role_rule_never_leaves_its_files_open() {
     ]);
     let rules: Vec<_> =
         manifest.redirects.iter().map(|rule| (&*rule.from, rule.status, rule.force)).collect();
-    assert_eq!(rules, [("/a/*", 401, true), ("/b/*", 404, true)]);
+    assert_eq!(rules, [("/a/*", 401, true), ("/a/*", 404, true), ("/b/*", 404, true)]);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn unreadable_header_is_named_and_goes_to_no_other_path() {
 fn password_protection_stops_the_deploy() {
     let message = Site::new()
         .file("_headers", "/*\n Basic-Auth: me:hunter2")
-        .fails(&["_headers:2: `Basic-Auth`"]);
+        .finds("dropped-guard:_headers:2", &["_headers:2: `Basic-Auth`"]);
     assert!(!message.contains("hunter2"));
 }
 

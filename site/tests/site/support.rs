@@ -97,6 +97,14 @@ impl Site {
     }
 
     /// The function image's files, in a folder.
+    pub(crate) fn finds(&self, name: &str, parts: &[&str]) -> String {
+        let findings = self.manifest().findings;
+        let found = findings.iter().find(|finding| finding.name == name);
+        let message = &found.unwrap_or_else(|| panic!("no {name} in {findings:?}")).message;
+        assert_holds(message, parts);
+        message.clone()
+    }
+
     pub(crate) fn unpacked(&self) -> PathBuf {
         let image = self.manifest().image.unwrap().to_string();
         let dir = tempfile::tempdir_in(self.root.path()).unwrap().keep().join("image");

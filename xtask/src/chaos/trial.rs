@@ -8,13 +8,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use serde_json::json;
 
 use super::{
     Flags,
     check::{self, resting_processes},
     cluster::{Cluster, Node, lock},
     faults,
-    history::{Ask, Holding, Visit},
+    history::{Ask, Holding, Publication, Visit},
     operator,
     schedule::{EDGES, Fault},
     site::{Kind, SITES},
@@ -91,13 +92,6 @@ fn settle(cluster: &Cluster, mut holds: impl FnMut() -> bool) -> bool {
 /// Asks each edge for all that each site and each acknowledged deploy has, until it is served. Gives the last
 /// try at each.
 fn try_everything(cluster: &Cluster) -> Vec<Visit> {
-    let mut targets = Vec::from(SITES.map(|site| (site, None, &Kind::ALL[..])));
-    for one in &cluster.history().publications {
-        let preview = one.acknowledged.as_ref().map(|said| (said.id.clone(), one.version));
-        // Between them, these need every file and the image.
-        let kinds = &[Kind::Large, Kind::Next][..];
-        targets.extend(preview.map(|preview| (one.site, Some(preview), kinds)));
-    }
     let give_up = Instant::now() + SETTLE_TIMEOUT;
     let insist = |ask: Ask| {
         let mut last = traffic::visit(cluster, ask.clone());
@@ -110,16 +104,33 @@ fn try_everything(cluster: &Cluster) -> Vec<Visit> {
         });
         last
     };
-    let at_edge = |edge| {
-        let asks = targets.iter().flat_map(|(site, preview, kinds)| {
-            kinds.iter().map(move |&kind| Ask { edge, site, kind, preview: preview.clone() })
-        });
-        asks.take_while(|_| !cluster.is_stopped()).map(insist).collect::<Vec<_>>()
+    let at_each_edge = |site, preview: Option<(String, u32)>, kinds: &[Kind]| {
+        let at_edge = |edge| {
+            let asks = kinds.iter().map(|&kind| Ask { edge, site, kind, preview: preview.clone() });
+            asks.take_while(|_| !cluster.is_stopped()).map(insist).collect::<Vec<_>>()
+        };
+        thread::scope(|scope| {
+            let edges: Vec<_> = (0..EDGES).map(|edge| scope.spawn(move || at_edge(edge))).collect();
+            let visits =
+                edges.into_iter().flat_map(|edge| edge.join().expect("a visitor panicked"));
+            visits.collect::<Vec<_>>()
+        })
     };
-    thread::scope(|scope| {
-        let edges: Vec<_> = (0..EDGES).map(|edge| scope.spawn(move || at_edge(edge))).collect();
-        edges.into_iter().flat_map(|edge| edge.join().expect("a visitor panicked")).collect()
-    })
+    let mut visits: Vec<_> =
+        SITES.iter().flat_map(|site| at_each_edge(site, None, &Kind::ALL)).collect();
+    let acknowledged =
+        |one: &Publication| Some((one.site, one.acknowledged.as_ref()?.id.clone(), one.version));
+    let deploys: Vec<_> = cluster.history().publications.iter().filter_map(acknowledged).collect();
+    for (site, id, version) in deploys {
+        // A deploy that has been replaced is closed, so each is published again, oldest first.
+        let publish = format!("/v1/sites/{site}/deploys/{id}/publish");
+        wait_until(give_up.saturating_duration_since(Instant::now()), || {
+            cluster.is_stopped() || cluster.admin().call("POST", &publish, &json!({})).is_ok()
+        });
+        // Between them, these need every file and the image.
+        visits.extend(at_each_edge(site, Some((id, version)), &[Kind::Large, Kind::Next]));
+    }
+    visits
 }
 
 fn pid(node: &Node) -> Option<u32> {

@@ -239,6 +239,41 @@ impl Cluster {
     }
 
     /// Its plain HTTP port, which stays the same when it restarts.
+    /// The messages that a site's log holds now, a line each.
+    pub(crate) fn site_log(&self, site: &str) -> String {
+        let (mut text, mut cursor) = (String::new(), "start".to_owned());
+        loop {
+            let path = format!("/v1/sites/{site}/logs?limit=1000&after={cursor}");
+            let page = self.api("GET", &path).send().json();
+            for entry in page["entries"].as_array().unwrap() {
+                text += &format!("{}\n", entry["message"].as_str().unwrap());
+            }
+            if page["more"] == false {
+                return text;
+            }
+            cursor = page["cursor"].as_str().unwrap().into();
+        }
+    }
+
+    /// How many invocations each agent has been sent. The agents need `metrics_listen`.
+    pub(crate) fn invocations(&self) -> Vec<u64> {
+        let count = |agent: &Daemon| {
+            let metrics = Request::new(agent.address_of("metrics"), "GET", "/metrics").send().ok();
+            let counters = metrics.lines().filter(|line| {
+                line.starts_with("tindra_agent_requests_total")
+                    || line.starts_with("tindra_agent_errors_total")
+            });
+            counters.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        };
+        self.agents.iter().map(count).collect()
+    }
+
+    /// The agents that were sent an invocation while `work` ran.
+    pub(crate) fn agents_used<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<usize>) {
+        let (before, done, after) = (self.invocations(), work(), self.invocations());
+        (done, (0..before.len()).filter(|&agent| after[agent] > before[agent]).collect())
+    }
+
     pub(crate) fn edge_address(&self, edge: usize) -> SocketAddr {
         self.edges[edge].settings["listen"].as_str().unwrap().parse().unwrap()
     }

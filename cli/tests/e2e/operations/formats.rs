@@ -78,12 +78,14 @@ fn what_each_release_stored_is_served_by_this_one() {
         let up = start(&home, up(&home, TLS));
         up.wait_for_log("from the disk");
         assert!(!up.log().contains("cannot restore"), "{}", up.log());
-        assert_eq!(up.visit(DOMAIN, "/old").send().header("location"), Some("/hello"));
         for (host, trusted) in [(DOMAIN, &uploaded.chain), ("shop.localhost", &local_ca)] {
             let get =
                 || certificates::get(up.printed("Listening on https"), host, trusted, "/hello");
             let (_, response) = wait_for("the stored certificate", || get().ok());
             assert!(response.contains(ANSWER), "{response}");
+            let (_, moved) =
+                certificates::get(up.printed("Listening on https"), host, trusted, "/old").unwrap();
+            assert!(moved.contains("location: /hello\r\n"), "{moved}");
         }
         holds_what_was_set(&home, up.printed("API on"));
         later::calls_are_refused(&up);

@@ -119,7 +119,9 @@ fn by_handover(cluster: &Cluster, home: &Site) {
     let probes =
         Load::start(1, Duration::from_millis(5), move |_| Request::new(monitor, "GET", "/readyz"));
     let held = thread::spawn(move || visit(address, "/hold").send());
-    cluster.agents[0].wait_for_log("holding");
+    crate::harness::wait_until("the request to be held", || {
+        cluster.site_log("shop").contains("holding")
+    });
 
     install(&program, "exit 1");
     first.signal(Signal::SIGUSR2);
