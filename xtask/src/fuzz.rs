@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: runs the targets in `fuzz/` under libFuzzer.
+//! `cargo xtask fuzz`: runs the targets in `tests/fuzz/` under libFuzzer.
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
@@ -23,7 +23,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    let seeds = root().join("fuzz/seeds");
+    let seeds = root().join("tests/fuzz/seeds");
     let mut targets = names(&seeds)?;
     if let Some(wanted) = &flags.target {
         ensure!(targets.contains(wanted), "no such target; choose from {}", targets.join(", "));
@@ -33,7 +33,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let mut build = cargo();
     build.args("build --locked --package tindra-fuzz --profile fuzz".split(' '));
     build.args(["--features", "libfuzzer,libfuzzer-sys/default"]);
-    shell::run(build.env("RUSTC_WORKSPACE_WRAPPER", root().join("fuzz/instrument")))?;
+    shell::run(build.env("RUSTC_WORKSPACE_WRAPPER", root().join("tests/fuzz/instrument")))?;
 
     let built = shell::target_dir("fuzz")?;
     for target in targets {
@@ -46,7 +46,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         fuzzer.args(["-dict=words", "-artifact_prefix=found/", "-print_final_stats=1", "corpus"]);
         shell::run(&mut fuzzer).with_context(|| {
             format!(
-                "`{target}` failed. To repeat that, copy the input from {} to fuzz/seeds/{target}, and \
+                "`{target}` failed. To repeat that, copy the input from {} to tests/fuzz/seeds/{target}, and \
                  run `cargo test -p tindra-fuzz`",
                 dir.join("found").display()
             )

@@ -4,7 +4,7 @@ use std::{fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use tindra_net::Endpoint;
-use tindra_node::{Joining, Member};
+use tindra_cluster::{Joining, Member};
 use tindra_protocol::fleet::{JoinToken, Role};
 
 use super::addresses::host_and_port;

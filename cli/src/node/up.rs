@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use tindra_control::{ADMIN_TOKEN_FILE, Acme, ApiTls, Control, Logs, Sites};
 use tindra_net::HostCertificate;
-use tindra_node::{Following, Joining, Member};
+use tindra_cluster::{Following, Joining, Member};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
 use tokio::net::TcpListener;
 

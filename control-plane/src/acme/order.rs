@@ -202,7 +202,7 @@ mod tests {
     /// Its shape is the ACME library's, which an update could change. Pebble issued this one.
     #[test]
     fn the_first_releases_account_still_opens() {
-        let fixture = include_str!("../../../cli/tests/fixtures/formats/acme-account-1.json");
+        let fixture = include_str!("../../../tests/fixtures/formats/acme-account-1.json");
         let fixture: Value = serde_json::from_str(fixture).unwrap();
         let text = |field: &str| fixture[field].as_str().unwrap();
         let name = account_setting(&Acme::new(text("directory")).unwrap());

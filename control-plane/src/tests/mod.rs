@@ -6,11 +6,11 @@ mod fleets;
 mod members;
 mod openapi;
 #[allow(dead_code)]
-#[path = "../../../cli/tests/e2e/harness/postgres.rs"]
+#[path = "../../../tests/e2e/harness/postgres.rs"]
 mod postgres;
 mod purges;
 mod rig;
-#[path = "../../../cli/tests/e2e/harness/s3.rs"]
+#[path = "../../../tests/e2e/harness/s3.rs"]
 mod s3;
 mod sites;
 mod store;

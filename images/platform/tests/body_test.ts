@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { LENGTH } from "../wire.ts";
+import { LENGTH } from "../common/wire.ts";
 import { Instance, type Visit } from "./instance.ts";
 
 Deno.test("request bodies", async (t) => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { MAX_DATA_BYTES, WINDOW_BYTES } from "../frames.ts";
-import { MAX_LINKED_CALLBACKS, REASON } from "../wire.ts";
+import { MAX_DATA_BYTES, WINDOW_BYTES } from "../deno/frames.ts";
+import { MAX_LINKED_CALLBACKS, REASON } from "../common/wire.ts";
 import { Instance } from "./instance.ts";
 
 /** A body that goes on for as long as it is read, and what became of it. */

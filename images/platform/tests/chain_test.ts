@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { FAILED, RETURN, TOKEN } from "../wire.ts";
+import { FAILED, RETURN, TOKEN } from "../common/wire.ts";
 import { Instance, ORIGIN } from "./instance.ts";
 
 Deno.test("what a function returns", async (t) => {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { MAX_LINE_BYTES } from "../wire.ts";
+import { MAX_LINE_BYTES } from "../common/wire.ts";
 import { entryOf, Instance, ORIGIN } from "./instance.ts";
 
 declare const Netlify: {

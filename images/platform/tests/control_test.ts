@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { random } from "../random.ts";
-import { WARM_UP_PATH } from "../wire.ts";
+import { random } from "../deno/random.ts";
+import { WARM_UP_PATH } from "../common/wire.ts";
 import { entryOf, Instance } from "./instance.ts";
 
 const NO_FUNCTIONS = "export default {};";

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { type Cookie, deleteCookieLine, readCookie, setCookieLine } from "../cookies.ts";
+import { type Cookie, deleteCookieLine, readCookie, setCookieLine } from "../common/cookies.ts";
 
 Deno.test("a cookie is read raw, and the last of a name wins", () => {
   const header = 'a=1; flag;b="x%20y"; a=2=3 ; =4';

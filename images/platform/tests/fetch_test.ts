@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { gzipSync } from "node:zlib";
-import { BUDGET, CacheStorage, MAX_NAMES } from "../caches.ts";
-import { MAX_REDIRECTS } from "../fetch.ts";
-import { CACHE_MISS, STORED } from "../wire.ts";
+import { BUDGET, CacheStorage, MAX_NAMES } from "../deno/caches.ts";
+import { MAX_REDIRECTS } from "../deno/fetch.ts";
+import { CACHE_MISS, STORED } from "../common/wire.ts";
 import { Instance, ORIGIN } from "./instance.ts";
 
 Deno.test("fetch", async (t) => {

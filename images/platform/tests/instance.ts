@@ -1,15 +1,15 @@
 // Runs the real platform program in a real Deno, standing in for init, the agent and the edge.
 
 import assert from "node:assert/strict";
-import type { Handler } from "../exchange.ts";
-import { serveLink } from "../link.ts";
-import type { About, Call, Onward, Order, Outcome, Report, Step } from "../wire.ts";
-import { ABOUT, CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../wire.ts";
+import type { Handler } from "../deno/exchange.ts";
+import { serveLink } from "../deno/link.ts";
+import type { About, Call, Onward, Order, Outcome, Report, Step } from "../common/wire.ts";
+import { ABOUT, CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../common/wire.ts";
 import { LinkClient } from "./link_client.ts";
 
 export const ORIGIN = "https://site.example";
 
-const MAIN = new URL("../main.ts", import.meta.url).pathname;
+const MAIN = new URL("../deno/main.ts", import.meta.url).pathname;
 const FLAGS = ["run", "-Aq", "--no-config", "--no-remote", "--unstable-no-legacy-abort"];
 
 export type Log = Extract<Report, { kind: "log" }>;

@@ -1,8 +1,8 @@
 // The agent's end of a link, as a kind of `fetch`.
 
 import assert from "node:assert/strict";
-import { ABORT, CANCEL, CREDIT, DATA, END, HEAD, Inbox, Outbox, PREFACE } from "../frames.ts";
-import { latin1, ridOf, writeAll } from "../internals.ts";
+import { ABORT, CANCEL, CREDIT, DATA, END, HEAD, Inbox, Outbox, PREFACE } from "../deno/frames.ts";
+import { latin1, ridOf, writeAll } from "../deno/internals.ts";
 
 interface Pending {
   head: PromiseWithResolvers<Response>;

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { WINDOW_BYTES } from "../frames.ts";
+import { WINDOW_BYTES } from "../deno/frames.ts";
 import { Instance } from "./instance.ts";
 
 Deno.test("the link", async (t) => {

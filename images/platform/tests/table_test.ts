@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { Table } from "../table.ts";
+import { Table } from "../common/table.ts";
 import { Instance } from "./instance.ts";
 
 Deno.test("a table holds what a Map would, though numbers share slots", () => {

@@ -108,7 +108,7 @@ fn tarball(contents: &Contents, work: &Path, quick: bool) -> Result<PathBuf> {
 fn debian_package(contents: &Contents, work: &Path, quick: bool) -> Result<PathBuf> {
     let top = work.join("debian");
     Tree::new(top.join("usr")).fill(contents, "/usr")?;
-    let (tree, packaging) = (Tree::new(top.clone()), root().join("packaging"));
+    let (tree, packaging) = (Tree::new(top.clone()), root().join("xtask/packaging"));
     tree.copy(&packaging.join("config"), "etc/tindra")?;
     let mut settings = Vec::new();
     for entry in fs::read_dir(top.join("etc/tindra"))? {

@@ -12,11 +12,11 @@ use crate::shell::{self, root};
 
 /// From the checkout, to the tree.
 const COPIED: [(&str, &str); 11] = [
-    ("packaging/in-subgroup", "lib/tindra/in-subgroup"),
-    ("packaging/sysusers.conf", "lib/sysusers.d/tindra.conf"),
-    ("packaging/config", "share/tindra/config"),
-    ("packaging/alerts.yml", "share/tindra/alerts.yml"),
-    ("packaging/copyright", "share/doc/tindra/copyright"),
+    ("xtask/packaging/in-subgroup", "lib/tindra/in-subgroup"),
+    ("xtask/packaging/sysusers.conf", "lib/sysusers.d/tindra.conf"),
+    ("xtask/packaging/config", "share/tindra/config"),
+    ("xtask/packaging/alerts.yml", "share/tindra/alerts.yml"),
+    ("xtask/packaging/copyright", "share/doc/tindra/copyright"),
     ("LICENSE", "share/doc/tindra/LICENSE"),
     ("README.md", "share/doc/tindra/README.md"),
     ("docs", "share/doc/tindra/docs"),
@@ -56,11 +56,11 @@ impl Tree {
             self.copy(&root().join(from), to)?;
         }
         self.write("share/doc/tindra/THIRD-PARTY", third_party)?;
-        let notice = root().join("packaging/kernel-notice");
+        let notice = root().join("xtask/packaging/kernel-notice");
         let values = [("@KERNEL@", &*kernel.version), ("@SOURCE@", &kernel.source_name)];
         self.fill_in(&notice, "share/doc/tindra/kernel/NOTICE", &values)?;
 
-        for unit in fs::read_dir(root().join("packaging/systemd"))? {
+        for unit in fs::read_dir(root().join("xtask/packaging/systemd"))? {
             let unit = unit?;
             let to = format!("lib/systemd/system/{}", unit.file_name().display());
             self.fill_in(&unit.path(), &to, &[("@PREFIX@", prefix)])?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tindra_agent::{Agent, Config};
 use tindra_net::{Endpoint, Listener, unix_millis};
-use tindra_node::{Heartbeats, Member, Shipper};
+use tindra_cluster::{Heartbeats, Member, Shipper};
 use tindra_protocol::{
     SiteName,
     fleet::{Heartbeat, IsolationKind, NodeLoad, Role},

@@ -6,7 +6,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tindra_edge::{Deploy, Edge, PrepareError as Refusal, Question};
 use tindra_net::{Body, Listener, body, serve_http1};
-use tindra_node::{BuildError, Follower};
+use tindra_cluster::{BuildError, Follower};
 use tindra_protocol::{
     ErrorCode, SiteName,
     api::{DeployId, EdgeInquiry, Explanation, PurgeExchange},

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tindra_edge::{Deploy, DeploySpec, Edge, Hosts, Member, Node, Tls, Topology};
 use tindra_net::{Credentials, Endpoint};
-use tindra_node::{Proxy, Recipe, Route, Shelf};
+use tindra_cluster::{Proxy, Recipe, Route, Shelf};
 use tindra_protocol::{
     Variables,
     api::CertificatePair,

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tindra_edge::{Placement, Tls};
 use tindra_net::Endpoint;
-use tindra_node::Following;
+use tindra_cluster::Following;
 use tindra_protocol::fleet::Role;
 use tokio::{net::TcpListener, time::sleep};
 

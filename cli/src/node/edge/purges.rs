@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tindra_edge::Edge;
-use tindra_node::Link;
+use tindra_cluster::Link;
 use tindra_protocol::api::{Purge, PurgeExchange, PurgeNews};
 use tokio::sync::Mutex;
 

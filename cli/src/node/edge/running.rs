@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tindra_edge::Edge;
 use tindra_net::{Listener, unix_millis};
-use tindra_node::{Certificates, Follower, Following, Link, Member, Shipper, Vault};
+use tindra_cluster::{Certificates, Follower, Following, Link, Member, Shipper, Vault};
 use tindra_protocol::fleet::{EdgeReport, Role};
 use tokio::{net::TcpListener, task::JoinSet};
 

@@ -16,7 +16,7 @@ use tindra_agent::Agent;
 use tindra_control::Control;
 use tindra_edge::Edge;
 use tindra_net::{Body, body, serve_http1, unix_millis};
-use tindra_node::{Link, Outbox};
+use tindra_cluster::{Link, Outbox};
 use tindra_protocol::{
     fleet::{Role, View},
     metrics::Text,
