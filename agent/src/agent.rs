@@ -7,6 +7,8 @@ use std::{
 };
 
 use anyhow::Context;
+use futures_util::future::BoxFuture;
+use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Egress, Listener, Workers};
 use tindra_protocol::{
     SiteName,
@@ -17,7 +19,7 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     Config, dns::Dns, edges::Edges, host, invoke, isolation::Starter, lifecycle::Lifecycle,
-    metrics::Metrics, service::Service, store::Store,
+    metrics::Statistics, service::Service, store::Store,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +35,7 @@ pub(crate) struct Node {
     pub(crate) edges: Edges,
     pub(crate) egress: Arc<Egress>,
     pub(crate) dns: Dns,
-    pub(crate) metrics: Metrics,
+    pub(crate) metrics: Statistics,
     pub(crate) logs: LogSink,
     pub(crate) workers: Workers,
 }
@@ -81,7 +83,7 @@ impl Agent {
             edges: Edges::new(config.credentials.clone()),
             dns: Dns::new(egress.clone(), !host::has_ipv6()),
             egress,
-            metrics: Metrics::default(),
+            metrics: Statistics::default(),
             logs: Box::new(logs),
             workers: Workers::start("agent", config.workers).context("cannot start threads")?,
             config,
@@ -122,11 +124,18 @@ impl Agent {
     pub fn load(&self) -> NodeLoad {
         self.lifecycle.load()
     }
+}
 
-    /// Every metric, in Prometheus's text format.
-    pub fn metrics(&self) -> String {
-        let mut levels = self.lifecycle.levels();
-        levels.push(("stored_bytes", self.node.store.bytes()));
-        self.node.metrics.render(self.isolation(), &levels)
+impl Monitored for Agent {
+    fn collect<'a>(&'a self, metrics: &'a mut Metrics) -> BoxFuture<'a, ()> {
+        Box::pin(async {
+            self.node.metrics.expose(metrics);
+            metrics
+                .family("tindra_agent_isolation", "What functions run in")
+                .by("kind", [(self.isolation(), true)]);
+            let mut levels = self.lifecycle.levels();
+            levels.push(("stored_bytes", self.node.store.bytes()));
+            metrics.family("tindra_agent_now", "How many there are now").by("of", levels);
+        })
     }
 }

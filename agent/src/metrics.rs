@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use tindra_protocol::{ErrorCode, fleet::IsolationKind, metrics::Text};
+use tindra_daemon::Metrics;
+use tindra_protocol::ErrorCode;
 
 /// Of one label. The error codes are the most numerous.
 const MAX_VALUES: usize = ErrorCode::ALL.len();
@@ -58,7 +59,7 @@ impl Times {
 }
 
 #[derive(Default)]
-pub(crate) struct Metrics {
+pub(crate) struct Statistics {
     pub(crate) requests: Counters,
     pub(crate) errors: Counters,
     pub(crate) starts: Counters,
@@ -72,17 +73,12 @@ pub(crate) struct Metrics {
     pub(crate) queue: Times,
 }
 
-impl Metrics {
-    pub(crate) fn render(
-        &self,
-        isolation: IsolationKind,
-        levels: &[(&'static str, u64)],
-    ) -> String {
-        let mut out = String::new();
-        let mut text = Text::new(&mut out, "tindra_agent_");
-
-        let mut counters = |name: &str, label: &str, counters: &Counters, help: &str| {
-            text.family(&format!("{name}_total"), help).by(label, counters.samples());
+impl Statistics {
+    pub(crate) fn expose(&self, metrics: &mut Metrics) {
+        let mut counters = |name: &str, label, counters: &Counters, help| {
+            metrics
+                .family(&format!("tindra_agent_{name}_total"), help)
+                .by(label, counters.samples());
         };
         let help = "Requests given to an instance, by how they found it";
         counters("requests", "start", &self.requests, help);
@@ -94,10 +90,12 @@ impl Metrics {
         let help = "Outbound connections from instances";
         counters("connections", "outcome", &self.connections, help);
 
-        let mut times = |name: &str, times: &Times, help: &str| {
+        let mut times = |name: &str, times: &Times, help| {
             let counts = times.counts.each_ref().map(|count| count.load(Relaxed));
             let sum = Duration::from_micros(times.micros.load(Relaxed));
-            text.histogram(&format!("{name}_seconds"), help, &BOUNDS, &counts, sum);
+            metrics
+                .family(&format!("tindra_agent_{name}_seconds"), help)
+                .histogram(&BOUNDS, &counts, sum);
         };
         times("boot", &self.boot, "From a boot's beginning until init calls the agent");
         times("first_port", &self.first_port, "From a boot's beginning until the server listens");
@@ -106,10 +104,6 @@ impl Metrics {
         let help = "From claiming a Firecracker process until its guest answers";
         times("restore", &self.restore, help);
         times("queue", &self.queue, "Waits for an instance, of the requests that waited");
-
-        text.family("isolation", "What functions run in").by("kind", [(isolation, 1)]);
-        text.family("now", "How many there are now").by("of", levels.iter().copied());
-        out
     }
 }
 
@@ -119,14 +113,16 @@ mod tests {
 
     #[test]
     fn every_error_code_has_a_counter_and_a_time_counts_in_each_bucket_that_holds_it() {
-        let metrics = Metrics::default();
+        let metrics = Statistics::default();
         for code in ErrorCode::ALL.iter().chain(ErrorCode::ALL.iter()) {
             metrics.errors.count(code.as_str());
         }
         for micros in [1000, 1001, 60_000_000] {
             metrics.queue.record(Duration::from_micros(micros));
         }
-        let text = metrics.render(IsolationKind::Process, &[]);
+        let mut scrape = Metrics::default();
+        metrics.expose(&mut scrape);
+        let text = scrape.encode();
         let errors = ErrorCode::ALL.iter().map(|code| format!("errors_total{{code=\"{code}\"}} 2"));
         let times = [("0.0005", 0), ("0.001", 1), ("32.768", 2), ("+Inf", 3)]
             .map(|(bound, count)| format!("queue_seconds_bucket{{le=\"{bound}\"}} {count}"));

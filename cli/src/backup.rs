@@ -8,7 +8,7 @@ use tindra_control::{ADMIN_TOKEN_FILE, Backup, BackupSummary, Config};
 
 use crate::{
     client::{count, other_platform},
-    node, output, server,
+    node, output,
 };
 
 /// Which control plane. With neither flag it is that of a plain `tindra up`.
@@ -28,14 +28,14 @@ impl Store {
         let (folder, command) = match (&self.config, &self.data_dir) {
             (Some(file), _) => {
                 let config = Config::from_file(file)?;
-                server::data_dir::check_format(&config.data_dir)?;
+                tindra_daemon::data_dir::check_format(&config.data_dir)?;
                 return Ok((config, format!("tindra control {file:?}")));
             }
             (_, Some(folder)) => (folder.clone(), format!("tindra up --data-dir {folder:?}")),
             _ => (default_folder()?, "tindra up".into()),
         };
-        server::data_dir::check_format(&folder)?;
-        Ok((Config::new(server::data_dir::control_in(&folder)), command))
+        tindra_daemon::data_dir::check_format(&folder)?;
+        Ok((Config::new(tindra_daemon::data_dir::control_in(&folder)), command))
     }
 }
 
@@ -86,7 +86,7 @@ pub(crate) fn backup(flags: &BackupFlags) -> Result<()> {
             );
         }
     }
-    let (summary, size) = server::run(async |mut stop| {
+    let (summary, size) = tindra_daemon::run(async |mut stop| {
         let _spinner = output::spinner("Backing up");
         let saved = stop.or(tindra_control::back_up(&config, &flags.file, flags.include_key)).await;
         Ok(saved.context("stopped, and nothing was saved")??)
@@ -120,7 +120,7 @@ pub(crate) fn restore(flags: &RestoreFlags) -> Result<()> {
         format!("{file} is whole: {held}, as of {made}. It {key} the master key {fingerprint}.")
     } else {
         spinner.set_message("Restoring");
-        server::run(async |mut stop| {
+        tindra_daemon::run(async |mut stop| {
             let restored = stop.or(backup.restore(&config, flags.key_file.as_deref())).await;
             Ok(restored.context("stopped: run the same command again to start over")??)
         })?;

@@ -3,16 +3,10 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tindra_control::{Config, Control, LogFormat};
+use tindra_control::{Config, Control};
+use tindra_daemon::{Inheritance, Service, log};
 
-use crate::{
-    console::{self, Format},
-    server::{
-        self,
-        handover::Inheritance,
-        service::{MonitorFlags, Service},
-    },
-};
+use crate::server_flags::MonitorFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -25,20 +19,16 @@ pub(crate) struct Flags {
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     flags.monitor.set_log_format();
     let config = Config::from_file(&flags.file)?;
-    let in_file = config.log_format.map(|format| match format {
-        LogFormat::Text => Format::Text,
-        LogFormat::Json => Format::Json,
-    });
     let monitor = MonitorFlags {
         metrics_listen: flags.monitor.metrics_listen.or(config.metrics_listen),
-        log_format: flags.monitor.log_format.or(in_file),
+        log_format: flags.monitor.log_format.or(config.log_format),
     };
     monitor.set_log_format();
-    console::limit_repeats();
-    server::data_dir::mark(&config.data_dir)?;
+    log::limit_repeats();
+    tindra_daemon::data_dir::mark(&config.data_dir)?;
     let inheritance = Inheritance::from_manager()?;
-    server::run(async |mut stop| {
-        let mut service = Service::start(inheritance, &monitor)?;
+    tindra_daemon::run(async |mut stop| {
+        let mut service = Service::start(inheritance, monitor.metrics_listen)?;
         let api = service.sockets.at("api", config.api_listen).context("api_listen")?;
         let internal = service.sockets.at("internal", config.listen).context("listen")?;
         let scheme =
@@ -46,9 +36,9 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         let Some(control) = stop.or(Control::open(config)).await.transpose()? else {
             return Ok(());
         };
-        _ = service.monitor.control.set(control.clone());
+        service.monitor.add(control.clone());
         service.serving();
-        console::print_serving(serde_json::json!({
+        log::print_serving(serde_json::json!({
             "api": format!("{scheme}://{}", api.local_addr()?),
             "internal": internal.local_addr()?,
             "metrics": service.metrics,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use tindra_net::Endpoint;
 
 /// How one kind of value is written.
 pub(crate) trait Kind {
@@ -172,6 +173,17 @@ pub(crate) fn range(text: &str) -> Result<IpNet, String> {
 pub(crate) fn variable(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "expected KEY=VALUE".into())
+}
+
+/// The name of a node, a region or a fleet.
+pub(crate) fn label(text: &str) -> Result<String, String> {
+    let label = tindra_protocol::fleet::is_name(text).then(|| text.to_owned());
+    label.ok_or_else(|| "expected 1 to 63 lower-case letters, digits and inner hyphens".into())
+}
+
+pub(crate) fn host_and_port(text: &str) -> Result<Endpoint, String> {
+    let endpoint = text.trim().parse().ok().filter(|endpoint: &Endpoint| !endpoint.is_unix());
+    endpoint.ok_or_else(|| "expected HOST:PORT, with no scheme".into())
 }
 
 #[cfg(test)]

@@ -4,9 +4,7 @@
 
 mod backup;
 mod certificates;
-mod children;
 mod client;
-mod console;
 mod control;
 mod dev;
 mod doctor;
@@ -18,7 +16,7 @@ mod fleet;
 mod node;
 mod output;
 mod project;
-mod server;
+mod server_flags;
 mod simulate;
 mod table;
 
@@ -27,11 +25,10 @@ use std::{env, path::Path, path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
+use tindra_agent::INIT_NAME;
+use tindra_daemon::log;
 
 use crate::output::{Closed, Usage};
-
-/// Called by this name, the program is an instance's init.
-const INIT_NAME: &str = "tindra-init";
 
 /// Runs Netlify Edge Functions on your own machines.
 #[derive(Parser)]
@@ -129,7 +126,7 @@ fn main() -> ExitCode {
         return tindra_init::main();
     }
     let cli = Cli::from_arg_matches(&program().get_matches()).unwrap_or_else(|error| error.exit());
-    let _console = console::start(cli.verbose);
+    let _log = log::start(cli.verbose);
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Closed>() => ExitCode::SUCCESS,

@@ -9,8 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-
-use crate::console::{self, escape};
+use tindra_daemon::log::{self, escape};
 
 /// Of a secret or a value on standard input.
 const MAX_INPUT_BYTES: u64 = 256 << 10;
@@ -41,7 +40,7 @@ impl Display for Closed {
 
 /// Writes `text` as it is, and waits for however slow a reader.
 pub(crate) fn exact(text: &str) -> Result<()> {
-    console::flush();
+    log::flush();
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
@@ -61,7 +60,7 @@ pub(crate) fn text(text: impl Display) -> Result<()> {
 
 /// Shows `what` and the time that it takes, on a terminal, until it is dropped.
 pub(crate) fn spinner(what: &str) -> ProgressBar {
-    console::flush();
+    log::flush();
     let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
     let bar = ProgressBar::new_spinner()
         .with_style(style.expect("the template is ours"))
@@ -100,6 +99,6 @@ pub(crate) fn ask_secret(prompt: &str) -> Result<String> {
 }
 
 fn show(prompt: &str) {
-    console::flush();
+    log::flush();
     _ = write!(io::stderr(), "{prompt}: ");
 }

@@ -1,6 +1,6 @@
 //! Rows in aligned columns, for people.
 
-use crate::console::escape::one_line;
+use tindra_daemon::log::escape::one_line;
 
 /// It has no final line break.
 pub(crate) fn table<const N: usize>(

@@ -8,6 +8,7 @@ use std::{
 };
 
 use serde::{Deserialize, Deserializer, de::Error as _};
+use tindra_daemon::log;
 use tindra_protocol::format::{self, Mark};
 
 use crate::{Acme, Error, Result, Rollouts};
@@ -31,7 +32,7 @@ pub struct Config {
     /// For the caller to bind: metrics, health and readiness.
     pub metrics_listen: Option<SocketAddr>,
     /// For the caller too.
-    pub log_format: Option<LogFormat>,
+    pub log_format: Option<log::Format>,
     /// Without it the API is plain HTTP.
     pub api_tls: Option<ApiTls>,
     /// A proxy or a tunnel protects the API, so it may be plain HTTP off loopback. For the caller.
@@ -109,14 +110,6 @@ impl Config {
         }
         Ok(config)
     }
-}
-
-/// How the program that runs a replica writes its log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    Text,
-    Json,
 }
 
 /// PEM files.

@@ -20,6 +20,7 @@ use crate::{
     clock,
     deploys::{self, Outlines, Uploads},
     http, internal,
+    metrics::Answers,
     objects::Objects,
     pulses::Pulses,
     registry, rollout,
@@ -27,7 +28,6 @@ use crate::{
     snapshot::Snapshot,
     store::{Store, Tx},
     telemetry::{self, Telemetry},
-    vitals::Answers,
 };
 
 /// In the data folder, with the secret of the last token that was made unasked.

@@ -18,6 +18,7 @@ mod error;
 mod http;
 mod internal;
 mod lease;
+mod metrics;
 mod objects;
 mod pulses;
 mod registry;
@@ -29,14 +30,12 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod text;
-mod vitals;
 
 pub use acme::Acme;
 pub use backup::{Backup, BackupSummary, back_up};
-pub use config::{ApiTls, Config, DeployLimits, LogFormat, Logs, Retention, S3, Sites, Timing};
+pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
 pub use control::{ADMIN_TOKEN_FILE, Control};
 pub use error::Error;
-pub use rollout::Rollouts;
-pub use vitals::Vitals;
+pub use rollout::{LocalProvider, Rollouts};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

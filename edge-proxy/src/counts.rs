@@ -4,8 +4,9 @@ use std::{collections::HashMap, mem, time::Duration};
 
 use http::StatusCode;
 use parking_lot::Mutex;
+use tindra_daemon::Metrics;
 use tindra_net::lane;
-use tindra_protocol::{ErrorCode, Fault, SiteName, StartKind, fleet::SiteCounts, metrics::Text};
+use tindra_protocol::{ErrorCode, Fault, SiteName, StartKind, fleet::SiteCounts};
 
 /// What a request met on its way.
 #[derive(Clone, Copy, Default)]
@@ -75,7 +76,7 @@ impl Counts {
         merged.into_iter().collect()
     }
 
-    pub(crate) fn expose(&self, text: &mut Text) {
+    pub(crate) fn expose(&self, metrics: &mut Metrics) {
         let mut sum = Totals::default();
         for shard in &self.0 {
             let Totals { all, errors, waited } = &shard.lock().totals;
@@ -86,17 +87,27 @@ impl Counts {
         let Totals { all, errors, waited } = sum;
 
         let classes = (1..).zip(all.statuses).map(|(n, count)| (format!("{n}xx"), count));
-        text.family("requests_total", "Responses to visitors, by the class of their status")
+        metrics
+            .family(
+                "tindra_edge_requests_total",
+                "Responses to visitors, by the class of their status",
+            )
             .by("status", classes);
-        let codes = ErrorCode::ALL.iter().map(|code| {
+        let by_code = metrics.family("tindra_edge_errors_total", "Responses with an error code");
+        for code in ErrorCode::ALL {
             let fault = format!("{:?}", code.fault()).to_lowercase();
-            (format!("code=\"{code}\",fault=\"{fault}\""), errors.get(code).copied().unwrap_or(0))
-        });
-        text.family("errors_total", "Responses with an error code").labelled(codes);
-        text.family("cache_lookups_total", "Requests that reached the cache")
+            let labels = vec![("code", code.to_string()), ("fault", fault)];
+            by_code.labelled(labels, errors.get(code).copied().unwrap_or(0));
+        }
+        metrics
+            .family("tindra_edge_cache_lookups_total", "Requests that reached the cache")
             .by("result", [("hit", all.cache_hits), ("miss", all.cache_misses)]);
         let (help, bounds) = ("Time to a response's headers", SiteCounts::latency_bounds());
-        text.histogram("response_seconds", help, &bounds, &all.latency, waited);
+        metrics.family("tindra_edge_response_seconds", help).histogram(
+            &bounds,
+            &all.latency,
+            waited,
+        );
     }
 }
 
@@ -143,8 +154,9 @@ mod tests {
         assert_eq!((taken.site_errors, taken.platform_errors, taken.cache_hits), (1, 0, 1));
         assert!(counts.take().is_empty());
 
-        let mut text = String::new();
-        counts.expose(&mut Text::new(&mut text, "tindra_edge_"));
+        let mut metrics = Metrics::default();
+        counts.expose(&mut metrics);
+        let text = metrics.encode();
         for line in [
             "tindra_edge_requests_total{status=\"4xx\"} 1",
             "tindra_edge_errors_total{code=\"function_error\",fault=\"site\"} 1",

@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
+use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Listener, Workers, body::BoxError};
 use tindra_protocol::{
     ErrorCode, SiteName,
@@ -174,21 +176,6 @@ impl Edge {
         self.0.counts.take()
     }
 
-    /// Every metric, in Prometheus's text format.
-    pub fn metrics(&self) -> String {
-        let (mut out, nodes) = (String::new(), self.node_states());
-        let mut text = tindra_protocol::metrics::Text::new(&mut out, "tindra_edge_");
-        self.0.counts.expose(&mut text);
-        let (most, free) =
-            (self.0.config.sizes.connections, self.0.connections.available_permits());
-        let connections = [("used", most - free), ("free", free)];
-        text.family("connections", "Places for visitors' connections").by("state", connections);
-        let ejected = nodes.iter().filter(|node| node.ejected).count();
-        let nodes = [("serving", nodes.len() - ejected), ("ejected", ejected)];
-        text.family("nodes", "Compute nodes in the view").by("state", nodes);
-        out
-    }
-
     /// [`Edge::set_topology`], with every node in one fleet in this edge's region.
     pub fn set_nodes(&self, nodes: Vec<Node>) {
         let region = &self.0.config.region;
@@ -314,5 +301,23 @@ impl Edge {
     /// Stops accepting, lets requests in flight end, and after `grace` cuts those that have not.
     pub async fn shutdown(&self, grace: Duration) {
         self.0.lifecycle.shut_down(grace).await;
+    }
+}
+
+impl Monitored for Edge {
+    fn collect<'a>(&'a self, metrics: &'a mut Metrics) -> BoxFuture<'a, ()> {
+        Box::pin(async {
+            self.0.counts.expose(metrics);
+            let (most, free) =
+                (self.0.config.sizes.connections, self.0.connections.available_permits());
+            metrics
+                .family("tindra_edge_connections", "Places for visitors' connections")
+                .by("state", [("used", most - free), ("free", free)]);
+            let nodes = self.node_states();
+            let ejected = nodes.iter().filter(|node| node.ejected).count();
+            metrics
+                .family("tindra_edge_nodes", "Compute nodes in the view")
+                .by("state", [("serving", nodes.len() - ejected), ("ejected", ejected)]);
+        })
     }
 }

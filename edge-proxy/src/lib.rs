@@ -4,13 +4,14 @@
 //! A request reads top to bottom: `listener` accepts it, `front` cleans it and finds its deploy, and
 //! `pipeline` leads it through `functions`, `cache` and `origin`. Each of them asks `plan`, the compiled
 //! manifest, what applies. `functions` sends through `nodes` to the node that `placement` picks. Agents
-//! call back into `internal`.
+//! call back into `internal`. `cluster` keeps all of it in step with the control plane.
 //!
 //! This crate runs no tenant code. It must not know how a site is built or how an instance is isolated.
 
 mod bounded;
 mod cache;
 mod client;
+mod cluster;
 mod coding;
 mod config;
 mod counts;
@@ -39,6 +40,9 @@ mod request;
 mod request_body;
 mod tls;
 
+#[doc(hidden)]
+pub use cluster::Vault;
+pub use cluster::{ClusterEdge, Following};
 pub use config::{Config, GeoSource, Sizes, Timeouts};
 pub use deploy::{Deploy, DeploySpec};
 pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};

@@ -1,6 +1,7 @@
 //! Starts instances, by the quickest way that the isolation has.
 
 mod cgroup;
+mod choice;
 mod firecracker;
 mod machine;
 mod output;
@@ -18,10 +19,13 @@ use tindra_protocol::{MachineSpec, guest::Load};
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::cgroup::cgroup_shortfalls;
 pub(crate) use self::{
     cgroup::Freezer,
     machine::{Exit, Machine},
+};
+pub use self::{
+    cgroup::cgroup_shortfalls,
+    choice::{Chosen, INIT_NAME, IsolationChoice, init_program},
 };
 use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill};
 use crate::{

@@ -19,7 +19,6 @@ use crate::{
     findings::Blocked,
     output,
     project::{self, AcceptFlag, BuildFlags},
-    server,
 };
 
 #[derive(clap::Args)]
@@ -59,8 +58,8 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
         .with_context(|| format!("cannot write in {}", cache.display()))?;
     let folder = blobs.path().to_owned();
     // A signal still stops the build's programs and removes the folder.
-    server::run(async |mut stop| {
-        let work = server::blocking(move || deploy(&flags, &folder));
+    tindra_daemon::run(async |mut stop| {
+        let work = tindra_daemon::blocking(move || deploy(&flags, &folder));
         stop.or(work).await.context("interrupted")?
     })
 }

@@ -5,6 +5,7 @@ use std::{fmt::Write as _, io, os::fd::AsFd, process, thread};
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use terminal::Style;
+use tindra_daemon::log::escape::{one_line, tabbed_line};
 use tindra_protocol::{
     api::{DeployId, LogEntry, LogPage},
     guest::{Level, Source},
@@ -14,10 +15,7 @@ use super::{
     ApiFlags, SiteFlag, query,
     times::{since, timestamp},
 };
-use crate::{
-    console::escape::{one_line, tabbed_line},
-    output,
-};
+use crate::output;
 
 const USUAL_LINES: u16 = 100;
 const PAGE: u16 = 1000;

@@ -37,7 +37,7 @@ pub(super) fn upload(
     }
     tracing::info!("Uploading {} ({})", super::count(queue.len(), "file"), HumanBytes(total));
     let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left")?;
-    crate::console::flush();
+    tindra_daemon::log::flush();
     let bar = ProgressBar::new(total).with_style(style);
 
     let queue = Mutex::new(queue);

@@ -7,10 +7,7 @@ use tindra_protocol::Limits;
 use crate::{
     flag::{self, Count, Kind, Plain, Time, settings},
     project::SiteFlags,
-    server::{
-        flags::{AgentFlags, EdgeFlags, EgressFlags, IsolationFlags, TlsFlags},
-        service::MonitorFlags,
-    },
+    server_flags::{AgentFlags, EdgeFlags, EgressFlags, IsolationFlags, MonitorFlags, TlsFlags},
 };
 
 #[derive(clap::Args)]

@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use tindra_daemon::{Sockets, listen};
 use tokio::net::TcpListener;
 
 use super::Flags;
-use crate::server::sockets::{Sockets, listen};
 
 const DEFAULT_PORT: u16 = 8888;
 

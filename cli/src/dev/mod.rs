@@ -10,6 +10,7 @@ use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use tindra_agent::{Agent, Isolation};
+use tindra_daemon::{DataDir, Inheritance, Service, blocking, log};
 use tindra_edge::{Edge, Hosts, Node};
 use tindra_protocol::{Limits, Release};
 use tokio::task::AbortHandle;
@@ -20,19 +21,13 @@ use self::{
     reload::Reloader,
     versions::{Version, Versions},
 };
-use crate::{
-    console,
-    project::Project,
-    server::{
-        self, blocking, data_dir::DataDir, handover::Inheritance, isolation, service::Service,
-    },
-};
+use crate::project::Project;
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
     flags.monitor.set_log_format();
     let inheritance = Inheritance::from_manager()?;
-    server::run(async |mut stop| {
-        let service = Service::start(inheritance, &flags.monitor)?;
+    tindra_daemon::run(async |mut stop| {
+        let service = Service::start(inheritance, flags.monitor.metrics_listen)?;
         let mut dev = Dev::listen(flags, service)?;
         let result = stop.or(dev.build_and_follow()).await.unwrap_or(Ok(()));
         // A second signal skips the wait.
@@ -61,39 +56,43 @@ impl Dev {
         project.publish = flags.publish.clone();
         project.region = flags.edge.region.clone();
         let Listeners { http, https } = Listeners::bind(&flags, &service.sockets)?;
-        let data = DataDir::open(flags.data_dir.as_deref())?;
+        let data = match &flags.data_dir {
+            Some(given) => DataDir::open(given)?,
+            // Not one for each site: these few are reused, and already hold the runtime image.
+            None => DataDir::first_unused(&tindra_images::cache_dir().join("dev"))?,
+        };
         let https =
             https.map(|listener| anyhow::Ok((listener, flags.tls.load(&data)?))).transpose()?;
 
         let mut config = flags.edge.config(&data, data.endpoint("edge"), &flags.egress())?;
         config.key = data.key(config.key)?;
         let edge = Edge::new(config)?;
-        _ = service.monitor.edge.set(edge.clone());
+        service.monitor.add(edge.clone());
         let reloader = Arc::<Reloader>::default();
         edge.set_gate(reloader.clone().gate());
         let internal = data.endpoint("edge").listen().context("cannot make the edge's socket")?;
         tokio::spawn(edge.clone().serve_internal(internal));
 
         let url = format!("http://{}", http.local_addr()?);
-        console::print(format_args!("Listening on {url}"));
+        log::print(format_args!("Listening on {url}"));
         tokio::spawn(edge.clone().serve(http, None));
         if let Some((listener, tls)) = https {
-            console::print(format_args!("Listening on https://{}", listener.local_addr()?));
+            log::print(format_args!("Listening on https://{}", listener.local_addr()?));
             tokio::spawn(edge.clone().serve(listener, Some(tls)));
         }
         if let Some(url) = &service.metrics {
-            console::print(format_args!("Metrics on {url}"));
+            log::print(format_args!("Metrics on {url}"));
         }
         Ok(Self { flags, project, data, url, edge, reloader, service, agent: None, ready: false })
     }
 
     async fn build_and_follow(&mut self) -> Result<()> {
         let began = Instant::now();
-        let (project, flags) = (self.project.clone(), self.flags.isolation.clone());
-        let init = isolation::init_program()?;
+        let (project, choice) = (self.project.clone(), self.flags.isolation.choice());
+        let init = tindra_agent::init_program()?;
         let (chosen, deno) = blocking({
             let init = init.clone();
-            move || Ok((isolation::choose(&flags, init, None)?, project.deno()?))
+            move || Ok((choice.choose(init, None)?, project.deno()?))
         })
         .await?;
 
@@ -124,7 +123,7 @@ impl Dev {
                 }
                 (started, _) => started?,
             };
-        _ = self.service.monitor.agent.set(agent);
+        self.service.monitor.add(agent);
 
         let summary = first.summary();
         versions.publish(first, release);
@@ -149,7 +148,7 @@ impl Dev {
         config.name_servers = egress.name_server;
         let endpoint = self.data.endpoint("agent");
         let listener = endpoint.listen().context("cannot make the agent's socket")?;
-        let agent = Agent::start(config, |_: &_, line| console::function_log(&line)).await?;
+        let agent = Agent::start(config, |_: &_, line| log::function_log(&line)).await?;
         let serving = tokio::spawn({
             let agent = agent.clone();
             async move { agent.serve(listener).await }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use tindra_daemon::data_dir;
 use tindra_edge::{Deploy, DeploySpec, Edge};
 use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
 use tindra_site::{Build, Builder, Options};
@@ -13,7 +14,6 @@ use tindra_site::{Build, Builder, Options};
 use crate::{
     findings,
     project::{self, Project},
-    server::data_dir,
 };
 
 /// Versions whose blobs stay, for requests that began before an edit.

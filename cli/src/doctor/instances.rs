@@ -16,7 +16,7 @@ use super::{
     host,
     trial::{Isolation, Trials},
 };
-use crate::server::flags::IsolationFlags;
+use crate::server_flags::IsolationFlags;
 
 /// Deno and the bundler, which every trial needs.
 pub(super) fn tools(flags: &Flags, data: Option<TempDir>) -> (Option<Trials>, [Check; 2]) {

@@ -21,10 +21,7 @@ use self::{
 use crate::{
     flag::{Count, Kind, Time},
     output,
-    server::{
-        self,
-        flags::{Choice, IsolationFlags},
-    },
+    server_flags::{Choice, IsolationFlags},
 };
 
 #[derive(clap::Args)]
@@ -66,9 +63,9 @@ struct Report {
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
     let json = flags.json;
-    server::run(async |mut stop| {
+    tindra_daemon::run(async |mut stop| {
         // An interrupted trial fails, and must not be printed as a finding.
-        let report = stop.or(server::blocking(move || Ok(examine(&flags)))).await;
+        let report = stop.or(tindra_daemon::blocking(move || Ok(examine(&flags)))).await;
         print(&report.context("interrupted")??, json)
     })
 }

@@ -41,7 +41,7 @@ pub(crate) struct DrainFlags {
 #[derive(clap::Args)]
 pub(crate) struct Target {
     /// As `tindra fleet status` names it
-    #[arg(value_parser = crate::node::label)]
+    #[arg(value_parser = crate::flag::label)]
     node: String,
     #[command(flatten)]
     api: ApiFlags,

@@ -3,15 +3,14 @@
 use std::{fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use tindra_net::Endpoint;
 use tindra_cluster::{Joining, Member};
+use tindra_daemon::DataDir;
+use tindra_net::Endpoint;
 use tindra_protocol::fleet::{JoinToken, Role};
 
-use super::addresses::host_and_port;
 use crate::{
-    flag::{Kind, Time},
+    flag::{Kind, Time, host_and_port},
     output,
-    server::{self, data_dir::DataDir},
 };
 
 #[derive(clap::Args)]
@@ -24,7 +23,7 @@ pub(super) struct ClusterFlags {
     #[arg(long, value_name = "TOKEN", env = "TINDRA_JOIN_TOKEN", hide_env_values = true)]
     join_token: Option<JoinToken>,
     /// What the cluster calls this node [default: the host's name and a random ending]
-    #[arg(long, value_name = "NAME", env = "TINDRA_NODE_NAME", value_parser = super::label)]
+    #[arg(long, value_name = "NAME", env = "TINDRA_NODE_NAME", value_parser = crate::flag::label)]
     name: Option<String>,
     /// Where to keep the certificate and all else [default: under ~/.local/state/tindra]
     #[arg(long, value_name = "DIR")]
@@ -63,7 +62,7 @@ pub(crate) struct JoinFlags {
 pub(crate) fn run(JoinFlags { cluster }: &JoinFlags) -> Result<()> {
     let role = cluster.join_token.as_ref().context("there is no join token")?.role;
     let data = cluster.data_dir(None, role)?;
-    server::run(async |mut stop| {
+    tindra_daemon::run(async |mut stop| {
         let member =
             stop.or(cluster.member(role, &data)).await.context("stopped before joining")??;
         let (name, path) = (member.name(), data.path());

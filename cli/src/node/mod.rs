@@ -1,6 +1,5 @@
 //! The commands that make up a cluster: `edge`, `agent` and `join`, and `up`, which is a whole one.
 
-mod addresses;
 pub(crate) mod agent;
 pub(crate) mod edge;
 mod file;
@@ -14,14 +13,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use tindra_daemon::DataDir;
 
-use crate::{client::home, server::data_dir::DataDir};
+use crate::client::home;
 
 /// The folder `inherited` or `given`, or else the first of `command`'s own that no running copy has.
 fn data_dir(inherited: Option<File>, given: Option<&Path>, command: &str) -> Result<DataDir> {
     if let Some(lock) = inherited {
         return DataDir::inherit(lock, given);
-    } else if given.is_some() {
+    } else if let Some(given) = given {
         return DataDir::open(given);
     }
     let data = DataDir::first_unused(&default_folders(command)?)?;
@@ -32,10 +32,4 @@ fn data_dir(inherited: Option<File>, given: Option<&Path>, command: &str) -> Res
 /// Holds `command`'s data folders, numbered from 0.
 pub(crate) fn default_folders(command: &str) -> Result<PathBuf> {
     Ok(home::state().context("there is no home folder, so give --data-dir")?.join(command))
-}
-
-/// The name of a node, a region or a fleet.
-pub(crate) fn label(text: &str) -> Result<String, String> {
-    let label = tindra_protocol::fleet::is_name(text).then(|| text.to_owned());
-    label.ok_or_else(|| "expected 1 to 63 lower-case letters, digits and inner hyphens".into())
 }

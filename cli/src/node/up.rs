@@ -9,41 +9,37 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use tindra_agent::{ClusterAgent, NodeSettings};
+use tindra_cluster::{Joining, Member};
 use tindra_control::{ADMIN_TOKEN_FILE, Acme, ApiTls, Control, Logs, Sites};
+use tindra_daemon::{
+    DataDir, Inheritance, LOOPBACK, Port, Replacement, Service, Stop, data_dir::control_in, log,
+};
+use tindra_edge::{ClusterEdge, Following};
 use tindra_net::HostCertificate;
-use tindra_cluster::{Following, Joining, Member};
-use tindra_protocol::fleet::{DEFAULT_FLEET, Role, View, is_name};
+use tindra_protocol::fleet::{DEFAULT_FLEET, Role, is_name};
 use tokio::net::TcpListener;
 
 use super::{
-    addresses::{LOOPBACK, Port},
-    agent::{self, AgentNode, Place},
-    edge::{self, EdgeNode, Ports},
+    agent,
+    edge::{self, Ports},
     file::File,
 };
 use crate::{
-    client, console,
+    client,
     control::api_scheme,
     flag::{self, Size, Time, settings},
-    server::{
-        self, Stop,
-        data_dir::{DataDir, control_in},
-        flags::EgressFlags,
-        handover::{Inheritance, Replacement},
-        service::{MonitorFlags, Service},
-    },
+    server_flags::{EgressFlags, MonitorFlags},
 };
 
 const USUAL_API_PORT: u16 = 8081;
 /// Of the edge, and of the agent.
 const NAME: &str = "local";
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a registered agent may take to appear in the view.
-const VIEW_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(
-    mut_arg("region", |arg| arg.value_parser(super::label)),
+    mut_arg("region", |arg| arg.value_parser(crate::flag::label)),
     mut_arg("shutdown_grace", |arg| arg.default_value("5s")),
 )]
 pub(crate) struct Flags {
@@ -116,11 +112,11 @@ pub(crate) fn run(typed: &Flags) -> Result<()> {
     typed.monitor.set_log_format();
     let flags = read_flags(typed)?;
     flags.monitor.set_log_format();
-    console::limit_repeats();
+    log::limit_repeats();
     let mut inheritance = Inheritance::receive()?;
     let data = super::data_dir(inheritance.folder.take(), flags.data_dir.as_deref(), "up")?;
-    let replacement = server::run(async |stop| {
-        serve(&flags, &data, Service::start(inheritance, &flags.monitor)?, stop).await
+    let replacement = tindra_daemon::run(async |stop| {
+        serve(&flags, &data, Service::start(inheritance, flags.monitor.metrics_listen)?, stop).await
     })?;
     replacement.map_or(Ok(()), |replacement| Err(replacement.exec()))
 }
@@ -131,8 +127,8 @@ fn read_flags(typed: &Flags) -> Result<Flags> {
 
 struct Platform {
     control: Control,
-    edge: EdgeNode,
-    agent: AgentNode,
+    edge: ClusterEdge,
+    agent: ClusterAgent,
     /// While it is open, client commands on this machine find the API by themselves.
     _announcement: fs::File,
 }
@@ -145,7 +141,7 @@ async fn serve(
     mut service: Service,
     mut stop: Stop,
 ) -> Result<Option<Replacement>> {
-    let mut restarts = server::restarts()?;
+    let mut restarts = tindra_daemon::restarts()?;
     let started = stop.or(start(flags, data, &mut service)).await;
     let Some(Platform { control, edge, agent, _announcement }) = started.transpose()? else {
         return Ok(None);
@@ -212,7 +208,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         + &config.sites.port.map(|port| format!(":{port}")).unwrap_or_default();
     let control = Control::open(config).await?;
     let monitor = service.monitor.clone();
-    _ = monitor.control.set(control.clone());
+    monitor.add(control.clone());
     tokio::spawn(control.clone().serve_internal(internal));
     let token_file = place_admin_token(data.path())?;
 
@@ -229,52 +225,49 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         Ok((Member::open(joining).await?, port(role.as_str()).listen(None, cluster.ip(), 0)?))
     };
     let (member, listener) = join(Role::Agent).await?;
-    let place = Place {
+    let settings = NodeSettings {
         endpoint: listener.local_addr()?.into(),
         listener,
         region: flags.edge.edge.region.clone(),
         fleet: DEFAULT_FLEET.into(),
         weight: agent::DEFAULT_WEIGHT,
-        workers: flags.edge.edge.workers.count(),
+        isolation: flags.agent.isolation.choice(),
+        deno: flags.agent.deno.clone(),
         faces_network,
+        beside_edge: true,
     };
-    let agent =
-        AgentNode::start(member, data, place, &flags.agent, &flags.egress, &monitor).await?;
+    let config =
+        |isolation| flags.agent.config(data, isolation, &flags.egress, flags.edge.edge.workers);
+    let agent = ClusterAgent::start(member, data, settings, config, &monitor).await?;
 
     // The two share a folder of blobs, so the edge has this release's images and must not remove them.
     let keep = vec![agent.beat.release.runtime, agent.beat.release.platform];
     let following = flags.edge.view.apply(Following { keep, ..Following::default() });
     let (member, listener) = join(Role::Edge).await?;
     let config = flags.edge.edge.config(data, listener.local_addr()?.into(), &flags.egress)?;
-    let mut edge = EdgeNode::start(member, data, listener, config, following, &monitor).await?;
+    let mut edge = ClusterEdge::start(member, data, listener, config, following, &monitor).await?;
 
-    agent.heartbeats.registered().await;
-    let this_run =
-        |view: &View| view.nodes.iter().any(|node| node.started_at == agent.beat.started_at);
-    let mut views = edge.follower.views();
-    // A node that an operator has taken out is in no view, and only the API can put it back.
-    _ = tokio::time::timeout(VIEW_PATIENCE, views.wait_for(|view| this_run(view))).await;
-    let version = views.borrow().version;
-    edge.follower.applied(version).await;
+    agent.registered().await;
+    edge.wait_for_agent(agent.beat.started_at).await;
 
     let _announcement = client::announce(data.path(), &api_url)?;
     let (http, https) = ports.urls()?;
     for url in [http].into_iter().chain(https) {
-        console::print(format_args!("Listening on {url}"));
+        log::print(format_args!("Listening on {url}"));
     }
-    console::print(format_args!("API on {api_url}"));
+    log::print(format_args!("API on {api_url}"));
     let token_file = token_file.display();
-    console::print(format_args!("Console on {api_url} (sign in with the token in {token_file})"));
-    console::print(format_args!("Nodes join at {cluster}"));
+    log::print(format_args!("Console on {api_url} (sign in with the token in {token_file})"));
+    log::print(format_args!("Nodes join at {cluster}"));
     if let Some(url) = &service.metrics {
-        console::print(format_args!("Metrics on {url}"));
+        log::print(format_args!("Metrics on {url}"));
     }
     tracing::info!("Sites are at {site_url}. To deploy one:");
     if flags.data_dir.is_some() {
         tracing::info!("  tindra login {api_url} < '{token_file}'");
     }
     tracing::info!("  tindra init hello && cd hello && tindra deploy --prod");
-    edge.open(ports).await?;
+    edge.open(ports.http, ports.https).await?;
     tokio::spawn(control.clone().serve_api(api));
     service.serving();
     tracing::info!("Ready in {} ms", began.elapsed().as_millis());

@@ -7,6 +7,7 @@
 mod api;
 mod driver;
 mod judge;
+mod local;
 mod plan;
 mod provider;
 mod settings;
@@ -18,4 +19,5 @@ mod tests;
 
 pub(crate) use api::add_routes;
 pub(crate) use driver::drive_for_ever;
+pub use local::LocalProvider;
 pub use settings::Rollouts;

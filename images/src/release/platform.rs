@@ -27,7 +27,8 @@ pub(super) fn tree(deno: &Path) -> Result<Tree> {
     let work = tempfile::tempdir().cannot("write in", env::temp_dir())?;
     let work = work.path();
     for (name, text) in SOURCES {
-        fs::write(work.join(name), text.replace("\"../common/", "\"./")).cannot("write in", work)?;
+        fs::write(work.join(name), text.replace("\"../common/", "\"./"))
+            .cannot("write in", work)?;
     }
     let mut transpile = Command::new(deno);
     transpile.current_dir(work).env_clear().env("DENO_DIR", work.join("cache"));

@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 const FIRST: Duration = Duration::from_millis(100);
 
 /// The failures in a row of one kind of work. The log gets a line when their cause changes, and at their end.
-pub(crate) struct Backoff {
+pub struct Backoff {
     what: String,
     longest: Duration,
     failures: u32,
@@ -14,12 +14,12 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     /// `what` completes "cannot".
-    pub(crate) fn new(what: impl Into<String>, longest: Duration) -> Self {
+    pub fn new(what: impl Into<String>, longest: Duration) -> Self {
         Self { what: what.into(), longest, failures: 0, cause: String::new() }
     }
 
     /// How long to wait before the next try.
-    pub(crate) fn failed(&mut self, cause: impl Display) -> Duration {
+    pub fn failed(&mut self, cause: impl Display) -> Duration {
         let cause = format!("{cause:#}");
         if cause != self.cause {
             tracing::warn!("cannot {}, and will keep trying: {cause}", self.what);
@@ -30,7 +30,7 @@ impl Backoff {
         pause
     }
 
-    pub(crate) fn succeeded(&mut self) {
+    pub fn succeeded(&mut self) {
         if self.failures > 0 {
             tracing::info!("Able to {} again", self.what);
         }

@@ -1,34 +1,21 @@
-//! What makes an edge or an agent a member of a cluster: all that it says to the control plane, and what it
-//! keeps on disk so that it can do without one.
+//! What edges and agents share as members of a cluster.
 //!
-//! A [`Member`] joins with a token and renews its certificate. An agent then sends [`Heartbeats`], and an
-//! edge runs a [`Follower`] of the cluster's view. Both have a [`Shipper`] for the sites' logs.
+//! A [`Member`] joins with a token and renews its certificate. It calls the control plane through a
+//! [`ControlClient`], and a [`Shipper`] sends the sites' logs there.
 //!
-//! This crate must not know the three services. It reaches an edge through [`Proxy`].
+//! This crate must not know the three services.
 
 mod backoff;
-mod certificates;
-mod follower;
-mod heartbeat;
-mod link;
+mod client;
 mod member;
+mod metrics;
+pub mod private_file;
 mod shipper;
-mod standing;
-mod vault;
+mod status;
 
-use backoff::Backoff;
-pub use certificates::{Certificates, Shelf};
-pub use follower::{BuildError, Follower, Following, Proxy, Recipe, Route};
-pub use heartbeat::Heartbeats;
-pub use link::{CallError, Link};
+pub use backoff::Backoff;
+pub use client::{CALL_TIMEOUT, CallError, ControlClient};
 pub use member::{Joining, Member};
+pub use metrics::MemberMetrics;
 pub use shipper::{Outbox, Shipper};
-pub use standing::Standing;
-use tindra_net::unix_millis;
-pub use vault::Vault;
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
+pub use status::Status;

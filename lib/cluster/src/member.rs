@@ -8,14 +8,15 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use serde::{Deserialize, Serialize};
-use tindra_net::{Credentials, Endpoint};
+use tindra_daemon::blocking;
+use tindra_net::{Credentials, Endpoint, unix_millis};
 use tindra_protocol::{
     fleet::{self, Issued, JoinToken, Role},
     format::{self, Marked},
 };
 use tokio::time::{Instant, sleep};
 
-use crate::{Backoff, CallError, Link, Vault, blocking, link::CALL_TIMEOUT, unix_millis, vault};
+use crate::{Backoff, CALL_TIMEOUT, CallError, ControlClient, private_file};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Keeps a clock that is ahead of the control plane's from renewing in a tight loop.
@@ -51,7 +52,7 @@ impl Papers {
     const FORMAT: u64 = 1;
 
     fn load(path: &Path) -> Result<Option<Self>> {
-        let Some(json) = vault::read(path)? else { return Ok(None) };
+        let Some(json) = private_file::read(path)? else { return Ok(None) };
         let path = path.display();
         format::check_json(&json, Self::FORMAT).with_context(|| format!("cannot read {path}"))?;
         let papers = serde_json::from_slice(&json).map(Some);
@@ -61,7 +62,7 @@ impl Papers {
     async fn save(&self, path: &Path) -> Result<()> {
         let json = serde_json::to_vec_pretty(&Marked { format: Self::FORMAT, value: self })?;
         let path = path.to_owned();
-        blocking(move || vault::replace(&path, &json)).await
+        blocking(move || private_file::replace(&path, &json)).await
     }
 
     fn credentials(&self) -> Result<Credentials> {
@@ -75,7 +76,7 @@ pub struct Member {
     papers: Papers,
     control: Vec<Endpoint>,
     credentials: Credentials,
-    link: Link,
+    client: ControlClient,
 }
 
 impl Member {
@@ -123,9 +124,9 @@ impl Member {
         };
         let credentials = papers.credentials()?;
         let secured = |replica: &Endpoint| replica.clone().secured(&credentials, Role::Control);
-        let link = Link::new(control.iter().map(secured));
-        link.standing.certified_until(papers.issued.expires_at);
-        Ok(Self { path, papers, control, credentials, link })
+        let client = ControlClient::new(control.iter().map(secured));
+        client.status().certified_until(papers.issued.expires_at);
+        Ok(Self { path, papers, control, credentials, client })
     }
 
     pub fn name(&self) -> &str {
@@ -140,18 +141,13 @@ impl Member {
         &self.control
     }
 
-    pub fn link(&self) -> &Link {
-        &self.link
+    pub fn client(&self) -> &ControlClient {
+        &self.client
     }
 
     /// The secret that a cluster's edges share.
     pub fn cluster_key(&self) -> Result<[u8; 32]> {
         self.papers.issued.cluster_key.context("only an edge is given the cluster's key")
-    }
-
-    /// An edge's encrypted file.
-    pub fn vault(&self, folder: &Path, name: &str) -> Result<Vault> {
-        Ok(Vault::new(folder, name, &self.cluster_key()?))
     }
 
     /// Renews the certificate, with a new key, whenever it is due. It never returns.
@@ -177,12 +173,13 @@ impl Member {
 
     async fn renew(&mut self) -> Result<()> {
         let (key, csr) = new_key()?;
-        let issued = self.link.post(fleet::RENEW_PATH, &fleet::Renew { csr }, CALL_TIMEOUT).await?;
+        let issued =
+            self.client.post(fleet::RENEW_PATH, &fleet::Renew { csr }, CALL_TIMEOUT).await?;
         let issued: Issued = issued.context("the control plane sent no certificate")?;
         // In use first: a full disk must not let the certificate of a running node lapse.
         self.credentials.replace(&issued.certificate, &key)?;
-        self.link.reconnect();
-        self.link.standing.certified_until(issued.expires_at);
+        self.client.reconnect();
+        self.client.status().certified_until(issued.expires_at);
         self.papers = Papers { control: as_text(&self.control), key, issued };
         tracing::info!("Renewed this node's certificate");
         if let Err(error) = self.papers.save(&self.path).await {
@@ -198,14 +195,14 @@ async fn join(
     name: String,
     patience: Duration,
 ) -> Result<Papers> {
-    let link = Link::new(control.iter().map(|replica| replica.clone().pinned(token.ca)));
+    let client = ControlClient::new(control.iter().map(|replica| replica.clone().pinned(token.ca)));
     let (key, csr) = new_key()?;
     let request = fleet::Join { token: token.clone(), name, csr };
     let give_up = Instant::now() + patience;
     let what = format!("join the cluster at {}", as_text(control).join(", "));
     let mut backoff = Backoff::new(&what, LONGEST_PAUSE);
     let issued = loop {
-        match link.post(fleet::JOIN_PATH, &request, CALL_TIMEOUT).await {
+        match client.post(fleet::JOIN_PATH, &request, CALL_TIMEOUT).await {
             Err(CallError::Failed(error)) if Instant::now() < give_up => {
                 sleep(backoff.failed(error).min(give_up - Instant::now())).await;
             }

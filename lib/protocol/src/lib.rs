@@ -14,7 +14,6 @@ pub mod format;
 pub mod guest;
 pub mod link;
 pub mod manifest;
-pub mod metrics;
 mod pattern;
 mod spec;
 mod start_kind;

@@ -37,7 +37,11 @@ impl Site {
     /// A copy of `source`, which is absolute or starts from `tests`.
     pub(crate) fn copy_of(source: impl AsRef<Path>) -> Self {
         let site = Self::bare();
-        copy("-R", &Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(source), &site.path());
+        copy(
+            "-R",
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(source),
+            &site.path(),
+        );
         site
     }
 

@@ -27,8 +27,8 @@ use std::{
 
 use regex::Regex;
 use serde_json::Value;
-use tindra_control::{Config, Control};
 use tindra_cluster::{Joining, Member};
+use tindra_control::{Config, Control};
 use tindra_protocol::{Digest, api::CertificatePair, fleet::Role};
 use tokio::net::TcpListener;
 
@@ -233,6 +233,7 @@ fn edge(home: &Site) -> anyhow::Result<Member> {
 
 fn saved_certificates(home: &Site) -> anyhow::Result<BTreeMap<String, (Digest, CertificatePair)>> {
     set_expiry(home, Role::Edge, u64::MAX);
-    let vault = edge(home)?.vault(&home.data_dir().join("state"), "certificates")?;
+    let key = edge(home)?.cluster_key()?;
+    let vault = tindra_edge::Vault::new(&home.data_dir().join("state"), "certificates", &key);
     Ok(vault.load()?.unwrap_or_default())
 }

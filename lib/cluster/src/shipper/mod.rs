@@ -13,6 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
+use tindra_net::unix_millis;
 use tindra_protocol::{
     SiteName,
     fleet::{self, Line, Shipment, SiteCounts, View},
@@ -25,7 +26,7 @@ use tokio::{
 };
 
 use self::queues::Queues;
-use crate::{Backoff, CallError, Link, unix_millis};
+use crate::{Backoff, CallError, ControlClient};
 
 const MAX_MESSAGE_BYTES: usize = 32 << 10;
 /// Of a function's name, or a request ID.
@@ -103,9 +104,9 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    pub fn start(link: Link) -> Self {
+    pub fn start(client: ControlClient) -> Self {
         let (outbox, mut tasks) = (Outbox::default(), JoinSet::new());
-        tasks.spawn(ship(outbox.0.clone(), link));
+        tasks.spawn(ship(outbox.0.clone(), client));
         Self { outbox, tally: None, tasks }
     }
 
@@ -177,7 +178,7 @@ fn site_ids(view: &View) -> HashMap<SiteName, String> {
     view.sites.iter().map(|site| (site.name.clone(), site.id.clone())).collect()
 }
 
-async fn ship(shared: Arc<Shared>, link: Link) {
+async fn ship(shared: Arc<Shared>, client: ControlClient) {
     let mut backoff = Backoff::new("store the sites' logs", LONGEST_PAUSE);
     let (run, began, mut number) = (fastrand::u64(..), Instant::now(), 0);
     loop {
@@ -190,7 +191,7 @@ async fn ship(shared: Arc<Shared>, link: Link) {
         if let Some(due) = due {
             number += 1;
             let shipment = Shipment { run, number, ..due };
-            if !deliver(&link, &shipment, &mut backoff).await {
+            if !deliver(&client, &shipment, &mut backoff).await {
                 shared.queues.lock().lose(shipment.logs);
             }
         }
@@ -199,9 +200,9 @@ async fn ship(shared: Arc<Shared>, link: Link) {
 }
 
 /// `false` if it is refused.
-async fn deliver(link: &Link, shipment: &Shipment, backoff: &mut Backoff) -> bool {
+async fn deliver(client: &ControlClient, shipment: &Shipment, backoff: &mut Backoff) -> bool {
     loop {
-        let sent = link.post::<IgnoredAny>(fleet::SHIPMENTS_PATH, shipment, SHIP_TIMEOUT).await;
+        let sent = client.post::<IgnoredAny>(fleet::SHIPMENTS_PATH, shipment, SHIP_TIMEOUT).await;
         let Err(error) = sent else {
             backoff.succeeded();
             return true;

@@ -1,0 +1,71 @@
+//! An edge, as the follower of the view sees it.
+
+use anyhow::Result;
+use tindra_net::{Credentials, Endpoint};
+use tindra_protocol::{
+    Variables,
+    fleet::{EdgeReport, NodeView, Role, View},
+    manifest::Manifest,
+};
+
+use super::follower::{Proxy, Recipe, Route};
+use crate::{Deploy, DeploySpec, Edge, Hosts, Member, Node, Topology};
+
+pub(super) struct Followed {
+    pub(super) edge: Edge,
+    pub(super) credentials: Credentials,
+    /// The part of each report that never changes.
+    pub(super) about: EdgeReport,
+}
+
+impl Proxy for Followed {
+    type Deploy = Deploy;
+
+    fn set_nodes(&self, view: &View, nodes: Vec<&NodeView>) {
+        let member = |node: &NodeView| {
+            let endpoint =
+                node.endpoint.parse::<Endpoint>().ok()?.secured(&self.credentials, Role::Agent);
+            let weight = if node.draining { 0 } else { node.weight };
+            Some(Member {
+                node: Node { id: node.id.clone(), endpoint, weight, release: node.release },
+                region: node.region.clone(),
+                fleet: node.fleet.clone(),
+            })
+        };
+        self.edge.set_challenges(view.challenges.clone());
+        let members = nodes.into_iter().filter_map(member).collect();
+        self.edge.set_topology(Topology {
+            members,
+            shares: view.shares.clone(),
+            shifts: view.shifts.clone(),
+        });
+    }
+
+    fn compile(&self, recipe: &Recipe, manifest: Manifest, variables: Variables) -> Result<Deploy> {
+        let mut spec = DeploySpec::new(recipe.site.clone(), manifest);
+        spec.variables = variables;
+        spec.limits = recipe.limits;
+        spec.server_timing = recipe.server_timing;
+        spec.own_host = recipe.own_host.clone();
+        spec.about.site_id = recipe.site_id.clone();
+        spec.about.site_url = recipe.url.clone();
+        spec.about.deploy_id = recipe.deploy.to_string();
+        spec.about.deploy_context = recipe.context.clone();
+        spec.about.published = recipe.published;
+        Ok(self.edge.compile(spec)?)
+    }
+
+    fn route(&self, hosts: Vec<String>, route: Route<'_, Deploy>) {
+        let hosts = Hosts::Named(hosts);
+        match route {
+            Route::To(deploy) => self.edge.publish(&hosts, deploy),
+            Route::Closed => self.edge.close(&hosts),
+            Route::Nowhere => self.edge.withdraw(&hosts),
+        }
+    }
+
+    fn report(&self) -> EdgeReport {
+        let EdgeReport { id, region, endpoint, started_at, .. } = self.about.clone();
+        EdgeReport { id, region, endpoint, started_at, ..self.edge.traffic() }
+    }
+}

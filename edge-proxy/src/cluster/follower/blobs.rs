@@ -1,0 +1,156 @@
+//! An edge's own copies of images, files and manifests, each under its digest.
+
+use std::{
+    collections::HashSet,
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use http::Request;
+use http_body_util::BodyExt;
+use tempfile::NamedTempFile;
+use tindra_cluster::{CALL_TIMEOUT, ControlClient};
+use tindra_daemon::blocking;
+use tindra_net::body;
+use tindra_protocol::{Digest, Hasher};
+use tokio::{sync::Semaphore, time::timeout};
+
+/// Downloads at once, for all sites together.
+pub(super) const MAX_DOWNLOADS: usize = 8;
+/// One blob whose size no manifest gives: an image, or a manifest itself.
+pub(super) const MAX_BLOB_BYTES: u64 = 4 << 30;
+const WRITE_BYTES: usize = 1 << 20;
+const DRAFT_PREFIX: &str = ".download-";
+
+pub(super) struct Blobs {
+    folder: PathBuf,
+    downloads: Semaphore,
+}
+
+impl Blobs {
+    /// Also removes the downloads that a crash left unfinished.
+    pub(super) fn open(folder: PathBuf) -> io::Result<Self> {
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(Self { folder, downloads: Semaphore::new(MAX_DOWNLOADS) })
+    }
+
+    pub(super) fn path(&self, digest: Digest) -> PathBuf {
+        self.folder.join(digest.to_string())
+    }
+
+    pub(super) fn has(&self, digest: Digest) -> bool {
+        self.path(digest).is_file()
+    }
+
+    pub(super) fn list(&self) -> io::Result<HashSet<Digest>> {
+        let mut found = HashSet::new();
+        for entry in fs::read_dir(&self.folder)? {
+            found.extend(entry?.file_name().to_str().and_then(|name| name.parse::<Digest>().ok()));
+        }
+        Ok(found)
+    }
+
+    /// When a blob last came or went.
+    pub(super) fn changed_at(&self) -> Option<SystemTime> {
+        fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok()
+    }
+
+    /// Downloads `from` unless the blob is here. It gets its name only when it is whole and on the disk.
+    pub(super) async fn fetch(
+        &self,
+        client: &ControlClient,
+        from: &str,
+        digest: Digest,
+        limit: u64,
+    ) -> Result<()> {
+        if self.has(digest) {
+            return Ok(());
+        }
+        let _turn = self.downloads.acquire().await?;
+        if self.has(digest) {
+            return Ok(());
+        }
+        self.download(client, from, digest, limit).await.with_context(|| format!("GET {from}"))
+    }
+
+    async fn download(
+        &self,
+        client: &ControlClient,
+        from: &str,
+        digest: Digest,
+        limit: u64,
+    ) -> Result<()> {
+        let mut body =
+            client.send(Request::get(from), body::empty(), CALL_TIMEOUT).await?.into_body();
+        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder);
+        // The error names the draft, so each try would look like a new cause, and be logged.
+        let file = file.map_err(|error| io::Error::from(error.kind()));
+        let file = file.with_context(|| format!("cannot write in {}", self.folder.display()))?;
+        let mut draft = Draft { file, hasher: Hasher::default(), unwritten: Vec::new() };
+        let mut received = 0;
+        while let Some(frame) = timeout(CALL_TIMEOUT, body.frame()).await.context("it stalled")? {
+            let bytes = frame.map_err(anyhow::Error::from_boxed)?.into_data().unwrap_or_default();
+            received += bytes.len() as u64;
+            ensure!(received <= limit, "it is over {limit} bytes long");
+            draft.unwritten.extend_from_slice(&bytes);
+            if draft.unwritten.len() >= WRITE_BYTES {
+                draft = blocking(|| draft.write()).await?;
+            }
+        }
+        let path = self.path(digest);
+        blocking(move || {
+            let Draft { file, hasher, .. } = draft.write()?;
+            ensure!(hasher.finish() == digest, "its content has another digest");
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes the names of finished downloads outlast a power cut.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        fs::File::open(&self.folder)?.sync_all()
+    }
+
+    /// Removes the blobs that are not `used` and were not at the last sweep either, which leaves requests in
+    /// progress the time between two sweeps. Returns those to pass as `unused` next time.
+    pub(super) fn sweep(
+        &self,
+        used: &HashSet<Digest>,
+        unused: &HashSet<Digest>,
+    ) -> io::Result<HashSet<Digest>> {
+        let mut spared = HashSet::new();
+        for &digest in self.list()?.difference(used) {
+            if unused.contains(&digest) {
+                fs::remove_file(self.path(digest))?;
+            } else {
+                spared.insert(digest);
+            }
+        }
+        Ok(spared)
+    }
+}
+
+struct Draft {
+    file: NamedTempFile,
+    hasher: Hasher,
+    unwritten: Vec<u8>,
+}
+
+impl Draft {
+    fn write(mut self) -> Result<Self> {
+        self.hasher.update(&self.unwritten);
+        self.file.as_file().write_all(&self.unwritten)?;
+        self.unwritten.clear();
+        Ok(self)
+    }
+}
