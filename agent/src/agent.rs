@@ -9,52 +9,26 @@ use std::{
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use tindra_daemon::{Metrics, Monitored};
-use tindra_net::{Egress, Listener, Workers};
+use tindra_net::{Egress, Workers};
 use tindra_protocol::{
     SiteName,
     fleet::{IsolationKind, NodeLoad},
-    guest::{Level, LogLine, Source},
+    guest::LogLine,
 };
 use tokio::task::spawn_blocking;
 
 use crate::{
-    Config, dns::Dns, edges::Edges, host, invoke, isolation::Starter, lifecycle::Lifecycle,
-    metrics::Statistics, service::Service, store::Store,
+    Config, dns::Dns, edges::Edges, host, isolation::Starter, lifecycle::Lifecycle,
+    metrics::Statistics, state::AgentState, store::Store,
 };
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct StartError(#[from] anyhow::Error);
 
-type LogSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
-
-/// What every part of the agent may use.
-pub(crate) struct Node {
-    pub(crate) config: Config,
-    pub(crate) store: Arc<Store>,
-    pub(crate) edges: Edges,
-    pub(crate) egress: Arc<Egress>,
-    pub(crate) dns: Dns,
-    pub(crate) metrics: Statistics,
-    pub(crate) logs: LogSink,
-    pub(crate) workers: Workers,
-}
-
-impl Node {
-    /// Writes to a site's log in the platform's name.
-    pub(crate) fn tell_owner(&self, service: &Service, level: Level, message: String) {
-        let source = Source::Platform;
-        self.log(service, LogLine { level, message, source, ..LogLine::default() });
-    }
-
-    pub(crate) fn log(&self, service: &Service, line: LogLine) {
-        (self.logs)(&service.spec.site, LogLine { site_id: service.site_id(), ..line });
-    }
-}
-
 #[derive(Clone)]
 pub struct Agent {
-    pub(crate) node: Arc<Node>,
+    pub(crate) node: Arc<AgentState>,
     pub(crate) starter: Arc<Starter>,
     pub(crate) lifecycle: Arc<Lifecycle>,
 }
@@ -78,7 +52,7 @@ impl Agent {
 
         let egress = Egress::new(config.egress.clone(), &config.name_servers);
         let egress = Arc::new(egress.context("cannot set up DNS")?);
-        let node = Arc::new(Node {
+        let node = Arc::new(AgentState {
             store: Arc::new(store),
             edges: Edges::new(config.credentials.clone()),
             dns: Dns::new(egress.clone(), !host::has_ipv6()),
@@ -91,11 +65,6 @@ impl Agent {
         let starter = Arc::new(Starter::new(node.clone()).await?);
         let lifecycle = Lifecycle::start(node.clone(), starter.clone());
         Ok(Self { node, starter, lifecycle })
-    }
-
-    /// Answers edges until it is dropped.
-    pub async fn serve(&self, listener: Listener) {
-        invoke::serve(self, listener).await;
     }
 
     /// Lets requests and `waitUntil` work finish, for the drain timeout at most, then stops every instance.

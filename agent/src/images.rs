@@ -55,13 +55,13 @@ pub(crate) struct ImageSet {
 pub(crate) struct Images {
     store: Arc<Store>,
     unpack: bool,
-    patience: Duration,
+    timeout: Duration,
     fetches: Flights<String, Result<Pinned, Failure>>,
 }
 
 impl Images {
-    pub(crate) fn new(store: Arc<Store>, unpack: bool, patience: Duration) -> Self {
-        Self { store, unpack, patience, fetches: Flights::default() }
+    pub(crate) fn new(store: Arc<Store>, unpack: bool, timeout: Duration) -> Self {
+        Self { store, unpack, timeout, fetches: Flights::default() }
     }
 
     /// None of them has been changed on disk: any that has is fetched again.
@@ -107,7 +107,7 @@ impl Images {
             name: name.clone(),
             digest,
             form,
-            patience: self.patience,
+            timeout: self.timeout,
         };
         self.fetches.join(name, fetch.run(edge.clone())).await
     }
@@ -120,7 +120,7 @@ struct Fetch {
     digest: Digest,
     form: Form,
     /// For each piece of the download.
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Fetch {
@@ -176,7 +176,7 @@ impl Fetch {
     async fn attempt(&self, edge: &Edge) -> Result<Pinned> {
         let response = edge.get(format!("{}{}", link::IMAGES_PATH, self.digest));
         let body =
-            timeout(self.patience, response).await.context("the edge did not answer")??.into_body();
+            timeout(self.timeout, response).await.context("the edge did not answer")??.into_body();
         let fetch = self.clone();
         spawn_blocking(move || fetch.admit(body)).await?
     }
@@ -210,7 +210,7 @@ impl Fetch {
     fn download(&self, mut body: Body, file: &mut impl Write) -> Result<()> {
         let (mut hasher, mut length) = (Hasher::default(), 0);
         let runtime = Handle::current();
-        while let Some(frame) = runtime.block_on(timeout(self.patience, body.frame()))? {
+        while let Some(frame) = runtime.block_on(timeout(self.timeout, body.frame()))? {
             let Ok(bytes) = frame.map_err(anyhow::Error::from_boxed)?.into_data() else { continue };
             length += bytes.len() as u64;
             ensure!(length <= MAX_IMAGE_BYTES, "it is over {} GiB", MAX_IMAGE_BYTES >> 30);

@@ -8,22 +8,24 @@ use tindra_protocol::{ErrorCode, call, link};
 
 use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
 
-/// Gives each connection to a worker, which answers it even if this future is dropped.
-pub(crate) async fn serve(agent: &Agent, listener: Listener) {
-    loop {
-        let (mut stream, shared) = (listener.accept().await, agent.clone());
-        agent.node.workers.spawn(async move {
-            // Its own count, which no other worker touches.
-            let agent = Arc::new(shared);
-            let answer = |request| {
-                let agent = agent.clone();
-                async move { handle(&agent, request).await }
-            };
-            match stream.adopt() {
-                Ok(()) => serve_link(stream, answer).await,
-                Err(error) => tracing::warn!("cannot take a connection: {error}"),
-            }
-        });
+impl Agent {
+    /// Answers edges until it is dropped. Each connection goes to a worker, which answers it even after that.
+    pub async fn serve(&self, listener: Listener) {
+        loop {
+            let (mut stream, shared) = (listener.accept().await, self.clone());
+            self.node.workers.spawn(async move {
+                // Its own count, which no other worker touches.
+                let agent = Arc::new(shared);
+                let answer = |request| {
+                    let agent = agent.clone();
+                    async move { handle(&agent, request).await }
+                };
+                match stream.adopt() {
+                    Ok(()) => serve_link(stream, answer).await,
+                    Err(error) => tracing::warn!("cannot take a connection: {error}"),
+                }
+            });
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod lifecycle;
 mod metrics;
 mod quota;
 mod service;
+mod state;
 mod store;
 
 pub use agent::{Agent, StartError};

@@ -19,13 +19,13 @@ use tokio::{
 };
 
 use crate::{
-    agent::Node,
     edges::Edge,
     failure::Failure,
     host::{self, CpuTime},
     instance::{Event, Instance},
     isolation::{StartKind, Starter},
     service::Service,
+    state::AgentState,
 };
 
 const PRESSURE_INTERVAL: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ struct State {
 }
 
 pub(crate) struct Lifecycle {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     starter: Arc<Starter>,
     /// Where instances are started and watched, so that none of it holds up a worker.
     runtime: Handle,
@@ -58,7 +58,7 @@ pub(crate) struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub(crate) fn start(node: Arc<Node>, starter: Arc<Starter>) -> Arc<Self> {
+    pub(crate) fn start(node: Arc<AgentState>, starter: Arc<Starter>) -> Arc<Self> {
         let now = Instant::now();
         let state = State {
             scheduler: Scheduler::new(node.config.scheduler.clone(), fastrand::u64(..), now),
@@ -227,7 +227,7 @@ impl Lifecycle {
             Ok(started) => started,
             Err(failure) => return self.fail_start(key, &service, &failure),
         };
-        let (instance, watch) = Instance::new(started);
+        let (instance, watch) = started.into_instance();
         let now = Instant::now();
         self.update(now, |state| {
             state.instances.insert(key, instance.clone());

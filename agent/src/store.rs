@@ -183,18 +183,18 @@ impl Store {
         &self,
         choose: impl FnOnce(&mut HashMap<String, Entry>) -> Option<Entry>,
     ) -> io::Result<bool> {
-        let doomed = self.scratch.join(format!("removed-{:x}", fastrand::u64(..)));
+        let removed = self.scratch.join(format!("removed-{:x}", fastrand::u64(..)));
         {
             let mut entries = self.entries.lock();
             let Some(entry) = choose(&mut entries) else { return Ok(false) };
             let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
             _ = fs::remove_file(self.note_of(&name));
-            match fs::rename(&*entry.path, &doomed) {
+            match fs::rename(&*entry.path, &removed) {
                 Err(error) if error.kind() == NotFound => return Ok(true),
                 result => result?,
             }
         }
-        if doomed.is_dir() { fs::remove_dir_all(&doomed) } else { fs::remove_file(&doomed) }?;
+        if removed.is_dir() { fs::remove_dir_all(&removed) } else { fs::remove_file(&removed) }?;
         Ok(true)
     }
 }

@@ -7,8 +7,9 @@ use indicatif::HumanBytes;
 use tindra_control::{ADMIN_TOKEN_FILE, Backup, BackupSummary, Config};
 
 use crate::{
-    client::{count, other_platform},
-    node, output,
+    client::other_platform,
+    node,
+    output::{self, count},
 };
 
 /// Which control plane. With neither flag it is that of a plain `tindra up`.

@@ -74,7 +74,7 @@ fn list(api: &ApiFlags) -> Result<()> {
 fn add(chain: &Path, key: &Path, api: &ApiFlags) -> Result<()> {
     let read = |path: &Path| {
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        anyhow::Ok(String::from_utf8_lossy(&bytes).into_owned())
+        anyhow::Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     };
     let pair = CertificatePair { chain: read(chain)?, key: read(key)? };
     let parsed =

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tindra_protocol::finding::Finding;
 
-use crate::client::count;
+use crate::output::count;
 
 /// In full. JSON has all of them.
 const MAX_SHOWN: usize = 100;

@@ -16,14 +16,17 @@ mod fleet;
 mod node;
 mod output;
 mod project;
+#[cfg(test)]
+mod reference_tests;
 mod server_flags;
+mod settings;
 mod simulate;
 mod table;
 
 use std::{env, path::Path, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use clap_complete::Shell;
 use tindra_agent::INIT_NAME;
 use tindra_daemon::log;
@@ -125,7 +128,16 @@ fn main() -> ExitCode {
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(INIT_NAME)) {
         return tindra_init::main();
     }
-    let cli = Cli::from_arg_matches(&program().get_matches()).unwrap_or_else(|error| error.exit());
+    let mut program = program();
+    let matches = program.get_matches_mut();
+    // The other servers check this once they have read their file.
+    if let Some((dev, given)) =
+        program.find_subcommand("dev").zip(matches.subcommand_matches("dev"))
+        && let Some((_, cause)) = settings::mismatch(dev, given)
+    {
+        dev.clone().error(ErrorKind::ArgumentConflict, cause).exit();
+    }
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let _log = log::start(cli.verbose);
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -181,8 +193,6 @@ fn run(command: Command) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use tindra_protocol::{
         Digest,
         fleet::{JoinToken, Role},
@@ -199,24 +209,6 @@ mod tests {
     fn every_default_is_a_valid_value() {
         program().debug_assert();
         Cli::try_parse_from(["tindra", "dev"]).unwrap();
-    }
-
-    #[test]
-    fn the_manual_lists_every_flag() {
-        let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
-        let manual: String = pages
-            .map(|page| page.unwrap().path())
-            .filter(|page| page.extension().is_some_and(|extension| extension == "md"))
-            .map(|page| fs::read_to_string(page).unwrap())
-            .collect();
-        let program = program();
-        let flags = family(&program).into_iter().flat_map(|command| command.get_arguments());
-        let words: Vec<_> =
-            manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').collect();
-        let listed = |name: &&str| words.contains(&format!("--{name}").as_str());
-        let missing: Vec<_> =
-            flags.filter_map(|flag| flag.get_long()).filter(|name| !listed(name)).collect();
-        assert!(missing.is_empty(), "no page in docs/ has {missing:?}");
     }
 
     #[test]

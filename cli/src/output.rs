@@ -58,6 +58,11 @@ pub(crate) fn text(text: impl Display) -> Result<()> {
     exact(&text.to_string().lines().map(|line| escape::one_line(line) + "\n").collect::<String>())
 }
 
+/// Like `1 file` or `3 files`.
+pub(crate) fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
+}
+
 /// Shows `what` and the time that it takes, on a terminal, until it is dropped.
 pub(crate) fn spinner(what: &str) -> ProgressBar {
     log::flush();
@@ -90,12 +95,13 @@ pub(crate) fn ask_secret(prompt: &str) -> Result<String> {
         show(prompt);
         return terminal::Term::stderr().read_secure_line().context("cannot read the answer");
     }
-    let mut text = String::new();
-    let read = io::stdin().take(MAX_INPUT_BYTES + 1).read_to_string(&mut text);
-    read.context("cannot read standard input, which must be UTF-8 text")?;
-    ensure!(text.len() as u64 <= MAX_INPUT_BYTES, "give {MAX_INPUT_BYTES} bytes of input at most");
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
+    let mut bytes = Vec::new();
+    let read = io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes);
+    read.context("cannot read standard input")?;
+    ensure!(bytes.len() as u64 <= MAX_INPUT_BYTES, "give {MAX_INPUT_BYTES} bytes of input at most");
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "cannot read standard input, which must be UTF-8 text");
+    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into())
 }
 
 fn show(prompt: &str) {

@@ -11,9 +11,9 @@ use tindra_protocol::{
 use tindra_site::{Build, Limits, Options};
 
 use crate::{
-    client::count,
     flag::{self, Count, Size, settings},
     output,
+    output::count,
 };
 
 #[derive(Clone, clap::Args)]

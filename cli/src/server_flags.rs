@@ -75,13 +75,13 @@ pub(crate) struct TlsFlags {
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     pub(crate) tls_listen: Option<SocketAddr>,
     /// A certificate chain in PEM
-    #[arg(long, value_name = "FILE", requires_all = ["tls_listen", "tls_key"])]
+    #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// A folder of more certificates, each shown for the names in it
-    #[arg(long, value_name = "DIR", requires = "tls_listen")]
+    #[arg(long, value_name = "DIR")]
     tls_dir: Option<PathBuf>,
 }
 
@@ -103,7 +103,7 @@ pub(crate) struct EdgeFlags {
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Geo>(text))]
     geo: Option<Geo>,
     /// A MaxMind-format database that places visitors
-    #[arg(long, value_name = "FILE", conflicts_with = "geo")]
+    #[arg(long, value_name = "FILE")]
     geo_db: Option<PathBuf>,
     /// The value of context.server.region
     #[arg(long, value_name = "NAME", default_value = "local")]

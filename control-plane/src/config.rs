@@ -11,12 +11,10 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use tindra_daemon::log;
 use tindra_protocol::format::{self, Mark};
 
-use crate::{Acme, Error, Result, Rollouts};
+use crate::{Acme, Error, Result, Rollouts, duration::duration};
 
 const MIB: u64 = 1024 * 1024;
 const HOUR: Duration = Duration::from_secs(3600);
-/// Far from any overflow.
-pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -85,12 +83,12 @@ impl Config {
 
     /// Paths in the file are relative to its folder.
     pub fn from_file(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).map_err(|error| Error::file("read", path, error))?;
-        Self::parse(&text, path)
+        let bytes = fs::read(path).map_err(|error| Error::file("read", path, error))?;
+        Self::parse(&bytes, path)
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
+    fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        let text = &*encoding_rs::UTF_8.decode(bytes).0;
         let located = |error: toml::de::Error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = before.filter(|&byte| byte == b'\n').count() + 1;
@@ -279,16 +277,6 @@ timing! {
     collect = Duration::from_secs(600),
 }
 
-/// Like `"1m 30s"`.
-pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(from)?;
-    let duration = humantime::parse_duration(text.trim()).ok();
-    let sane = Duration::from_millis(1)..=MAX_DURATION;
-    duration.filter(|duration| sane.contains(duration)).ok_or_else(|| {
-        D::Error::custom(format!("{text:?} is not a duration above zero, like \"30s\" or \"2h\""))
-    })
-}
-
 fn postgres_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let url = String::deserialize(from)?.trim().to_owned();
     match url.split_once("://") {
@@ -298,7 +286,7 @@ fn postgres_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D:
 }
 
 fn domain<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
-    crate::api::host_name(&String::deserialize(from)?).map_err(D::Error::custom)
+    crate::names::host_name(&String::deserialize(from)?).map_err(D::Error::custom)
 }
 
 fn scheme<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
@@ -312,7 +300,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config> {
-        Config::parse(text, Path::new("/etc/control.toml"))
+        Config::parse(text.as_bytes(), Path::new("/etc/control.toml"))
     }
 
     #[test]

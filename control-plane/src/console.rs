@@ -1,12 +1,12 @@
 //! Serves the web console. Its source is in `control-plane/console`, and it is a client of the public API
 //! like any other. Its files hold no secret, so anyone may have them; all that they show needs a token.
 
-use http::{HeaderValue, Response, header};
-use tindra_net::{Body, body};
+use axum::{Router, body::Body, response::Response, routing::get};
+use http::{HeaderValue, header};
 
 use crate::{
-    Error, Result,
-    http::{Access::Anyone, Call, Routes},
+    Control, Error, Result,
+    http::{Access::Anyone, Call, restrict},
 };
 
 /// Each one's path, media type and content.
@@ -26,19 +26,20 @@ const GUARDS: [(&str, &str); 5] = [
 ];
 
 /// These are no part of the API, or of its document.
-pub(crate) fn add_files(routes: &mut Routes) {
-    routes.add("GET /", Anyone, "The console", |_, ()| async { file("console/index.html") });
-    routes.add("GET /console/{*path}", Anyone, "A file of the console", asset);
+pub(crate) fn routes() -> Router<Control> {
+    Router::new()
+        .route("/", get(async || file("console/index.html")))
+        .route("/console/{*path}", restrict(Anyone, get(asset)))
 }
 
-async fn asset(call: Call, (): ()) -> Result<Response<Body>> {
+async fn asset(call: Call) -> Result<Response> {
     file(&format!("console/{}", call.param::<String>("path")?))
 }
 
-fn file(path: &str) -> Result<Response<Body>> {
+fn file(path: &str) -> Result<Response> {
     let missing = || Error::NotFound("the console has no such file: it starts at /".into());
     let &(_, media_type, content) = FILES.iter().find(|file| file.0 == path).ok_or_else(missing)?;
-    let mut response = Response::new(body::full(content));
+    let mut response = Response::new(Body::from(content));
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     for (name, value) in GUARDS {

@@ -7,13 +7,13 @@ use http::{Request, Response, header};
 use tindra_net::{Body, Endpoint, Pool, body, error_chain};
 use tindra_protocol::{
     ErrorCode, Fault, SiteName,
-    api::{DeployId, EdgeInquiry},
+    api::{DeployId, Edge, EdgeInquiry},
     fleet::{self, EdgeReport, Load, Role, Unserved},
     link,
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::{Control, Error, Result, clock, store::json};
+use crate::{Control, Error, Result, clock, reports::LastReport, store::json};
 
 /// Of an edge's reason for a failure.
 const MAX_CAUSE_BYTES: usize = 256 * 1024;
@@ -40,21 +40,19 @@ impl Confirmed {
 
 impl Control {
     pub(crate) fn live_edges(&self) -> Vec<EdgeReport> {
-        let live = self.pulses.live_edges(self.config.timing.edge_timeout);
-        live.into_iter().map(|pulse| pulse.report).collect()
+        let live = self.reports.live_edges(self.config.timing.edge_timeout);
+        live.into_iter().map(|last| last.report).collect()
     }
 
     /// Waits until every live edge serves `version`, or the time is up.
     pub(crate) async fn confirm(&self, version: u64) -> Confirmed {
         let deadline = Instant::now() + self.config.timing.confirm;
         // It changes at each tick too, which is how an edge's death is noticed.
-        let mut changes = self.pulses.edges.subscribe();
+        let mut changes = self.reports.edges.subscribe();
         loop {
-            let edges = self.pulses.expected_edges(self.config.timing.edge_timeout, clock::now());
-            let (done, lagging): (Vec<_>, Vec<_>) = edges
-                .into_iter()
-                .map(|pulse| pulse.report)
-                .partition(|edge| edge.applied >= version);
+            let edges = self.reports.expected_edges(self.config.timing.edge_timeout, clock::now());
+            let (done, lagging): (Vec<_>, Vec<_>) =
+                edges.into_iter().map(|last| last.report).partition(|edge| edge.applied >= version);
             if lagging.is_empty() || timeout_at(deadline, changes.changed()).await.is_err() {
                 let lagging = lagging.into_iter().map(|edge| edge.id).collect();
                 let edges = done.len() as u64;
@@ -154,4 +152,15 @@ async fn refusal(response: Response<Body>) -> (Option<ErrorCode>, String) {
 
 fn no_edge() -> Error {
     Error::Unavailable("no edge is connected, so the functions cannot be loaded".into())
+}
+
+impl Control {
+    /// The live ones, as the API shows them.
+    pub(crate) fn edges(&self) -> Vec<Edge> {
+        let edge = |LastReport { seen_at, report }| {
+            let EdgeReport { id, region, endpoint, applied, .. } = report;
+            Edge { id, region, endpoint, applied, seen_at }
+        };
+        self.reports.live_edges(self.config.timing.edge_timeout).into_iter().map(edge).collect()
+    }
 }

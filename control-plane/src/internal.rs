@@ -3,54 +3,59 @@
 
 use std::time::Duration;
 
-use http::Response;
-use tindra_net::Body;
+use axum::{
+    Router,
+    body::Body,
+    response::{IntoResponse, NoContent, Response},
+    routing::{MethodRouter, get, post, put},
+};
 use tindra_protocol::{
     Digest, SiteName,
-    api::Scope,
-    fleet::{self, Heartbeat, Identity, Join, Poll, Renew, Role},
+    api::{CertificatePair, PurgeExchange, PurgeNews, Scope},
+    fleet::{self, Heartbeat, HeartbeatReply, Identity, Issued, Join, Poll, Renew, Role},
 };
 
 use crate::{
-    Control, Error, Result, api, clock,
-    http::{Access, Call, Routes, json_response, read_json},
-    objects, registry,
-    store::json,
+    Control, Error, Result, acme, clock,
+    http::{Access, Call, Json, json_response, restrict},
+    names, objects, registry, telemetry,
 };
 
 const EDGE: Access = Access::Roles(&[Role::Edge]);
 const AGENT: Access = Access::Roles(&[Role::Agent]);
 const MEMBER: Access = Access::Roles(&[Role::Edge, Role::Agent]);
 
-pub(crate) fn routes() -> Routes {
-    use fleet::{
-        BLOBS_PATH, HEARTBEAT_PATH, IMAGES_PATH, JOIN_PATH, MANIFESTS_PATH, RENEW_PATH,
-        VARIABLES_PATH, VIEW_PATH,
-    };
-    let mut routes = Routes::default();
-    routes.add(&format!("POST {JOIN_PATH}"), Access::Anyone, "Join", join);
-    routes.add(&format!("POST {RENEW_PATH}"), MEMBER, "Renew a certificate", renew);
-    routes.add(&format!("POST {HEARTBEAT_PATH}"), AGENT, "Stay registered", heartbeat);
-    routes.add(&format!("POST {VIEW_PATH}"), EDGE, "Wait for a newer view", poll);
-    routes.add(&format!("PUT {IMAGES_PATH}{{digest}}"), AGENT, "Upload an image", put_image);
-    routes.add(&format!("GET {IMAGES_PATH}{{digest}}"), MEMBER, "Fetch an image", image);
-    routes.add(&format!("GET {BLOBS_PATH}{{id}}/{{digest}}"), EDGE, "Fetch a blob", blob);
-    let line = format!("GET {MANIFESTS_PATH}{{id}}/{{deploy}}/{{digest}}");
-    routes.add(&line, EDGE, "Fetch a manifest", manifest);
-    routes.add(&format!("GET {VARIABLES_PATH}{{digest}}"), EDGE, "Fetch variables", variables);
-    api::add_purge_exchange(&mut routes);
-    crate::acme::add_internal_routes(&mut routes);
-    crate::telemetry::add_internal_routes(&mut routes);
-    routes
+/// Each route's path, who may call it, and its handler.
+pub(crate) fn table() -> Vec<(String, Access, MethodRouter<Control>)> {
+    vec![
+        (fleet::JOIN_PATH.into(), Access::Anyone, post(join)),
+        (fleet::RENEW_PATH.into(), MEMBER, post(renew)),
+        (fleet::HEARTBEAT_PATH.into(), AGENT, post(heartbeat)),
+        (fleet::VIEW_PATH.into(), EDGE, post(poll)),
+        (PurgeExchange::PATH.into(), EDGE, post(exchange_purges)),
+        (fleet::SHIPMENTS_PATH.into(), MEMBER, post(telemetry::receive)),
+        (format!("{}{{digest}}", fleet::IMAGES_PATH), AGENT, put(put_image)),
+        (format!("{}{{digest}}", fleet::IMAGES_PATH), MEMBER, get(image)),
+        (format!("{}{{id}}/{{digest}}", fleet::BLOBS_PATH), EDGE, get(blob)),
+        (format!("{}{{id}}/{{deploy}}/{{digest}}", fleet::MANIFESTS_PATH), EDGE, get(manifest)),
+        (format!("{}{{digest}}", fleet::VARIABLES_PATH), EDGE, get(variables)),
+        (format!("{}{{digest}}", fleet::CERTIFICATES_PATH), EDGE, get(certificate)),
+    ]
 }
 
-async fn join(call: Call, body: Body) -> Result<Response<Body>> {
+pub(crate) fn routes() -> Router<Control> {
+    let add = |router: Router<_>, (path, access, route): (String, _, _)| {
+        router.route(&path, restrict(access, route))
+    };
+    table().into_iter().fold(Router::new(), add)
+}
+
+async fn join(call: Call, Json(Join { token, name, csr }): Json<Join>) -> Result<Json<Issued>> {
     let control = &call.control;
-    let Join { token, name, csr } = read_json(body).await?;
     let found = control.store.db().await?.valid_token(&token.secret, clock::now()).await?;
     let found = found.filter(|found| found.scope == Scope::Join(token.role));
     let found = found.ok_or(Error::Unauthenticated)?;
-    api::check_name("node", &name)?;
+    names::check_name("node", &name)?;
     let identity = Identity { role: token.role, name };
     refuse_decommissioned(control, &identity)?;
     let issued = control.authority.issue(identity, &csr)?;
@@ -59,13 +64,12 @@ async fn join(call: Call, body: Body) -> Result<Response<Body>> {
     let detail = format!("{} {}", token.role, issued.identity.name);
     tx.audit(&format!("{} ({})", found.name, found.id), "node.join", None, &detail).await?;
     tx.commit().await?;
-    Ok(json_response(json(&issued)))
+    Ok(Json(issued))
 }
 
-async fn renew(call: Call, body: Body) -> Result<Response<Body>> {
-    let Renew { csr } = read_json(body).await?;
+async fn renew(call: Call, Json(Renew { csr }): Json<Renew>) -> Result<Json<Issued>> {
     refuse_decommissioned(&call.control, call.peer()?)?;
-    Ok(json_response(json(&call.control.authority.issue(call.peer()?.clone(), &csr)?)))
+    Ok(Json(call.control.authority.issue(call.peer()?.clone(), &csr)?))
 }
 
 fn refuse_decommissioned(control: &Control, Identity { role, name }: &Identity) -> Result<()> {
@@ -76,24 +80,26 @@ fn refuse_decommissioned(control: &Control, Identity { role, name }: &Identity) 
     Ok(())
 }
 
-async fn heartbeat(call: Call, body: Body) -> Result<Response<Body>> {
-    let heartbeat: Heartbeat = read_json(body).await?;
+async fn heartbeat(call: Call, Json(heartbeat): Json<Heartbeat>) -> Result<Json<HeartbeatReply>> {
     speaks_for_itself(&call, &heartbeat.id)?;
-    Ok(json_response(json(&registry::hear(&call.control, heartbeat).await?)))
+    Ok(Json(registry::hear(&call.control, heartbeat).await?))
 }
 
-async fn poll(call: Call, body: Body) -> Result<Option<Response<Body>>> {
-    let Poll { seen, wait_ms, mut report } = read_json(body).await?;
+async fn poll(
+    call: Call,
+    Json(Poll { seen, wait_ms, mut report }): Json<Poll>,
+) -> Result<Response> {
     speaks_for_itself(&call, &report.id)?;
     report.hot.truncate(fleet::MAX_HOT);
     report.unserved.truncate(fleet::MAX_UNSERVED);
     let control = &call.control;
-    control.pulses.hear_edge(report, clock::now())?;
+    control.reports.hear_edge(report, clock::now())?;
 
     let wait = Duration::from_millis(wait_ms).min(control.config.timing.edge_timeout / 4);
     let mut snapshots = control.snapshot.subscribe();
     let newer = tokio::time::timeout(wait, snapshots.wait_for(|now| now.version > seen)).await;
-    Ok(newer.ok().and_then(Result::ok).map(|snapshot| json_response(snapshot.json.clone())))
+    let view = newer.ok().and_then(Result::ok).map(|snapshot| snapshot.json.clone());
+    Ok(view.map_or_else(|| NoContent.into_response(), json_response))
 }
 
 fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
@@ -103,22 +109,22 @@ fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
     }
 }
 
-async fn put_image(call: Call, body: Body) -> Result<()> {
+async fn put_image(call: Call, body: Body) -> Result<NoContent> {
     let (control, digest) = (&call.control, call.param("digest")?);
     let limit = control.config.limits.image_bytes;
-    control.objects.receive(objects::image(digest), digest, limit, body).await.map(drop)
+    control.objects.receive(objects::image(digest), digest, limit, body).await.map(|_| NoContent)
 }
 
-async fn image(call: Call, (): ()) -> Result<Response<Body>> {
+async fn image(call: Call) -> Result<Response> {
     call.control.objects.serve(&objects::image(call.param("digest")?)).await
 }
 
-async fn blob(call: Call, (): ()) -> Result<Response<Body>> {
+async fn blob(call: Call) -> Result<Response> {
     let key = objects::blob(site_id(&call)?.as_str(), call.param("digest")?);
     call.control.objects.serve(&key).await
 }
 
-async fn manifest(call: Call, (): ()) -> Result<Response<Body>> {
+async fn manifest(call: Call) -> Result<Response> {
     let (deploy, digest) = (call.param("deploy")?, call.param("digest")?);
     call.control.objects.serve(&objects::manifest(site_id(&call)?.as_str(), deploy, digest)).await
 }
@@ -128,8 +134,33 @@ fn site_id(call: &Call) -> Result<SiteName> {
     call.param("id")
 }
 
-async fn variables(call: Call, (): ()) -> Result<Response<Body>> {
+async fn variables(call: Call) -> Result<Response> {
     let digest: Digest = call.param("digest")?;
     let found = call.control.snapshot().variables.get(&digest).cloned();
     found.map(json_response).ok_or_else(|| Error::NotFound("no site has these variables".into()))
+}
+
+async fn certificate(call: Call) -> Result<Json<CertificatePair>> {
+    let pair = acme::store::pair(&call.control, call.param("digest")?).await?;
+    let pair = pair.ok_or_else(|| Error::NotFound("that certificate has been replaced".into()))?;
+    Ok(Json(pair))
+}
+
+async fn exchange_purges(
+    call: Call,
+    Json(PurgeExchange { seen, made }): Json<PurgeExchange>,
+) -> Result<Json<PurgeNews>> {
+    let (store, edge) = (&call.control.store, &call.peer()?.name);
+    if made.len() > PurgeExchange::MAX_MADE {
+        return Err(Error::TooLarge(format!("send {} purges at most", PurgeExchange::MAX_MADE)));
+    }
+    if !made.is_empty() {
+        let mut tx = store.write().await?;
+        for purge in &made {
+            tx.add_purge(edge, purge).await?;
+        }
+        tx.commit().await?;
+    }
+    let news = store.db().await?.purges_after(seen, edge).await?;
+    Ok(Json(news))
 }

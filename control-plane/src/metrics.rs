@@ -1,34 +1,19 @@
 //! What a replica can say of itself and its cluster, for metrics and readiness.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::StatusCode;
 use tindra_daemon::{Metrics, Monitored, seconds};
 use tindra_net::error_chain;
 use tindra_protocol::api::NodeState;
 
-use crate::{Control, Error, Result, store::args};
+use crate::{
+    Control, Error, Result,
+    store::{Int, args},
+};
 
 /// A database that takes longer counts as out of reach.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Answers on both listeners, by the first digit of their status.
-#[derive(Default)]
-pub(crate) struct Answers([AtomicU64; 4]);
-
-impl Answers {
-    pub(crate) fn count(&self, status: StatusCode) {
-        self.0[usize::from(status.as_u16() / 100).clamp(2, 5) - 2].fetch_add(1, Relaxed);
-    }
-
-    pub(crate) fn by_class(&self) -> impl Iterator<Item = (String, u64)> {
-        (2..).zip(&self.0).map(|(class, count)| (format!("{class}xx"), count.load(Relaxed)))
-    }
-}
 
 struct Stored {
     sites: u64,
@@ -81,7 +66,7 @@ impl Control {
     fn collect_cluster(&self, metrics: &mut Metrics) {
         metrics
             .family("tindra_control_requests_total", "Answers to clients, edges and agents")
-            .by("status", self.answers.by_class());
+            .by("status", self.responses.by_class());
         let version = self.snapshot().version;
         metrics.family("tindra_control_view_version", "The newest view").is(version);
         let nodes = self.nodes();
@@ -115,7 +100,7 @@ impl Control {
             deploys: db.number("SELECT COUNT(*) FROM deploys WHERE ready <> 0", args![]).await?,
             blob_bytes: db.number(bytes, args![]).await?,
             failed_orders: db.number("SELECT COUNT(*) FROM failed_orders", args![]).await?,
-            first_expiry: db.first(expiry, args![], |row| row.number(0)).await?,
+            first_expiry: db.first(expiry, args![]).await?.map(|(Int(at),)| at),
         })
     }
 }

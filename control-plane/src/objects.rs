@@ -4,10 +4,11 @@
 
 use std::{io::Read, sync::Arc, time::Duration};
 
+use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use http::{Response, header};
-use http_body_util::{BodyExt, StreamBody};
+use http::header;
+use http_body_util::StreamBody;
 use hyper::body::Frame;
 use object_store::{
     ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig,
@@ -17,12 +18,11 @@ use object_store::{
     path::Path,
     prefix::PrefixStore,
 };
-use tindra_net::{Body, body};
 use tindra_protocol::{Digest, Hasher, api::DeployId, format};
 use tokio::{fs::File, io::AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use crate::{Config, Error, Result, S3, http::next_chunk};
+use crate::{Config, Error, Result, S3, body::next_chunk};
 
 /// Of the keys' layout.
 const FORMAT: u64 = 1;
@@ -192,10 +192,10 @@ impl Objects {
         Ok((size, chunks))
     }
 
-    pub(crate) async fn serve(&self, key: &Path) -> Result<Response<Body>> {
+    pub(crate) async fn serve(&self, key: &Path) -> Result<Response> {
         let (size, chunks) = self.find(key).await?;
         let stream = StreamBody::new(chunks.map_ok(Frame::data));
-        let mut response = Response::new(body::boxed(BodyExt::boxed_unsync(stream)));
+        let mut response = Response::new(Body::new(stream));
         response.headers_mut().insert(header::CONTENT_LENGTH, size.into());
         Ok(response)
     }

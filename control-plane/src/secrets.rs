@@ -52,13 +52,14 @@ impl MasterKey {
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let unreadable = |error: &dyn std::fmt::Display| Error::file("read the key", path, error);
-        let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
-        Self::parse(&text).ok_or_else(|| unreadable(&"it is not 64 hex digits"))
+        let bytes = fs::read(path).map_err(|error| unreadable(&error))?;
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
+            .ok_or_else(|| unreadable(&"it is not 64 hex digits"))
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text.trim_start_matches('\u{feff}').trim(), &mut bytes).ok()?;
+        hex::decode_to_slice(text.trim(), &mut bytes).ok()?;
         Some(Self::new(&bytes))
     }
 

@@ -2,27 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use aws_lc_rs::hmac;
 use bytes::Bytes;
-use tindra_protocol::{
-    Digest, SiteName, Variables,
-    api::{DeployId, standard_variables},
-    context::PRODUCTION,
-    fleet::{DeployView, NodeView, SiteView, View},
-};
+use tindra_protocol::{Digest, SiteName};
 
-use crate::{
-    Control, Result, Sites,
-    store::{DeployRow, NodeRow, SiteRow, SiteVariables, Stack, Tx, json},
-};
+use crate::store::NodeRow;
 
-/// The setting that holds [`View::shares`].
+/// The setting that holds the view's `shares`.
 pub(crate) const SHARES: &str = "shares";
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) version: u64,
-    /// The [`View`], as it is sent.
+    /// The view, as it is sent.
     pub(crate) json: Bytes,
     /// Decommissioned ones too.
     pub(crate) nodes: BTreeMap<String, NodeRow>,
@@ -34,130 +25,4 @@ pub(crate) struct Snapshot {
 pub(crate) struct KnownSite {
     pub(crate) id: String,
     pub(crate) created_at: u64,
-}
-
-impl Snapshot {
-    /// A fixed number of queries, however many sites there are.
-    pub(crate) async fn read(control: &Control, tx: &mut Tx) -> Result<Self> {
-        let nodes = tx.nodes().await?;
-        let mut domains: HashMap<_, Vec<_>> = HashMap::new();
-        for (host, site) in tx.domains().await? {
-            domains.entry(site).or_default().push(host);
-        }
-        let mut deploys: HashMap<_, Vec<_>> = HashMap::new();
-        for deploy in tx.ready_deploys().await? {
-            deploys.entry(deploy.site.clone()).or_default().push(deploy);
-        }
-
-        let (mut sites, mut variables, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
-        for site in tx.sites().await? {
-            let (id, created_at) = (site.id.clone(), site.created_at);
-            known.insert(site.name.clone(), KnownSite { id, created_at });
-            let domains = domains.remove(&site.id).unwrap_or_default();
-            let deploys = deploys.remove(&site.id).unwrap_or_default();
-            let own = site.variables(&control.key)?;
-            let mut digests = HashMap::new();
-            for context in deploys.iter().map(DeployRow::running_context).chain([PRODUCTION]) {
-                digests.entry(context).or_insert_with(|| {
-                    let values = control.running_variables(&site, &own, context);
-                    let digest = control.variables_digest(&site, &values);
-                    variables.insert(digest, json(&values).into());
-                    digest
-                });
-            }
-            sites.push(site_view(&control.config.sites, site, domains, &deploys, &digests));
-        }
-
-        let certificates = tx.certificates().await?.into_iter();
-        let view = View {
-            version: tx.version().await?,
-            nodes: nodes.iter().filter(|node| !node.decommissioned).map(node_view).collect(),
-            shares: tx.setting(SHARES).await?.unwrap_or_default(),
-            shifts: tx.shifts().await?,
-            sites,
-            certificates: certificates.map(|(host, held)| (host, held.version)).collect(),
-            challenges: tx.setting(crate::acme::CHALLENGES).await?.unwrap_or_default(),
-        };
-        Ok(Self {
-            version: view.version,
-            json: json(&view).into(),
-            nodes: nodes.into_iter().map(|node| (node.announced.id.clone(), node)).collect(),
-            variables,
-            sites: known,
-        })
-    }
-}
-
-fn node_view(node: &NodeRow) -> NodeView {
-    NodeView { draining: node.announced.draining || node.drained, ..node.announced.clone() }
-}
-
-/// `variables` has the digest for production, and for each context that one of `deploys` runs in.
-fn site_view(
-    sites: &Sites,
-    site: SiteRow,
-    mut hosts: Vec<String>,
-    deploys: &[DeployRow],
-    variables: &HashMap<&str, Digest>,
-) -> SiteView {
-    hosts.insert(0, sites.host(&site.name));
-    let stack = Stack::of(deploys);
-    let deploy_view = |deploy: &DeployRow| DeployView {
-        id: deploy.id,
-        manifest: deploy.manifest,
-        host: sites.preview_host(&site.name, deploy.id),
-        context: deploy.context.clone(),
-        variables: Some(deploy.running_context())
-            .filter(|it| *it != PRODUCTION)
-            .map(|it| variables[it]),
-        closed: stack.closes(deploy),
-    };
-    SiteView {
-        url: sites.site_url(&site),
-        hosts,
-        published: stack.published,
-        deploys: deploys.iter().map(deploy_view).collect(),
-        variables: variables[PRODUCTION],
-        limits: site.settings.limits,
-        server_timing: site.settings.server_timing,
-        id: site.id,
-        name: site.name,
-    }
-}
-
-impl Sites {
-    pub(crate) fn host(&self, site: &SiteName) -> String {
-        format!("{site}.{}", self.domain)
-    }
-
-    /// At its primary domain, or at its own host if it has no domain.
-    pub(crate) fn site_url(&self, site: &SiteRow) -> String {
-        self.url(&site.primary_domain.clone().unwrap_or_else(|| self.host(&site.name)))
-    }
-
-    /// One label, so that a wildcard certificate covers it. No site's name has `--` in it.
-    pub(crate) fn preview_host(&self, site: &SiteName, deploy: DeployId) -> String {
-        format!("{deploy}--{site}.{}", self.domain)
-    }
-}
-
-impl Control {
-    /// What a deploy of `site` sees in `context`: those that every site has, then its `own`.
-    pub(crate) fn running_variables(
-        &self,
-        site: &SiteRow,
-        own: &SiteVariables,
-        context: &str,
-    ) -> Variables {
-        let mut variables =
-            standard_variables(&site.id, &site.name, &self.config.sites.site_url(site));
-        variables.extend(own.of(context));
-        variables
-    }
-
-    /// Keyed, so that no value can be guessed from it.
-    pub(crate) fn variables_digest(&self, site: &SiteRow, variables: &Variables) -> Digest {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.authority.cluster_key);
-        Digest::of(hmac::sign(&key, format!("{}{}", site.id, json(variables)).as_bytes()))
-    }
 }

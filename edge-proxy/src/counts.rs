@@ -10,7 +10,7 @@ use tindra_protocol::{ErrorCode, Fault, SiteName, StartKind, fleet::SiteCounts};
 
 /// What a request met on its way.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Met {
+pub(crate) struct Observed {
     /// Whether the cache had the response, if it was asked.
     pub cache_hit: Option<bool>,
     /// The coldest start, if a function ran.
@@ -47,14 +47,14 @@ impl Counts {
         &self,
         site: Option<&SiteName>,
         status: StatusCode,
-        met: Met,
+        observed: Observed,
         took: Duration,
     ) {
         let bucket = SiteCounts::latency_bucket(took);
         let Shard { sites, totals } = &mut *self.0[lane() % self.0.len()].lock();
-        add(&mut totals.all, status, met, bucket);
+        add(&mut totals.all, status, observed, bucket);
         totals.waited += took;
-        if let Some(code) = met.error {
+        if let Some(code) = observed.error {
             *totals.errors.entry(code).or_default() += 1;
         }
         let Some(site) = site else { return };
@@ -62,7 +62,7 @@ impl Counts {
             Some(counts) => counts,
             None => sites.entry(site.clone()).or_default(),
         };
-        add(counts, status, met, bucket);
+        add(counts, status, observed, bucket);
     }
 
     pub(crate) fn take(&self) -> Vec<(SiteName, SiteCounts)> {
@@ -111,21 +111,21 @@ impl Counts {
     }
 }
 
-fn add(counts: &mut SiteCounts, status: StatusCode, met: Met, latency_bucket: usize) {
+fn add(counts: &mut SiteCounts, status: StatusCode, observed: Observed, latency_bucket: usize) {
     counts.latency[latency_bucket] += 1;
     // A function may answer with a status of up to 999.
     counts.statuses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
-    match met.error.map(ErrorCode::fault) {
+    match observed.error.map(ErrorCode::fault) {
         Some(Fault::Site) => counts.site_errors += 1,
         Some(Fault::Platform) => counts.platform_errors += 1,
         Some(Fault::Visitor) | None => {}
     }
-    match met.cache_hit {
+    match observed.cache_hit {
         Some(true) => counts.cache_hits += 1,
         Some(false) => counts.cache_misses += 1,
         None => {}
     }
-    if let Some(kind) = met.start {
+    if let Some(kind) = observed.start {
         counts.starts[kind as usize] += 1;
     }
 }
@@ -137,17 +137,17 @@ mod tests {
     #[test]
     fn a_sites_counts_are_taken_once_and_the_totals_stay() {
         let (counts, site) = (Counts::new(1), "shop".parse().unwrap());
-        let failed = Met {
+        let failed = Observed {
             error: Some(ErrorCode::FunctionError),
             start: Some(StartKind::Pooled),
             cache_hit: None,
         };
-        let hit = Met { cache_hit: Some(true), ..Met::default() };
-        let unknown = Met { error: Some(ErrorCode::UnknownSite), ..Met::default() };
-        for (site, status, met, micros) in
+        let hit = Observed { cache_hit: Some(true), ..Observed::default() };
+        let unknown = Observed { error: Some(ErrorCode::UnknownSite), ..Observed::default() };
+        for (site, status, observed, micros) in
             [(Some(&site), 999, failed, 500), (Some(&site), 200, hit, 501), (None, 404, unknown, 1)]
         {
-            counts.count(site, status.try_into().unwrap(), met, Duration::from_micros(micros));
+            counts.count(site, status.try_into().unwrap(), observed, Duration::from_micros(micros));
         }
         let [(name, taken)] = &counts.take()[..] else { panic!() };
         assert_eq!((name, taken.statuses, taken.starts), (&site, [0, 1, 0, 0, 1], [0, 0, 0, 1, 0]));

@@ -6,8 +6,8 @@ use http::HeaderValue;
 use tindra_protocol::{Digest, Limits, SiteName, Variables, call::About, manifest::Manifest};
 
 use crate::{
-    DeployError, cache::purge::Purges, edge::Shared, functions::invoke::ascii_json,
-    nodes::Workload, plan::Plan,
+    Config, DeployError, cache::purge::Purges, geo::Locator, headers::ascii_json, nodes::Workload,
+    plan::Plan,
 };
 
 /// One deploy, as its owner made it.
@@ -71,10 +71,16 @@ pub(crate) struct Compiled {
     pub server_timing: bool,
     pub own_host: Option<String>,
     pub purges: Arc<Purges>,
+    pub locator: Arc<Locator>,
 }
 
 impl Compiled {
-    pub(crate) fn new(spec: DeploySpec, edge: &Shared) -> Result<Self, DeployError> {
+    pub(crate) fn new(
+        spec: DeploySpec,
+        config: &Config,
+        locator: Arc<Locator>,
+        purges: Arc<Purges>,
+    ) -> Result<Self, DeployError> {
         let DeploySpec {
             site,
             manifest,
@@ -94,10 +100,9 @@ impl Compiled {
         if manifest.image.is_none() && !manifest.routes.is_empty() {
             return Err(DeployError::at("the manifest", "it has routes but no function image"));
         }
-        let workload =
-            |image| Workload::new(&site, &about, image, &variables, limits, &edge.config.key);
+        let workload = |image| Workload::new(&site, &about, image, &variables, limits, &config.key);
         let workload = manifest.image.map(workload);
-        let about = About { region: edge.config.region.clone(), ..about };
+        let about = About { region: config.region.clone(), ..about };
         Ok(Self {
             serial: fastrand::u64(..),
             plan: Plan::new(&manifest, upstream.as_deref())?,
@@ -105,7 +110,8 @@ impl Compiled {
             own_host,
             about_header: ascii_json(&about),
             about,
-            purges: edge.cache.purges_of(&site),
+            purges,
+            locator,
             site,
             variables,
             server_timing,

@@ -1,10 +1,7 @@
 //! The edge as its operator sees it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    io,
-    path::PathBuf,
-    pin::Pin,
+    collections::BTreeMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -12,9 +9,10 @@ use std::{
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tindra_daemon::{Metrics, Monitored};
-use tindra_net::{Listener, Workers, body::BoxError};
+use tindra_net::{Listener, Workers};
 use tindra_protocol::{
-    ErrorCode, SiteName,
+    SiteName,
+    api::{Purge, PurgeNews, RankedNode},
     fleet::{DEFAULT_FLEET, EdgeReport, SiteCounts},
     guest::LogLine,
     link,
@@ -22,11 +20,12 @@ use tindra_protocol::{
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{
-    Config, Deploy, DeployError, DeploySpec, GeoSource, Member, Node, NodeState, Tls, Topology,
+    ComputeNode, Config, Deploy, DeployError, DeploySpec, Gate, GeoSource, Member, NodeState,
+    PrepareError, SetupError, Tls, Topology,
     cache::Cache,
     counts::Counts,
     deploy::Compiled,
-    functions::{Functions, invoke::empty_call},
+    functions::Functions,
     geo::Locator,
     https::Https,
     internal,
@@ -34,14 +33,10 @@ use crate::{
     listener,
     nodes::Destination,
     origin::{blobs::Blobs, dial::Origins},
+    pipeline::empty_call,
     rate_limit::RateLimiter,
+    state::{EdgeState, Served},
 };
-
-/// Called for each visitor's request, which awaits the future before its deploy is looked up.
-/// `None` means "go on at once".
-pub type Gate = Box<dyn Fn() -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> + Send + Sync>;
-
-type FailureSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub enum Hosts {
@@ -51,84 +46,14 @@ pub enum Hosts {
     Named(Vec<String>),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error("cannot use {} as a MaxMind database", path.display())]
-    Geo { path: PathBuf, source: BoxError },
-    #[error("cannot set up name lookups")]
-    Resolver(#[source] io::Error),
-    #[error("cannot start threads")]
-    Workers(#[source] io::Error),
-    #[error("the internal endpoint {0:?} holds a control character")]
-    Endpoint(String),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}{}{cause} ({code})", code.summary(), if cause.is_empty() { "" } else { " Cause: " })]
-pub struct PrepareError {
-    pub code: ErrorCode,
-    pub cause: String,
-}
-
 /// An edge proxy. Clones are handles to the same one.
 #[derive(Clone)]
-pub struct Edge(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub config: Config,
-    pub gate: OnceLock<Gate>,
-    pub failures: OnceLock<FailureSink>,
-    pub https: OnceLock<Https>,
-    pub counts: Counts,
-    workers: Workers,
-    hosts: RwLock<HostTable>,
-    /// The answer to each open ACME challenge, by its token.
-    pub challenges: RwLock<BTreeMap<String, String>>,
-    pub functions: Functions,
-    pub cache: Cache,
-    pub blobs: Blobs,
-    pub origins: Origins,
-    pub limiter: RateLimiter,
-    pub locator: Locator,
-    pub connections: Arc<Semaphore>,
-    pub lifecycle: Lifecycle,
-}
-
-#[derive(Clone)]
-pub(crate) enum Served {
-    Deploy(Arc<Compiled>),
-    BuildFailure(Arc<str>),
-    Closed,
-}
-
-#[derive(Default)]
-struct HostTable {
-    named: HashMap<String, Served>,
-    any: Option<Served>,
-}
-
-impl Shared {
-    pub(crate) fn served_at(&self, host_name: &str) -> Option<Served> {
-        let hosts = self.hosts.read();
-        hosts.named.get(host_name).or(hosts.any.as_ref()).cloned()
-    }
-
-    /// Runs work that no request waits for, until it ends or the edge does.
-    pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
-        let edge = self.clone();
-        tokio::spawn(async move { edge.lifecycle.closed.until(work).await });
-    }
-
-    /// As [`Shared::spawn`], for a new connection, which the worker with the fewest takes.
-    pub(crate) fn hand_out(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
-        let edge = self.clone();
-        self.workers.spawn(async move { _ = edge.lifecycle.closed.until(work).await });
-    }
-}
+pub struct Edge(pub(crate) Arc<EdgeState>);
 
 impl Edge {
     pub fn new(config: Config) -> Result<Self, SetupError> {
-        Ok(Self(Arc::new(Shared {
+        let (blobs, lifecycle) = (Arc::new(Blobs::new(&config)), Arc::<Lifecycle>::default());
+        Ok(Self(Arc::new(EdgeState {
             gate: OnceLock::new(),
             failures: OnceLock::new(),
             https: OnceLock::new(),
@@ -137,13 +62,13 @@ impl Edge {
             hosts: RwLock::default(),
             challenges: RwLock::default(),
             functions: Functions::new(&config)?,
-            cache: Cache::new(&config.sizes),
-            blobs: Blobs::new(&config),
+            cache: Cache::new(&config, blobs.clone(), lifecycle.clone()),
+            blobs,
             origins: Origins::new(&config).map_err(SetupError::Resolver)?,
             limiter: RateLimiter::new(),
-            locator: Locator::open(&config.geo)?,
+            locator: Arc::new(Locator::open(&config.geo)?),
             connections: Arc::new(Semaphore::new(config.sizes.connections)),
-            lifecycle: Lifecycle::default(),
+            lifecycle,
             config,
         })))
     }
@@ -177,7 +102,7 @@ impl Edge {
     }
 
     /// [`Edge::set_topology`], with every node in one fleet in this edge's region.
-    pub fn set_nodes(&self, nodes: Vec<Node>) {
+    pub fn set_nodes(&self, nodes: Vec<ComputeNode>) {
         let region = &self.0.config.region;
         let member = |node| Member { node, region: region.clone(), fleet: DEFAULT_FLEET.into() };
         let members = nodes.into_iter().map(member).collect();
@@ -208,7 +133,25 @@ impl Edge {
 
     /// Readies a deploy for serving. This is CPU-bound: it compiles every pattern.
     pub fn compile(&self, spec: DeploySpec) -> Result<Deploy, DeployError> {
-        Compiled::new(spec, &self.0).map(|compiled| Deploy(Arc::new(compiled)))
+        let purges = self.0.cache.purges_of(&spec.site);
+        let compiled = Compiled::new(spec, &self.0.config, self.0.locator.clone(), purges)?;
+        Ok(Deploy(Arc::new(compiled)))
+    }
+
+    /// Every node that takes requests, as this edge ranks it for the deploy's functions.
+    pub fn ranking(&self, deploy: &Deploy) -> Vec<RankedNode> {
+        let workload = deploy.0.workload.as_ref();
+        workload.map(|workload| self.0.functions.nodes.ranking(workload)).unwrap_or_default()
+    }
+
+    /// What functions have purged on this edge since the last call: one entry for each site at most.
+    pub fn take_purges(&self) -> Vec<Purge> {
+        self.0.cache.take_purges()
+    }
+
+    /// Carries out purges that were made elsewhere.
+    pub fn apply_purges(&self, news: &PurgeNews) {
+        self.0.cache.apply_purges(news);
     }
 
     /// Has the deploy's node fetch its images and ready an instance. A deploy with no functions needs none.

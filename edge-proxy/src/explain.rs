@@ -165,19 +165,19 @@ fn follow(plan: &Plan, question: &Question) -> Result<Report, ExplainError> {
             route: route.path.source.clone(),
             declared_at: route.declared_at.clone(),
         };
-        match (chain.iter().find(|link| link.route == number), verdict) {
-            (Some(link), Ok(Verdict::Matches(path))) => functions.push(Run {
+        match (chain.iter().find(|matched| matched.route == number), verdict) {
+            (Some(matched), Ok(Verdict::Matches(path))) => functions.push(Run {
                 name,
-                cached: link.cached,
+                cached: matched.cached,
                 alias: (path != target.path()).then(|| path.to_owned()),
                 params: plan
                     .routes
-                    .params(link)
+                    .params(matched)
                     .map(|(name, value)| (name.into(), value.into()))
                     .collect(),
                 rate_limit: plan
                     .routes
-                    .function(link)
+                    .function(matched)
                     .rate_limit
                     .as_ref()
                     .map(|limit| limit.settings.clone()),

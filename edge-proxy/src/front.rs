@@ -12,15 +12,16 @@ use crate::{
     Response, Sizes,
     client::{Client, Host, RequestId},
     coding::{self, Coding},
-    counts::Met,
-    edge::{Served, Shared},
+    counts::Observed,
     failure::Failure,
     headers,
     https::{self, ACME_PATH, Plain},
     path::Target,
-    pipeline::{Stage, Trip},
-    request::{Request, Visit},
+    pipeline::Pipeline,
+    request::{Request, RequestContext},
     request_body::RequestBody,
+    stage::Stage,
+    state::{EdgeState, Served},
 };
 
 /// As hyper allows over HTTP/1.1. Deno takes 128, the platform's own included.
@@ -29,7 +30,7 @@ const ROBOTS: HeaderName = HeaderName::from_static("x-robots-tag");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
-    edge: &Arc<Shared>,
+    edge: &Arc<EdgeState>,
     peer: Client,
     request: http::Request<Body>,
 ) -> Response {
@@ -38,8 +39,8 @@ pub(crate) async fn answer(
     let mut response = match admit(edge, peer, request, &id, arrived).await {
         Ok(response) => response,
         Err(code) => {
-            let met = Met { error: Some(code), ..Met::default() };
-            edge.counts.count(None, code.status(), met, arrived.elapsed());
+            let observed = Observed { error: Some(code), ..Observed::default() };
+            edge.counts.count(None, code.status(), observed, arrived.elapsed());
             Failure::from(code).page(id.as_str(), None)
         }
     };
@@ -57,7 +58,7 @@ fn without_body(mut response: Response) -> Response {
 }
 
 async fn admit(
-    edge: &Arc<Shared>,
+    edge: &Arc<EdgeState>,
     peer: Client,
     mut request: http::Request<Body>,
     id: &RequestId,
@@ -87,17 +88,19 @@ async fn admit(
     }
     match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
         Served::Deploy(deploy) => {
-            let visit = Visit::new(edge.clone(), deploy, id.clone(), proxied.unwrap_or(peer), host);
-            if let Some(redirect) = plain.and_then(|came| https::redirect(&visit, &request, came)) {
+            let context = RequestContext::new(deploy, id.clone(), proxied.unwrap_or(peer), host);
+            if let Some(redirect) =
+                plain.and_then(|came| https::redirect(edge.https.get(), &context, &request, came))
+            {
                 edge.counts.count(
-                    Some(&visit.deploy.site),
+                    Some(&context.deploy.site),
                     redirect.status(),
-                    Met::default(),
+                    Observed::default(),
                     arrived.elapsed(),
                 );
                 return Ok(redirect);
             }
-            Ok(serve(&visit, request, upgrade, arrived).await)
+            Ok(serve(edge, &context, request, upgrade, arrived).await)
         }
         Served::Closed => Err(ErrorCode::DeployClosed),
         Served::BuildFailure(message) => {
@@ -150,29 +153,30 @@ fn clean(
 }
 
 async fn serve(
-    visit: &Arc<Visit>,
+    edge: &Arc<EdgeState>,
+    context: &Arc<RequestContext>,
     request: Request,
     upgrade: Option<OnUpgrade>,
     arrived: Instant,
 ) -> Response {
     let is_head = request.method == Method::HEAD;
     let coding = Coding::accepted(&request.headers);
-    let mut trip = Trip::for_visitor(visit, coding);
-    let mut response = trip.run(request, Stage::Routes).await.unwrap_or_else(|failure| {
-        trip.met.error = Some(failure.code);
-        failure.log(visit);
-        failure.page(visit.id.as_str(), None)
+    let mut pipeline = Pipeline::for_visitor(edge, context, coding);
+    let mut response = pipeline.run(request, Stage::Routes).await.unwrap_or_else(|failure| {
+        pipeline.observed.error = Some(failure.code);
+        edge.log_failure(context, &failure);
+        failure.page(context.id.as_str(), None)
     });
     let took = arrived.elapsed();
-    visit.edge.counts.count(Some(&visit.deploy.site), response.status(), trip.met, took);
+    edge.counts.count(Some(&context.deploy.site), response.status(), pipeline.observed, took);
     strip_headers(response.headers_mut(), |name| {
         matches!(name, "netlify-cdn-cache-control" | "netlify-cache-tag" | "netlify-cache-id")
     });
-    https::add_hsts(visit, response.headers_mut());
-    if !visit.deploy.about.published {
+    https::add_hsts(edge.https.get(), context, response.headers_mut());
+    if !context.deploy.about.published {
         response.headers_mut().append(ROBOTS, HeaderValue::from_static("noindex"));
     }
-    if let Some(mut timings) = trip.timings {
+    if let Some(mut timings) = pipeline.timings {
         _ = write!(timings, "edge;dur={:.3}", took.as_secs_f64() * 1e3);
         response.headers_mut().append(SERVER_TIMING, headers::ascii(timings));
     }
@@ -186,7 +190,7 @@ async fn serve(
             splice_upgrades(visitor, server).await;
             drop(records);
         };
-        visit.edge.spawn(visit.edge.lifecycle.visitors.track_future(splice));
+        edge.lifecycle.spawn(edge.lifecycle.visitors.track_future(splice));
         return response;
     }
     coding::compress_response(response, coding.filter(|_| !is_head))

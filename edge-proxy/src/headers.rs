@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
+use std::fmt::Write;
+
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use serde::Serialize;
 use tindra_net::Body;
 use tindra_protocol::{
     ErrorCode,
@@ -144,6 +147,23 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
             headers.insert(header::COOKIE, line);
         }
     }
+}
+
+/// JSON in a header, with escapes for what is not ASCII.
+pub(crate) fn ascii_json(message: &impl Serialize) -> HeaderValue {
+    let mut json = Vec::with_capacity(384);
+    serde_json::to_writer(&mut json, message).expect("a message has only string keys");
+    if !json.is_ascii() || json.contains(&0x7f) {
+        let mut escaped = String::new();
+        for unit in String::from_utf8_lossy(&json).encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte @ ..0x7f) => escaped.push(byte.into()),
+                _ => _ = write!(escaped, "\\u{unit:04x}"),
+            }
+        }
+        json = escaped.into_bytes();
+    }
+    HeaderValue::try_from(json).expect("JSON escapes control characters")
 }
 
 /// A header value from JavaScript, in which each character stands for one byte.

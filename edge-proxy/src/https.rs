@@ -5,7 +5,7 @@ use tindra_net::body;
 
 use crate::{
     Response, Tls, headers,
-    request::{Request, Visit},
+    request::{Request, RequestContext},
     tls::Coverage,
 };
 
@@ -29,8 +29,13 @@ pub(crate) enum Plain {
 }
 
 /// The answer to a plain request, if it should have been HTTPS.
-pub(crate) fn redirect(visit: &Visit, request: &Request, came: Plain) -> Option<Response> {
-    let (deploy, host) = (&visit.deploy, visit.host.name());
+pub(crate) fn redirect(
+    https: Option<&Https>,
+    context: &RequestContext,
+    request: &Request,
+    came: Plain,
+) -> Option<Response> {
+    let (deploy, host) = (&context.deploy, context.host.name());
     // The control plane gives the port that visitors use, which a firewall may map to the edge's.
     let site_port = || {
         let authority = deploy.about.site_url.strip_prefix("https://")?;
@@ -39,7 +44,7 @@ pub(crate) fn redirect(visit: &Visit, request: &Request, came: Plain) -> Option<
     let port = match came {
         Plain::ThroughProxy => site_port()?,
         Plain::Directly => {
-            let https = visit.edge.https.get()?;
+            let https = https?;
             let has_https = match https.tls.coverage(host) {
                 Coverage::Trusted | Coverage::Untrusted => true,
                 // The platform gives out HTTPS URLs for its own names. A domain waits for a real certificate.
@@ -70,9 +75,9 @@ pub(crate) fn redirect(visit: &Visit, request: &Request, came: Plain) -> Option<
 
 /// Only under a certificate that browsers trust: HSTS would lock visitors out of a host with any other. A
 /// site's own header stays.
-pub(crate) fn add_hsts(visit: &Visit, response: &mut HeaderMap) {
-    let is_trusted = |https: &Https| https.tls.coverage(visit.host.name()) == Coverage::Trusted;
-    if visit.client.https && visit.edge.https.get().is_some_and(is_trusted) {
+pub(crate) fn add_hsts(https: Option<&Https>, context: &RequestContext, response: &mut HeaderMap) {
+    let is_trusted = |https: &Https| https.tls.coverage(context.host.name()) == Coverage::Trusted;
+    if context.client.https && https.is_some_and(is_trusted) {
         response.entry(header::STRICT_TRANSPORT_SECURITY).or_insert(HSTS);
     }
 }

@@ -13,19 +13,20 @@ use tindra_protocol::{
 
 use crate::{
     Response,
-    cache::{api, purge},
+    cache::{api, purge_call},
     client::RequestId,
     coding,
-    edge::{Served, Shared},
     failure::Failure,
-    functions::flights::Flight,
+    functions::invocations::Invocation,
     headers,
     path::Target,
-    pipeline::{Stage, Trail, Trip},
-    request::{Request, Visit},
+    pipeline::Pipeline,
+    request::{Request, RequestContext},
+    stage::{History, Stage},
+    state::{EdgeState, Served},
 };
 
-pub(crate) async fn accept(edge: &Arc<Shared>, listener: Listener) {
+pub(crate) async fn accept(edge: &Arc<EdgeState>, listener: Listener) {
     loop {
         let (mut stream, shared) = (listener.accept().await, edge.clone());
         edge.hand_out(async move {
@@ -41,7 +42,7 @@ pub(crate) async fn accept(edge: &Arc<Shared>, listener: Listener) {
     }
 }
 
-async fn answer(edge: &Arc<Shared>, request: http::Request<Body>) -> Response {
+async fn answer(edge: &Arc<EdgeState>, request: http::Request<Body>) -> Response {
     let path = request.uri().path();
     let found = if let Some(digest) = path.strip_prefix(link::IMAGES_PATH) {
         image(edge, digest).await
@@ -61,7 +62,7 @@ async fn answer(edge: &Arc<Shared>, request: http::Request<Body>) -> Response {
     found.map_or_else(missing, Response::new)
 }
 
-async fn image(edge: &Shared, digest: &str) -> Option<Body> {
+async fn image(edge: &EdgeState, digest: &str) -> Option<Body> {
     let opened = edge.blobs.stream(&digest.parse().ok()?).await;
     opened
         .inspect_err(|failure| tracing::warn!("an agent asked for an image: {}", failure.cause))
@@ -86,54 +87,75 @@ fn refuse(cause: impl Into<String>) -> Failure {
 
 /// The invocation that calls back.
 struct Caller {
-    visit: Arc<Visit>,
+    context: Arc<RequestContext>,
     /// Absent once its response has ended.
-    flight: Option<Arc<Flight>>,
-    /// The trail for what it asks for.
-    trail: Trail,
-    /// Its deploy's serial number. Once it has ended, `visit` has the site's current deploy.
+    invocation: Option<Arc<Invocation>>,
+    /// The history for what it asks for.
+    history: History,
+    /// Its deploy's serial number. Once it has ended, `context` has the site's current deploy.
     deploy: u64,
 }
 
 impl Caller {
-    fn identify(edge: &Arc<Shared>, headers: &HeaderMap) -> Option<Self> {
+    fn identify(edge: &Arc<EdgeState>, headers: &HeaderMap) -> Option<Self> {
         let service = headers::text(headers, link::SERVICE)?.parse().ok()?;
         let (claims, site) =
             edge.functions.signer.verify(headers::text(headers, call::TOKEN)?, &service)?;
         let (deploy, depth) = (claims.deploy, claims.depth + 1);
-        if let Some(flight) = edge.functions.flights.get(claims.flight) {
-            let trail = Trail { depth, ..flight.trail.clone() };
-            return Some(Self { visit: flight.visit.clone(), flight: Some(flight), trail, deploy });
+        if let Some(invocation) = edge.functions.invocations.get(claims.invocation) {
+            let history = History { depth, ..invocation.history.clone() };
+            return Some(Self {
+                context: invocation.context.clone(),
+                invocation: Some(invocation),
+                history,
+                deploy,
+            });
         }
         let Served::Deploy(current) = edge.served_at(claims.host.name())? else { return None };
-        if current.site.as_str() != site || !edge.functions.flights.lingers(&claims, unix_seconds())
+        if current.site.as_str() != site
+            || !edge.functions.invocations.lingers(&claims, unix_seconds())
         {
             return None;
         }
-        let visit = Visit::new(edge.clone(), current, RequestId::new(), claims.client, claims.host);
-        Some(Self { visit, flight: None, trail: Trail { depth, ..Trail::default() }, deploy })
+        let context = RequestContext::new(current, RequestId::new(), claims.client, claims.host);
+        Some(Self {
+            context,
+            invocation: None,
+            history: History { depth, ..History::default() },
+            deploy,
+        })
     }
 
-    fn flight(&self) -> Result<&Flight, Failure> {
-        self.flight.as_deref().ok_or_else(|| refuse("the request has already been answered"))
+    fn invocation(&self) -> Result<&Invocation, Failure> {
+        self.invocation.as_deref().ok_or_else(|| refuse("the request has already been answered"))
     }
 }
 
-async fn callback(edge: &Arc<Shared>, request: http::Request<Body>) -> Result<Response, Failure> {
+async fn callback(
+    edge: &Arc<EdgeState>,
+    request: http::Request<Body>,
+) -> Result<Response, Failure> {
     let (head, body) = request.into_parts();
     let caller = Caller::identify(edge, &head.headers)
         .ok_or_else(|| refuse("the token is not this request's, or its time is up"))?;
     let onward = || json::<Onward>(&head.headers, call::ONWARD);
-    let entry =
-        || api::Key::new(&caller.visit, caller.deploy, head.uri.query().unwrap_or(""), &onward()?);
+    let entry = || {
+        api::Key::new(
+            &edge.cache,
+            &caller.context,
+            caller.deploy,
+            head.uri.query().unwrap_or(""),
+            &onward()?,
+        )
+    };
     match head.uri.path() {
-        call::BODY_PATH => Ok(Response::new(caller.flight()?.request.body.open()?)),
-        call::NEXT_PATH => next(&caller, &onward()?, body).await,
-        call::FETCH_PATH => fetch(&caller, &onward()?, body).await,
+        call::BODY_PATH => Ok(Response::new(caller.invocation()?.request.body.open()?)),
+        call::NEXT_PATH => next(edge, &caller, &onward()?, body).await,
+        call::FETCH_PATH => fetch(edge, &caller, &onward()?, body).await,
         call::CACHE_MATCH_PATH => Ok(entry()?.find()),
         call::CACHE_PUT_PATH => entry()?.put(json(&head.headers, call::STORED)?, body).await,
         call::CACHE_DELETE_PATH => Ok(entry()?.delete()),
-        call::PURGE_PATH => Ok(purge::answer(&caller.visit, body).await),
+        call::PURGE_PATH => Ok(purge_call::answer(&edge.limiter, &caller.context, body).await),
         path => Err(refuse(format!("{path:.40} is not a callback"))),
     }
 }
@@ -143,48 +165,60 @@ fn json<T: DeserializeOwned>(headers: &HeaderMap, name: http::HeaderName) -> Res
     serde_json::from_slice(text).map_err(|error| refuse(format!("{name}: {error}")))
 }
 
-async fn next(caller: &Caller, onward: &Onward, body: Body) -> Result<Response, Failure> {
-    let (visit, flight) = (&caller.visit, caller.flight()?);
-    let mut request = flight.request.clone();
+async fn next(
+    edge: &Arc<EdgeState>,
+    caller: &Caller,
+    onward: &Onward,
+    body: Body,
+) -> Result<Response, Failure> {
+    let (context, invocation) = (&caller.context, caller.invocation()?);
+    let mut request = invocation.request.clone();
     request.detach();
-    request.apply(visit, onward, body)?;
-    let mut trip = Trip::behind(visit, caller.trail.clone());
-    let stage = trip.stage_for(onward.to, &request, flight.behind.clone())?;
+    request.apply(context, onward, body, &edge.config.sizes)?;
+    let mut pipeline = Pipeline::behind(edge, context, caller.history.clone());
+    let stage = pipeline.stage_for(onward.to, &request, invocation.behind.clone())?;
     let is_head = request.method == Method::HEAD;
-    match trip.run(request, stage).await {
+    match pipeline.run(request, stage).await {
         Ok(response) => Ok(plain(response, is_head)),
-        Err(failure) if failure.code == ErrorCode::RateLimited => Ok(page(visit, failure)),
+        Err(failure) if failure.code == ErrorCode::RateLimited => Ok(page(context, failure)),
         Err(failure) => {
-            failure.log(visit);
+            edge.log_failure(context, &failure);
             Err(failure)
         }
     }
 }
 
 /// A fresh request to the caller's own site, which gets what a visitor would.
-async fn fetch(caller: &Caller, onward: &Onward, body: Body) -> Result<Response, Failure> {
-    let Visit { edge, deploy, client, host, .. } = &*caller.visit;
-    let visit = Visit::new(edge.clone(), deploy.clone(), RequestId::new(), *client, host.clone());
+async fn fetch(
+    edge: &Arc<EdgeState>,
+    caller: &Caller,
+    onward: &Onward,
+    body: Body,
+) -> Result<Response, Failure> {
+    let RequestContext { deploy, client, host, .. } = &*caller.context;
+    let context = RequestContext::new(deploy.clone(), RequestId::new(), *client, host.clone());
     let target = onward.url.as_deref().and_then(Target::parse);
     let mut request = Request::get(target.ok_or_else(|| refuse("the fetch has no path"))?);
-    request.apply(&visit, onward, body)?;
+    request.apply(&context, onward, body, &edge.config.sizes)?;
     let is_head = request.method == Method::HEAD;
-    let trail = Trail { visited: Vec::new(), ..caller.trail.clone() };
-    let response =
-        Trip::behind(&visit, trail).run(request, Stage::Routes).await.or_else(|failure| {
-            failure.log(&visit);
+    let history = History { visited: Vec::new(), ..caller.history.clone() };
+    let response = Pipeline::behind(edge, &context, history)
+        .run(request, Stage::Routes)
+        .await
+        .or_else(|failure| {
+            edge.log_failure(&context, &failure);
             if failure.code == ErrorCode::LoopDetected {
                 Err(failure)
             } else {
-                Ok(page(&visit, failure))
+                Ok(page(&context, failure))
             }
         })?;
     Ok(plain(response, is_head))
 }
 
 /// An error page for an instance, which must not look like the refusal of an edge or an agent.
-fn page(visit: &Visit, failure: Failure) -> Response {
-    let mut page = failure.page(visit.id.as_str(), None);
+fn page(context: &RequestContext, failure: Failure) -> Response {
+    let mut page = failure.page(context.id.as_str(), None);
     page.headers_mut().remove(link::ERROR);
     page
 }

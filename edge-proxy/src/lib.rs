@@ -17,6 +17,8 @@ mod config;
 mod counts;
 mod deploy;
 mod edge;
+mod error;
+mod error_page;
 mod explain;
 mod failure;
 mod front;
@@ -38,6 +40,8 @@ mod plan;
 mod rate_limit;
 mod request;
 mod request_body;
+mod stage;
+mod state;
 mod tls;
 
 #[doc(hidden)]
@@ -45,11 +49,13 @@ pub use cluster::Vault;
 pub use cluster::{ClusterEdge, Following};
 pub use config::{Config, GeoSource, Sizes, Timeouts};
 pub use deploy::{Deploy, DeploySpec};
-pub use edge::{Edge, Gate, Hosts, PrepareError, SetupError};
+pub use edge::{Edge, Hosts};
+pub use error::{DeployError, PrepareError, SetupError};
 pub use explain::{ExplainError, Question, Report, explain};
-pub use nodes::{Member, Node, Topology};
+pub use nodes::{ComputeNode, Member, Topology};
 pub use placement::{NodeOrder, NodeState, Placement, Symptom};
-pub use plan::{DeployError, findings};
+pub use plan::findings;
+pub use state::Gate;
 pub use tls::{Tls, TlsError, pem_files::PemFiles};
 
 type Response = http::Response<tindra_net::Body>;

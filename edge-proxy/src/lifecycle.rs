@@ -3,7 +3,10 @@
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::Poll,
     time::Duration,
 };
@@ -68,6 +71,12 @@ pub(crate) struct Lifecycle {
 }
 
 impl Lifecycle {
+    /// Runs work that no request waits for, until it ends or the edge does.
+    pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let lifecycle = self.clone();
+        tokio::spawn(async move { lifecycle.closed.until(work).await });
+    }
+
     pub(crate) async fn shut_down(&self, grace: Duration) {
         self.leaving.raise();
         self.visitors.close();

@@ -12,30 +12,12 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tindra_protocol::{ErrorCode, manifest::RateLimit};
 
-use crate::{DeployError, failure::Failure, path::Target, request::Visit};
+use crate::{failure::Failure, path::Target, plan::limit::Limit, request::RequestContext};
 
 /// Counters kept for all sites together. Past this the least used are forgotten.
 const MAX_COUNTERS: usize = 250_000;
 /// A window is kept in this many slices, so a request may count for one slice longer than it should.
 const SLICES: u32 = 32;
-
-/// A function's or a rule's limit.
-pub(crate) struct Limit {
-    /// What it belongs to. Counts are kept under this name, so they carry over to the next deploy.
-    owner: String,
-    pub settings: RateLimit,
-    page: Option<Target>,
-}
-
-impl Limit {
-    pub(crate) fn new(owner: String, settings: &RateLimit) -> Result<Self, DeployError> {
-        let page = settings.rewrite_to.as_ref().map(|to| {
-            let problem = || format!("the rate limit's page {to:?} is not a path");
-            Target::parse(to).ok_or_else(|| DeployError::at(&owner, problem()))
-        });
-        Ok(Self { page: page.transpose()?, settings: settings.clone(), owner })
-    }
-}
 
 /// The page to serve in place of the answer.
 pub(crate) struct Limited(pub Target);
@@ -51,11 +33,15 @@ impl RateLimiter {
     }
 
     /// Counts a request. One over the limit fails, unless the limit has a page.
-    pub(crate) fn admit(&self, visit: &Visit, limit: &Limit) -> Result<Option<Limited>, Failure> {
+    pub(crate) fn admit(
+        &self,
+        context: &RequestContext,
+        limit: &Limit,
+    ) -> Result<Option<Limited>, Failure> {
         let RateLimit { limit: allowed, window_seconds, by_ip, by_domain, .. } = limit.settings;
-        let ip = by_ip.then(|| subscriber(visit.client.ip));
-        let domain = by_domain.then(|| visit.host.name());
-        let key = (&visit.deploy.site, &limit.owner, ip, domain);
+        let ip = by_ip.then(|| subscriber(context.client.ip));
+        let domain = by_domain.then(|| context.host.name());
+        let key = (&context.deploy.site, &limit.owner, ip, domain);
         match (self.count(key, allowed, Duration::from_secs(window_seconds.into())), &limit.page) {
             (Ok(()), _) => Ok(None),
             (Err(_), Some(page)) => Ok(Some(Limited(page.clone()))),

@@ -10,9 +10,9 @@ use tindra_protocol::{
 };
 
 use crate::{
+    Sizes,
     client::{Client, Host, RequestId},
     deploy::Compiled,
-    edge::Shared,
     failure::Failure,
     headers,
     path::Target,
@@ -21,8 +21,7 @@ use crate::{
 };
 
 /// What no function can change about a request.
-pub(crate) struct Visit {
-    pub edge: Arc<Shared>,
+pub(crate) struct RequestContext {
     pub deploy: Arc<Compiled>,
     pub id: RequestId,
     pub client: Client,
@@ -30,19 +29,18 @@ pub(crate) struct Visit {
     geo: OnceLock<Option<Arc<Geo>>>,
 }
 
-impl Visit {
+impl RequestContext {
     pub(crate) fn new(
-        edge: Arc<Shared>,
         deploy: Arc<Compiled>,
         id: RequestId,
         client: Client,
         host: Host,
     ) -> Arc<Self> {
-        Arc::new(Self { edge, deploy, id, client, host, geo: OnceLock::new() })
+        Arc::new(Self { deploy, id, client, host, geo: OnceLock::new() })
     }
 
     pub(crate) fn geo(&self) -> Option<&Geo> {
-        self.geo.get_or_init(|| self.edge.locator.locate(self.client.ip)).as_deref()
+        self.geo.get_or_init(|| self.deploy.locator.locate(self.client.ip)).as_deref()
     }
 
     pub(crate) fn facts<'a>(&'a self, request: &'a Request) -> Facts<'a> {
@@ -57,7 +55,7 @@ impl Visit {
     }
 }
 
-impl Place for Visit {
+impl Place for RequestContext {
     fn country(&self) -> Option<&str> {
         self.geo()?.country.as_ref()?.code.as_deref()
     }
@@ -96,9 +94,10 @@ impl Request {
     /// Makes the changes that an instance asks for. `carrier` is the body of the message that asked.
     pub(crate) fn apply(
         &mut self,
-        visit: &Visit,
+        context: &RequestContext,
         onward: &Onward,
         carrier: Body,
+        sizes: &Sizes,
     ) -> Result<(), Failure> {
         let refuse = |cause: String| Failure::new(ErrorCode::BadOutcome, cause);
         if let Some(url) = &onward.url {
@@ -116,14 +115,14 @@ impl Request {
                 headers::set_websocket(&mut self.headers);
             }
         }
-        self.headers.insert(header::HOST, visit.host.header());
-        self.headers.insert(headers::REQUEST_ID, visit.id.header());
+        self.headers.insert(header::HOST, context.host.header());
+        self.headers.insert(headers::REQUEST_ID, context.id.header());
         if onward.unconditional {
             headers::strip_conditions(&mut self.headers);
         }
         match onward.body {
             OnwardBody::Original => {}
-            OnwardBody::Attached => self.body = RequestBody::new(carrier, &visit.edge.config.sizes),
+            OnwardBody::Attached => self.body = RequestBody::new(carrier, sizes),
             OnwardBody::None => self.body = RequestBody::None,
         }
         Ok(())

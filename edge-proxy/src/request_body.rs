@@ -61,7 +61,7 @@ impl RequestBody {
     }
 
     /// Awaits `answer`, unless a whole `limit` goes by in which none of this body is taken.
-    pub(crate) async fn patiently<T>(
+    pub(crate) async fn with_timeout<T>(
         &self,
         limit: Duration,
         mut answer: Pin<&mut impl Future<Output = T>>,

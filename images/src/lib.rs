@@ -9,6 +9,9 @@ mod cache;
 mod erofs;
 mod error;
 mod release;
+#[cfg(test)]
+#[path = "../../tests/skip.rs"]
+mod skip;
 mod tools;
 
 pub use cache::cache_dir;

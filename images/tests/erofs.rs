@@ -1,9 +1,11 @@
 //! Our writer and reader, against each other, `fsck.erofs` and the kernel.
 
+#[path = "../../tests/skip.rs"]
+mod skip;
+
 use std::{
     collections::BTreeMap,
     fs::{self, Permissions},
-    io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
@@ -92,9 +94,6 @@ fn list(root: &Path) -> Listing {
 }
 
 /// Goes around the test runner's capture, so that it is seen.
-fn skip(what: &str) {
-    _ = writeln!(io::stderr(), "SKIPPED {what}");
-}
 
 #[test]
 fn an_image_unpacks_to_what_went_in() {
@@ -118,7 +117,9 @@ fn fsck_accepts_an_image_and_reads_the_same_files() {
         let out = dir.path().join("out");
         let mut fsck = Command::new("fsck.erofs");
         fsck.arg(format!("--extract={}", out.display())).arg("--preserve-perms").arg(image);
-        let Ok(output) = fsck.output() else { return skip("fsck.erofs: install erofs-utils") };
+        let Ok(output) = fsck.output() else {
+            return skip::skip("fsck.erofs: install erofs-utils");
+        };
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
         assert!(list(&out) == listing);
     }
@@ -146,7 +147,7 @@ fn the_kernel_mounts_an_image_and_reads_the_same_files() {
     let control = dir.path().join("control");
     let made = Command::new("mkfs.erofs").args([&control, at.path()]).output();
     if made.is_err() || !mount("erofs", &control, at.path()).status.success() {
-        return skip("the kernel mount: it needs root, erofs-utils, a loop device and EROFS");
+        return skip::skip("the kernel mount: it needs root, erofs-utils, a loop device and EROFS");
     }
     drop(Mounted(at.path()));
 

@@ -1,11 +1,9 @@
 //! The runtime and platform images, built from the real Deno.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-    process::Command,
-};
+#[path = "../../tests/skip.rs"]
+mod skip;
+
+use std::{fs, path::Path, process::Command};
 
 use tindra_images::{deno, release, unpack};
 use tindra_protocol::guest::{DENO_PATH, INIT_PATH, PLATFORM_DIR, PLATFORM_ENTRY};
@@ -35,7 +33,7 @@ fn the_images_hold_all_that_deno_and_the_platform_need() {
         unshare.args(command).env("DENO_DIR", "/tmp").env_remove("LD_LIBRARY_PATH").output()
     };
     if !inside(Path::new("/"), &["/bin/true"]).is_ok_and(|output| output.status.success()) {
-        return writeln!(io::stderr(), "SKIPPED running in the image: no user namespaces").unwrap();
+        return skip::skip("running in the image: no user namespaces");
     }
     assert!(inside(&root, &[INIT_PATH]).unwrap().status.success());
     let script = "Deno.dlopen('libstdc++.so.6', {}); console.log(Deno.version.deno)";

@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 use tindra_protocol::guest::FUNCTION_ENTRY;
 
-use crate::harness::{Cluster, METRICS, Site, patient, wait_until};
+use crate::harness::{Cluster, METRICS, Site, scaled, wait_until};
 
 const PRICE: &str = r#"let price;
     export default async (request) => {
@@ -77,7 +77,7 @@ fn a_rollback_wins_over_a_publish_that_began_before_it() {
                await new Promise((resolve) => setTimeout(resolve, {}));
            }}
            export default () => new Response("three");"#,
-        patient(Duration::from_secs(8)).as_millis()
+        scaled(Duration::from_secs(8)).as_millis()
     );
     site.write_function("page", "/", &slow);
     let preview = cluster.deploy_with(&site, "shop", &[]);

@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::harness::{Dev, Reply, Site, patient_flag};
+use crate::harness::{Dev, Reply, Site, scaled_flag};
 
 /// Keeps nothing secret from its load. At deploy there is no listener.
 const MARK_AT_LOAD: &str = r#"
@@ -96,7 +96,7 @@ impl Clones {
         let site = Site::new()
             .file("draw.js", include_str!("../fixtures/clones/draw.js"))
             .function("draw", "/draw", function);
-        let idle = patient_flag(20);
+        let idle = scaled_flag(20);
         let metrics = ["--metrics-listen", "127.0.0.1:0"];
         let dev = site.serve(&[["--env", &variable], ["--idle-timeout", &idle], metrics].concat());
         Self { dev, greetings, seen: HashSet::new() }

@@ -14,9 +14,7 @@ use tindra_protocol::{
     link,
 };
 
-use crate::harness::{
-    Cluster, Daemon, Load, Plan, Request, Site, patient_flag, tindra, wait_until,
-};
+use crate::harness::{Cluster, Daemon, Load, Plan, Request, Site, scaled_flag, tindra, wait_until};
 
 /// Its function needs the edge for its image, its variables and the page.
 pub(crate) fn site(page: &str) -> Site {
@@ -28,7 +26,7 @@ pub(crate) fn site(page: &str) -> Site {
 }
 
 /// A node's stored certificate and key.
-fn papers(node: &Daemon, role: Role) -> Value {
+fn key_file(node: &Daemon, role: Role) -> Value {
     serde_json::from_slice(&fs::read(node.data_dir().join(format!("keys/{role}.json"))).unwrap())
         .unwrap()
 }
@@ -86,8 +84,8 @@ fn with_the_control_plane_down_traffic_goes_on_even_across_restarts() {
 fn each_port_answers_only_the_roles_that_may_call_it() {
     let cluster = Cluster::start(1);
     let credentials = |node, role| {
-        let papers = papers(node, role);
-        let pem = |path| papers.pointer(path).unwrap().as_str().unwrap();
+        let key_file = key_file(node, role);
+        let pem = |path| key_file.pointer(path).unwrap().as_str().unwrap();
         Credentials::from_pem(pem("/issued/ca"), pem("/issued/certificate"), pem("/key")).unwrap()
     };
     let (edge, agent) =
@@ -133,17 +131,20 @@ fn each_port_answers_only_the_roles_that_may_call_it() {
 
 #[test]
 fn certificates_renew_themselves_while_traffic_flows() {
-    let control = format!("[timing]\ncertificate = '{}'", patient_flag(21_000));
+    let control = format!("[timing]\ncertificate = '{}'", scaled_flag(21_000));
     let mut cluster = Plan { control, ..Plan::default() }.start();
     let both = |cluster: &Cluster| {
-        [papers(&cluster.edges[0], Role::Edge), papers(&cluster.agents[0], Role::Agent)]
+        [key_file(&cluster.edges[0], Role::Edge), key_file(&cluster.agents[0], Role::Agent)]
     };
     let first = both(&cluster);
     cluster.deploy(&site("one"), "shop");
 
     let load = cluster.load("shop", "/hello");
-    let expiry =
-        first.iter().map(|papers| papers["issued"]["expires_at"].as_u64().unwrap()).max().unwrap();
+    let expiry = first
+        .iter()
+        .map(|key_file| key_file["issued"]["expires_at"].as_u64().unwrap())
+        .max()
+        .unwrap();
     wait_until("the first certificates to expire", || tindra_net::unix_millis() > expiry + 1000);
     load.finish().assert_clean();
     assert!(first.iter().zip(both(&cluster)).all(|(first, now)| first["key"] != now["key"]));

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use crate::{
     cluster::site,
-    harness::{Dev, Site, isolation, patient_flag, tindra, wait_until},
+    harness::{Dev, Site, isolation, scaled_flag, tindra, wait_until},
 };
 
 fn up(home: &Site, flags: &[&str]) -> Dev {
@@ -12,12 +12,7 @@ fn up(home: &Site, flags: &[&str]) -> Dev {
     command
         .args(["up", "--isolation", &isolation(), "--pool-size", "0", "--data-dir"])
         .arg(home.data_dir());
-    command.args([
-        "--load-timeout",
-        &patient_flag(60_000),
-        "--busy-timeout",
-        &patient_flag(30_000),
-    ]);
+    command.args(["--load-timeout", &scaled_flag(60_000), "--busy-timeout", &scaled_flag(30_000)]);
     command.args(flags);
     home.run(command)
 }

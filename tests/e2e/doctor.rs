@@ -8,13 +8,13 @@ use std::{
 
 use serde_json::Value;
 
-use crate::harness::{Site, in_microvm, patient_flag, skip, tindra};
+use crate::harness::{Site, in_microvm, scaled_flag, skip, tindra};
 
 /// `doctor` with `flags`, as the arguments of `command`. It must leave nothing in the data folder.
 fn doctor(mut command: Command, scratch: &Site, flags: &str) -> Output {
     let data = scratch.root().join("disk");
     fs::create_dir_all(&data).unwrap();
-    command.args(["doctor", "--start-timeout", &patient_flag(60_000), "--data-dir"]).arg(&data);
+    command.args(["doctor", "--start-timeout", &scaled_flag(60_000), "--data-dir"]).arg(&data);
     let output = command.args(flags.split(' ')).current_dir(scratch.path()).output().unwrap();
     eprintln!(
         "{}{}",

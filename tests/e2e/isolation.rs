@@ -178,10 +178,10 @@ fn kill_9_ends_every_instance_and_the_next_agent_clears_the_rest() {
         |dev| {
             dev.get("/").ok();
             wait_until("a thaw or a pause", || {
-                std::thread::sleep(crate::harness::patient(std::time::Duration::from_millis(100)));
+                std::thread::sleep(crate::harness::scaled(std::time::Duration::from_millis(100)));
                 !geteuid().is_root() || dev.get("/").start_kind() == "thawed"
             });
-            std::thread::sleep(crate::harness::patient(std::time::Duration::from_millis(100)));
+            std::thread::sleep(crate::harness::scaled(std::time::Duration::from_millis(100)));
         },
     ];
     for reach in moments {

@@ -5,8 +5,7 @@ use std::{collections::HashSet, fs, thread, time::Duration};
 use nix::{sys::signal::Signal, unistd::geteuid};
 
 use crate::harness::{
-    Dev, METRICS, Process, Reply, Site, in_microvm, patient, patient_flag, skip, wait_for,
-    wait_until,
+    Dev, METRICS, Process, Reply, Site, in_microvm, scaled, scaled_flag, skip, wait_for, wait_until,
 };
 
 /// Every answer begins with the instance's name.
@@ -48,7 +47,7 @@ fn in_parallel(clients: usize, each: usize, request: impl Fn() -> Reply + Sync) 
 
 #[test]
 fn a_service_starts_from_the_pool_freezes_and_goes_to_zero() {
-    let dev = serve(&["--idle-timeout", &patient_flag(4000), "--freeze-after", "20ms"]);
+    let dev = serve(&["--idle-timeout", &scaled_flag(4000), "--freeze-after", "20ms"]);
     assert_eq!(dev.metric(r#"now{of="instances"}"#), 0.0);
     let first = dev.get("/");
     assert_eq!(first.start_kind(), "pooled");
@@ -57,7 +56,7 @@ fn a_service_starts_from_the_pool_freezes_and_goes_to_zero() {
         skip("freezing: this user has no cgroup v2");
     } else {
         let thawed = wait_for("a thaw", || {
-            thread::sleep(patient(Duration::from_millis(100)));
+            thread::sleep(scaled(Duration::from_millis(100)));
             Some(dev.get("/")).filter(|reply| reply.start_kind() == "thawed")
         });
         assert_eq!(thawed.ok(), first.ok());
@@ -120,7 +119,7 @@ fn streams_and_background_work_outlast_the_idle_timeout_and_retirement() {
     let (stream, body) = hold_open(&dev);
     let name = stream.reply.text().into_owned();
     wait_until("its instance to retire", || !name.starts_with(&dev.get("/").ok()));
-    dev.get(&format!("/?later={}", patient(Duration::from_millis(700)).as_millis())).ok();
+    dev.get(&format!("/?later={}", scaled(Duration::from_millis(700)).as_millis())).ok();
     dev.wait_for_log("done later");
 
     drop(body);
@@ -170,8 +169,8 @@ fn clients_that_leave_at_any_point_leak_nothing() {
 
 #[test]
 fn sigterm_lets_requests_and_background_work_finish() {
-    let dev = serve(&["--shutdown-grace", &patient_flag(60_000)]);
-    dev.get(&format!("/?later={}", patient(Duration::from_secs(1)).as_millis())).ok();
+    let dev = serve(&["--shutdown-grace", &scaled_flag(60_000)]);
+    dev.get(&format!("/?later={}", scaled(Duration::from_secs(1)).as_millis())).ok();
     let (stream, body) = hold_open(&dev);
     let address = dev.address();
     let stopping = thread::spawn(|| dev.stop_with(Signal::SIGTERM));

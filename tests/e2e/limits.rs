@@ -2,7 +2,7 @@
 
 use nix::unistd::geteuid;
 
-use crate::harness::{Dev, METRICS, Site, in_microvm, patient_flag, skip};
+use crate::harness::{Dev, METRICS, Site, in_microvm, scaled_flag, skip};
 
 const RUNAWAYS: &str = r#"
     const ways = {
@@ -53,7 +53,7 @@ fn assert_ends_with(dev: &Dev, path: &str, code: &str) {
 
 #[test]
 fn a_loop_a_log_flood_and_a_crash_each_have_a_code_and_spare_the_next_request() {
-    let dev = serve(&["--busy-timeout", &patient_flag(3000), "--log-bytes-per-second", "20000"]);
+    let dev = serve(&["--busy-timeout", &scaled_flag(3000), "--log-bytes-per-second", "20000"]);
     assert_ends_with(&dev, "/loop", "cpu_limit");
     assert_ends_with(&dev, "/log", "log_limit");
     assert_ends_with(&dev, "/exit", "instance_crashed");
@@ -78,7 +78,7 @@ fn a_heap_bomb_ends_with_its_code() {
 
 #[test]
 fn a_heap_bomb_that_is_too_slow_to_reach_the_limit_is_not_taken_for_a_loop() {
-    let dev = serve(&["--memory-mib", "192", "--busy-timeout", &patient_flag(4000)]);
+    let dev = serve(&["--memory-mib", "192", "--busy-timeout", &scaled_flag(4000)]);
     if dev.log().contains("only the JavaScript heap") {
         return skip("this user has no memory cgroup");
     }
@@ -87,7 +87,7 @@ fn a_heap_bomb_that_is_too_slow_to_reach_the_limit_is_not_taken_for_a_loop() {
 
 #[test]
 fn a_function_that_never_answers_times_out_and_keeps_its_instance() {
-    let dev = serve(&["--response-timeout", &patient_flag(2000), "--freeze-after", "none"]);
+    let dev = serve(&["--response-timeout", &scaled_flag(2000), "--freeze-after", "none"]);
     let hung = dev.get("/hang");
     assert_eq!((hung.status, hung.error()), (504, Some("response_timeout")));
     assert_eq!(dev.get("/ok").start_kind(), "warm");
@@ -113,7 +113,7 @@ fn a_hang_at_import_has_its_code_and_a_crash_loop_backs_off() {
     let hang =
         format!("{inside} if (inside) await new Promise(() => {{}}); export default () => {{}};");
     let site = Site::new().function("f", "/*", &hang);
-    let dev = site.serve(&["--load-timeout", &patient_flag(2000), "--crash-limit", "2"]);
+    let dev = site.serve(&["--load-timeout", &scaled_flag(2000), "--crash-limit", "2"]);
     assert_eq!(dev.get("/").error(), Some("load_timeout"));
 
     let throw =

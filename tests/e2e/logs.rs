@@ -9,7 +9,7 @@ use std::{
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::harness::{Dev, Reply, Site, isolation, patient_flag, tindra, wait_for};
+use crate::harness::{Dev, Reply, Site, isolation, scaled_flag, tindra, wait_for};
 
 const TALK: &str = r#"export default (request: Request) => {
     const query = new URL(request.url).searchParams;
@@ -23,8 +23,8 @@ const CRASH: &str = r#"export default () => Deno.kill(Deno.pid, "SIGABRT");"#;
 fn up(home: &Site, api: &str) -> Dev {
     let mut command = tindra();
     command.args(["up", "--isolation", &isolation(), "--pool-size", "0"]);
-    command.args(["--load-timeout", &patient_flag(60_000)]);
-    command.args(["--busy-timeout", &patient_flag(30_000)]);
+    command.args(["--load-timeout", &scaled_flag(60_000)]);
+    command.args(["--busy-timeout", &scaled_flag(30_000)]);
     command.args(["--listen", "0", "--api-listen", api, "--data-dir"]).arg(home.data_dir());
     let server = home.run(command);
     server.wait_for_log("Ready in");

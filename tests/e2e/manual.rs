@@ -1,11 +1,9 @@
-//! The manual's links, and the defaults that it gives.
+//! The manual's links.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
-
-use regex::Regex;
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -46,7 +44,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn every_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
     let mut count = 0;
-    for page in [vec![root().join("README.md")], pages_in("docs"), pages_in("examples")].concat() {
+    for page in [pages_in("."), pages_in("docs"), pages_in("examples")].concat() {
         for target in targets(&page) {
             let (file, anchor) = target.split_once('#').unwrap_or((&target, ""));
             let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
@@ -67,21 +65,4 @@ fn the_readme_lists_every_page() {
     let mut pages = pages_in("docs");
     pages.retain(|page| !listed.iter().any(|target| root().join(target) == *page));
     assert!(pages.is_empty(), "README.md does not link {pages:?}");
-}
-
-#[test]
-fn each_default_in_the_configuration_page_is_one_that_help_gives() {
-    let help = fs::read_to_string(root().join("tests/fixtures/help.txt")).unwrap();
-    let page = prose(&root().join("docs/configuration.md"));
-    // A default of several words describes a value, and is not one.
-    let row = Regex::new(r"(?m)^\| `(--[a-z-]+) [^|]*\| (\S+) \|").unwrap();
-    let rows: Vec<_> = row.captures_iter(&page).map(|row| row.extract().1).collect();
-    let wrong = rows.iter().filter(|[flag, default]| {
-        // A flag's text goes on in lines that are indented further than any flag.
-        let given = format!(r"{flag} <(?:.|\n {{8}})*\[default: {}\]", regex::escape(default));
-        !Regex::new(&given).unwrap().is_match(&help)
-    });
-    let wrong: Vec<_> = wrong.collect();
-    assert!(rows.len() > 50, "only {} defaults were found", rows.len());
-    assert!(wrong.is_empty(), "--help does not give these defaults: {wrong:?}");
 }

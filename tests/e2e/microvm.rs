@@ -9,7 +9,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Dev, METRICS, Process, Site, patient_flag, skip, tindra, wait_for};
+use crate::harness::{Dev, METRICS, Process, Site, scaled_flag, skip, tindra, wait_for};
 
 const MADE: &str = r#"snapshots_total{outcome="made"}"#;
 
@@ -21,7 +21,7 @@ const FUNCTION: &str = r#"
 
 fn serve(site: &Site, flags: &[&str]) -> Dev {
     // By default `URL` holds the port, and other variables would make another service.
-    let own = ["--idle-timeout", &patient_flag(100), "--env", "URL=http://localhost"];
+    let own = ["--idle-timeout", &scaled_flag(100), "--env", "URL=http://localhost"];
     site.serve(&[&METRICS[..], &own, flags].concat())
 }
 
@@ -67,7 +67,7 @@ fn a_service_boots_is_snapshotted_goes_to_zero_and_is_restored_even_after_kill_9
 #[ignore = "needs a microVM"]
 fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_kernel_misses_it() {
     let site = Site::new().function("f", "/*", FUNCTION);
-    let dev = serve(&site, &["--start-timeout", &patient_flag(4000)]);
+    let dev = serve(&site, &["--start-timeout", &scaled_flag(4000)]);
     wake(&dev, "pooled");
     dev.wait_for_metric(MADE, 1.0);
 

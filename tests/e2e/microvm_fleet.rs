@@ -4,14 +4,14 @@ use serde_json::json;
 
 use crate::{
     cluster::site,
-    harness::{Plan, in_microvm, patient_flag, wait_for},
+    harness::{Plan, in_microvm, scaled_flag, wait_for},
 };
 
 #[test]
 #[ignore = "needs a microVM; the lab runs it"]
 fn a_deployed_site_runs_in_a_microvm_and_is_restored_with_the_control_plane_down() {
     assert!(in_microvm(), "set TINDRA_TEST_ISOLATION=firecracker");
-    let agent = format!("idle_timeout = '{}'\nmetrics_listen = '127.0.0.1:0'", patient_flag(1000));
+    let agent = format!("idle_timeout = '{}'\nmetrics_listen = '127.0.0.1:0'", scaled_flag(1000));
     let mut cluster = Plan { agent, ..Plan::default() }.start();
     let created =
         cluster.api("POST", "/v1/sites").body(json!({ "name": "shop" }).to_string()).send();

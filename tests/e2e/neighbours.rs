@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use crate::harness::{Cluster, Plan, Site, Streaming, in_microvm, patient_flag};
+use crate::harness::{Cluster, Plan, Site, Streaming, in_microvm, scaled_flag};
 
 const FUNCTION: &str = r#"
     const name = Netlify.env.get("SITE_NAME");
@@ -41,7 +41,7 @@ fn hold(cluster: &Cluster, site: &str) -> (Streaming, PipeWriter) {
 
 #[test]
 fn a_runaway_site_fails_alone() {
-    let cluster = node(&format!("busy_timeout = '{}'", patient_flag(4000)), &["wild", "calm"]);
+    let cluster = node(&format!("busy_timeout = '{}'", scaled_flag(4000)), &["wild", "calm"]);
     let calm = cluster.load("calm", "/");
     assert_eq!(cluster.get("wild", "/loop").error(), Some("cpu_limit"));
     // On a slow machine the heap is still filling when the loop is noticed.

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::harness::{Plan, Request, Site, isolation, patient_flag, tindra, wait_until};
+use crate::harness::{Plan, Request, Site, isolation, scaled_flag, tindra, wait_until};
 
 /// Someone with a home of their own and nothing exported, at work in a site's folder.
 struct Owner(Site);
@@ -67,7 +67,7 @@ fn failed(output: Output, code: i32, advice: &str) -> String {
 fn a_newcomer_needs_no_login_or_name_beside_a_server_of_their_own() {
     let owner = Owner(Site::bare());
     owner.fails("sites", 2, "tindra up");
-    let (load, busy) = (patient_flag(60_000), patient_flag(30_000));
+    let (load, busy) = (scaled_flag(60_000), scaled_flag(30_000));
     let server = owner.0.run(owner.command(&format!(
         "up --listen 0 --api-listen 0 --pool-size 0 --isolation {} \
          --load-timeout {load} --busy-timeout {busy}",
@@ -312,4 +312,11 @@ fn purges_reach_every_edge_and_explain_names_the_node_that_serves() {
     assert!(cut_off[0] != sport[0] && cut_off[1] == sport[1]);
     cluster.controls[0].restart();
     wait_until("the other edge to catch up", || on_both("sport")[1] != sport[1]);
+
+    // So does one made just before its edge stops.
+    let sport = settled("sport");
+    wait_until("the limit on purges to allow one", || cluster.get("shop", "/purge").ok() == "202");
+    cluster.edges[0].stop();
+    let other = || Request::new(edges[1], "GET", "/cached/sport").header("host", "shop.localhost");
+    wait_until("the other edge to purge", || other().send().ok() != sport[1]);
 }

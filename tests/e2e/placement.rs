@@ -1,4 +1,4 @@
-//! Placement and breakers on real clusters. The ignored tests measure what `docs/placement.md` reports.
+//! Placement and breakers on real clusters. The ignored tests measure what `docs/performance.md` reports.
 
 use std::{
     collections::BTreeSet,
@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    harness::{Cluster, Load, Plan, Reply, Request, Site, Tally, patient, wait_for, wait_until},
+    harness::{Cluster, Load, Plan, Reply, Request, Site, Tally, scaled, wait_for, wait_until},
     placement_net::{NEAR, Network},
 };
 
@@ -168,7 +168,7 @@ fn a_partitioned_node_is_routed_around_within_two_seconds_and_comes_back() {
         };
         // A busy machine can only add to the time, so one that misses it gets more tries.
         let mut times = (0..6).map(partition);
-        assert!(times.any(|took| took < patient(Duration::from_secs(2))));
+        assert!(times.any(|took| took < scaled(Duration::from_secs(2))));
         wait_until("the far node to be back", || {
             instance(&cluster.get(&near.site, "/")) != near.instance
         });

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 
 use serde_json::json;
 
-use crate::harness::{Site, patient_flag, wait_until};
+use crate::harness::{Site, scaled_flag, wait_until};
 
 #[test]
 fn a_visitor_who_leaves_aborts_the_signal_and_cancels_the_stream() {
@@ -89,8 +89,8 @@ fn background_work_outlasts_the_response_and_the_idle_timeout() {
         return new Response("first");
     };"#;
     let site = Site::new().file("public/file.txt", "a file").function("later", "/later", source);
-    let pause = format!("PAUSE={}", patient_flag(1500));
-    let dev = site.serve(&["--idle-timeout", &patient_flag(300), "--env", &pause]);
+    let pause = format!("PAUSE={}", scaled_flag(1500));
+    let dev = site.serve(&["--idle-timeout", &scaled_flag(300), "--env", &pause]);
     assert_eq!(dev.request("POST", "/later").body("a body").send().ok(), "first");
     dev.wait_for_log("later: a body, a file");
 }

@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Cluster, Load, Plan, Process, Request, Site, isolation, patient_flag, tindra, wait_for,
+    Cluster, Load, Plan, Process, Request, Site, isolation, scaled_flag, tindra, wait_for,
     wait_until,
 };
 
@@ -43,10 +43,10 @@ impl Nodes {
 
     /// Writes `agent.toml` in `folder`.
     fn settings(&self, folder: &str, more: &str) {
-        let (isolation, patience) = (isolation(), patient_flag(60_000));
+        let (isolation, timeout) = (isolation(), scaled_flag(60_000));
         let mut settings: toml::Table = format!(
             "isolation = '{isolation}'\npool_size = 0\nleave_delay = '200ms'\n\
-             busy_timeout = '{patience}'\nload_timeout = '{patience}'\nno_shedding = true"
+             busy_timeout = '{timeout}'\nload_timeout = '{timeout}'\nno_shedding = true"
         )
         .parse()
         .unwrap();
@@ -84,7 +84,7 @@ impl Rig {
         let provider = json!([tindra().get_program().to_str(), "fleet", "local", nodes.dir()]);
         let control = format!(
             "[timing]\nlease = '{}'\n[rollout]\nprovider = {provider}\nsteps = [50, 100]\nhold = '500ms'\n{rollout}",
-            patient_flag(4000),
+            scaled_flag(4000),
         );
         let edge = EDGE.into();
         let mut cluster = Plan { agents: 0, edges: 0, control, edge, ..Plan::default() }.start();

@@ -6,7 +6,7 @@ use std::{fs, process::Output};
 
 use serde_json::Value;
 
-use crate::harness::{Dev, Reply, Site, isolation, patient_flag, tindra, wait_until};
+use crate::harness::{Dev, Reply, Site, isolation, scaled_flag, tindra, wait_until};
 
 const STATE: &str = r#"let kept = "";
 export default async (request: Request, { params }) => {
@@ -97,8 +97,8 @@ impl Tenant<'_> {
 fn one_site_gets_nothing_of_anothers() {
     let (home, mut command) = (Site::bare(), tindra());
     command.args(["up", "--isolation", &isolation(), "--pool-size", "0", "--max-instances", "1"]);
-    command.args(["--load-timeout", &patient_flag(60_000), "--idle-timeout", "1h"]);
-    command.args(["--busy-timeout", &patient_flag(30_000)]);
+    command.args(["--load-timeout", &scaled_flag(60_000), "--idle-timeout", "1h"]);
+    command.args(["--busy-timeout", &scaled_flag(30_000)]);
     command.args(["--listen", "0", "--api-listen", "0", "--data-dir"]).arg(home.data_dir());
     let server = home.run(command);
     server.wait_for_log("Ready in");

@@ -6,7 +6,7 @@ mod api;
 mod member;
 mod running;
 
-use std::{sync::atomic::Ordering::SeqCst, thread, time::Duration};
+use std::{sync::atomic::Ordering::SeqCst, thread};
 
 use anyhow::Result;
 use serde_json::json;
@@ -17,9 +17,6 @@ pub(crate) use self::{
     running::{Cluster, Plan, Role},
 };
 use crate::shell;
-
-/// How often a wait looks for a signal.
-const TICK: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -57,7 +54,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     println!("{}", json!({ "edge": edge, "api": api, "token": cluster.token, "agents": agents }));
     // A member that ends is not replaced: ending one is how a failure is tried out.
     while !stop.load(SeqCst) {
-        thread::sleep(TICK);
+        thread::sleep(member::TICK);
         cluster.ended();
     }
     Ok(())

@@ -28,7 +28,7 @@ const USUAL_TESTS: &[&str] =
 const MAX_JOBS: usize = 4;
 
 /// How much longer everything may take under emulation.
-const PATIENCE: u32 = 10;
+const SLOWDOWN: u32 = 10;
 const DEV_FLAGS: &str = "--isolation firecracker \
      --start-timeout 300s --response-timeout 300s --queue-timeout 300s --drain-timeout 300s \
      --invoke-timeout 900s --prepare-timeout 900s --config-seconds 300";
@@ -54,9 +54,11 @@ pub(crate) struct Flags {
 /// Why the lab cannot run here.
 pub(crate) fn unavailable() -> Option<String> {
     if !geteuid().is_root() {
-        return Some("Firecracker's jailer needs root".into());
+        return Some("the lab needs root, for Firecracker's jailer".into());
     }
-    tindra_images::firecracker(None).err().map(|error| format!("{:#}", anyhow::Error::new(error)))
+    tindra_images::firecracker(None)
+        .err()
+        .map(|error| format!("the lab needs Firecracker: {:#}", anyhow::Error::new(error)))
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
@@ -68,7 +70,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         };
     }
     if let Some(why) = unavailable() {
-        anyhow::bail!("the lab cannot run: {why}");
+        anyhow::bail!(why);
     }
     tindra_images::deno(None)?;
     if tindra_images::kernel(None).is_err() {
@@ -171,7 +173,7 @@ fn test(program: &Path, flags: &Flags) -> Result<()> {
     tests.args(["--include-ignored", "--test-threads", "1", "--exact"]).args(&flags.filters);
     tests.env("TINDRA_TEST_ISOLATION", "firecracker").env("TINDRA_TEST_ARGS", DEV_FLAGS);
     tests
-        .env("TINDRA_TEST_PATIENCE", PATIENCE.to_string())
+        .env("TINDRA_TEST_SLOWDOWN", SLOWDOWN.to_string())
         .env("TINDRA_TEST_SEED_DIR", seed.path());
     shell::run(&mut tests)
 }

@@ -12,6 +12,8 @@ mod lab;
 mod licences;
 mod packages;
 mod shell;
+#[path = "../../tests/skip.rs"]
+mod skip;
 mod soak;
 mod test;
 mod usage;

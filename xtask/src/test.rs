@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     chaos, lab, licences, packages,
     shell::{self, cargo, root},
+    skip::skip,
 };
 
 const PACKAGES: &[(&str, &str)] = &[
@@ -18,9 +19,15 @@ const PACKAGES: &[(&str, &str)] = &[
     ("fsck.erofs", "erofs-utils"),
     ("npm", "npm"),
     ("pebble", "pebble"),
+    ("promtool", "prometheus"),
     ("systemd-analyze", "systemd"),
     ("unshare", "util-linux"),
 ];
+
+/// The end-to-end tests of the quick tier. Between them they cross every service and the platform code.
+const QUICK_E2E: &str = "conformance:: quick_start:: manual:: help:: rules::";
+/// What the quick tier leaves out of the unit tests: those that start other servers.
+const QUICK_SKIPS: &str = "--skip postgresql_and_s3";
 
 /// Each end-to-end test runs a server and several Denos, so more at once would only run out of memory.
 const MAX_TEST_THREADS: usize = 8;
@@ -30,10 +37,13 @@ pub(crate) struct Flags {
     /// Leave out the microVM tests
     #[arg(long)]
     no_lab: bool,
+    /// Run only the lints, the unit tests and a few end-to-end tests
+    #[arg(long)]
+    quick: bool,
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    if let Err(error) = packages::ensure(PACKAGES) {
+    if let Err(error) = packages::ensure(if flags.quick { &[] } else { PACKAGES }) {
         eprintln!("warning: tests that need a missing program will be skipped or fail: {error:#}");
     }
     eprintln!("Finding Deno {}", tindra_images::DENO_VERSION);
@@ -42,20 +52,27 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     // One failure does not hide the others.
     let mut failures = Vec::new();
     let mut licences = licences::check();
-    for check in licences.iter_mut().chain(&mut checks(&deno)) {
+    for check in licences.iter_mut().chain(&mut checks(&deno, flags.quick)) {
         failures.extend(shell::run(check).err().map(|error| format!("{error:#}")));
     }
-    ensure!(failures.is_empty(), "the lab was not run, because:\n  {}", failures.join("\n  "));
+    ensure!(failures.is_empty(), "these failed:\n  {}", failures.join("\n  "));
 
     if let Err(why) = licences {
-        eprintln!("\nTHE LICENCE CHECK WAS SKIPPED: {why:#}");
+        skip(&format!("the licence check: {why:#}"));
+    }
+    if flags.quick {
+        eprintln!("\nThe quick tier passed. `cargo xtask test` runs the rest.");
+        return Ok(());
     }
     match chaos::unavailable() {
-        Some(why) => eprintln!("\nCHAOS WAS SKIPPED: {why}"),
+        Some(why) => skip(&format!("chaos: {why}")),
         None => shell::run(&mut short_chaos()?)?,
     }
-    match flags.no_lab.then(|| "--no-lab was given".to_owned()).or_else(lab::unavailable) {
-        Some(why) => eprintln!("\nThe other checks passed, but THE LAB WAS SKIPPED: {why}"),
+    match flags.no_lab.then(|| "the lab: --no-lab was given".to_owned()).or_else(lab::unavailable) {
+        Some(why) => {
+            skip(&why);
+            eprintln!("\nThe other checks passed, but THE LAB DID NOT RUN.");
+        }
         None => {
             lab::run(&lab::Flags::default()).context("the lab failed")?;
             eprintln!("\nAll checks that ran passed, the lab included.");
@@ -72,7 +89,7 @@ fn short_chaos() -> Result<Command> {
     Ok(command)
 }
 
-fn checks(deno: &Path) -> Vec<Command> {
+fn checks(deno: &Path, quick: bool) -> Vec<Command> {
     let cargo = |arguments: &str| {
         let mut command = cargo();
         command.args(arguments.split(' '));
@@ -87,7 +104,7 @@ fn checks(deno: &Path) -> Vec<Command> {
         command
     };
     let threads = thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_TEST_THREADS);
-    vec![
+    let mut checks = vec![
         cargo("fmt --all --check"),
         deno(".", "fmt --check"),
         deno(".", "lint"),
@@ -102,7 +119,17 @@ fn checks(deno: &Path) -> Vec<Command> {
         deno("examples", "lint"),
         deno("examples", "check ."),
         cargo("clippy --locked --workspace --all-targets -F tindra-fuzz/libfuzzer -- -D warnings"),
-        deno(".", "test --allow-all"),
-        cargo(&format!("test --locked --workspace --no-fail-fast -- --test-threads {threads}")),
-    ]
+    ];
+    let test = |what: &str, filters: &str| {
+        cargo(format!("test --locked --workspace --no-fail-fast{what} -- --test-threads {threads} {filters}").trim())
+    };
+    if quick {
+        checks.extend([
+            test(" --lib --bins --test tidy", QUICK_SKIPS),
+            test(" --test e2e", QUICK_E2E),
+        ]);
+    } else {
+        checks.extend([deno(".", "test --allow-all"), test("", "")]);
+    }
+    checks
 }

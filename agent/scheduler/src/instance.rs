@@ -52,7 +52,7 @@ pub(crate) struct Instance {
     /// It failed to yield, and is not asked again before this moment.
     pub(crate) pinned_until: Nanos,
     /// Condemned while starting: it must never serve.
-    pub(crate) doomed: bool,
+    pub(crate) stop_requested: bool,
     /// The breaker's failure count at its launch.
     pub(crate) generation: u32,
     pub(crate) served: u64,
@@ -85,7 +85,7 @@ impl Instance {
             idle_since: now,
             stamp: 0.0,
             pinned_until: 0,
-            doomed: false,
+            stop_requested: false,
             generation,
             served: 0,
             quota,

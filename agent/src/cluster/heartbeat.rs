@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::io::ReaderStream;
 
 /// Short, so that a control plane that comes back hears from every node before it doubts them.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const BEAT_TIMEOUT: Duration = Duration::from_secs(5);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const UPLOAD_CHUNK_BYTES: usize = 256 << 10;
@@ -103,7 +103,7 @@ impl Sender {
         heard: watch::Sender<Option<Stage>>,
         load: impl Fn() -> NodeLoad,
     ) {
-        let mut backoff = Backoff::new("send a heartbeat", LONGEST_PAUSE);
+        let mut backoff = Backoff::new("send a heartbeat", MAX_BACKOFF);
         let mut decommissioned = false;
         loop {
             let stage = *stages.borrow_and_update();

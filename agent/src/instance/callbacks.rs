@@ -7,14 +7,14 @@ use tindra_net::{Body, SocketListener, body, error_chain, serve_http1, serve_lin
 use tindra_protocol::{ServiceId, call, link};
 use tokio::{net::UnixStream, task::JoinSet};
 
-use crate::agent::Node;
+use crate::state::AgentState;
 
 /// Connections that one instance may have open for calls in HTTP/1.1. More wait to be accepted.
 const MAX_HTTP_CONNECTIONS: usize = 512;
 
 /// The instance whose calls these are.
 struct Caller {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     service: HeaderValue,
 }
 
@@ -22,7 +22,7 @@ struct Caller {
 pub(super) async fn serve(
     links: SocketListener,
     http: SocketListener,
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     service: ServiceId,
 ) {
     let worker = node.workers.any().clone();

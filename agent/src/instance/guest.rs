@@ -25,11 +25,11 @@ use tokio::{
 
 use super::{Listeners, callbacks, channel::InvokePort, relay};
 use crate::{
-    agent::Node,
     failure::Failure,
     isolation::{Exit, Machine},
     quota::Quota,
     service::Service,
+    state::AgentState,
 };
 
 const WARM_UP_REQUESTS: usize = 2;
@@ -42,7 +42,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct Guest {
     pub(crate) machine: Machine,
     pub(super) link: Arc<Mux<InvokePort>>,
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     reports: Lines<OwnedReadHalf>,
     orders: OwnedWriteHalf,
     log_quota: Quota,
@@ -55,7 +55,7 @@ pub(crate) struct Guest {
 impl Guest {
     /// Waits for a machine that began to boot at `began`, until its server listens.
     pub(crate) async fn boot(
-        node: &Arc<Node>,
+        node: &Arc<AgentState>,
         machine: Machine,
         listeners: Listeners,
         began: Instant,
@@ -84,7 +84,7 @@ impl Guest {
 
     /// Reaches init in a machine that has just been restored.
     pub(crate) async fn resume(
-        node: &Arc<Node>,
+        node: &Arc<AgentState>,
         machine: Machine,
         listeners: Listeners,
     ) -> Result<Self> {
@@ -95,7 +95,12 @@ impl Guest {
         Ok(Self::new(node, machine, listeners, control))
     }
 
-    fn new(node: &Arc<Node>, machine: Machine, listeners: Listeners, control: UnixStream) -> Self {
+    fn new(
+        node: &Arc<AgentState>,
+        machine: Machine,
+        listeners: Listeners,
+        control: UnixStream,
+    ) -> Self {
         let (reports, orders) = control.into_split();
         Self {
             link: Arc::new(Mux::new(InvokePort::new(machine.channel.clone()))),
@@ -112,7 +117,7 @@ impl Guest {
 
     /// Has the platform code run its paths, so that the first visitor does not pay for compiling them.
     pub(crate) async fn warm_up(&mut self) -> Result<()> {
-        let patience = self.node.config.timeouts.start;
+        let limit = self.node.config.timeouts.start;
         let requests = async {
             for _ in 0..WARM_UP_REQUESTS {
                 let request = Request::get(WARM_UP_PATH).body(Bytes::new())?;
@@ -129,7 +134,7 @@ impl Guest {
             self.link.peer().open_spare().await;
             Ok(())
         };
-        let warmed = timeout(patience, requests).await;
+        let warmed = timeout(limit, requests).await;
         warmed.map_err(Into::into).flatten().context("the instance failed its warm-up")
     }
 
@@ -186,7 +191,7 @@ impl Guest {
     pub(crate) async fn park(&mut self) -> Result<Result<(), String>> {
         drop(self.link.peer().take_spare());
         self.order(&Order::Park).await;
-        let patience = self.node.config.timeouts.start;
+        let limit = self.node.config.timeouts.start;
         let park = async {
             match self.next_report().await? {
                 Report::Parked => {}
@@ -197,7 +202,7 @@ impl Guest {
             self.servers.shutdown().await;
             Ok(Ok(()))
         };
-        timeout(patience, park).await.context("the guest did not come to rest")?
+        timeout(limit, park).await.context("the guest did not come to rest")?
     }
 
     /// A guest that does not take an order shows it by not answering, which is handled there.

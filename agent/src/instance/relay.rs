@@ -15,7 +15,7 @@ use tindra_net::{
 use tindra_protocol::guest::{Level, Relay};
 use tokio::{io::BufReader, net::UnixStream, sync::Semaphore, task::JoinSet, time::timeout};
 
-use crate::{agent::Node, dns::Transport, quota::Quota, service::Service};
+use crate::{dns::Transport, quota::Quota, service::Service, state::AgentState};
 
 /// DNS exchanges, and connections that have not yet said what they want, beyond the connection limit.
 const MAX_OTHER_RELAYS: usize = 128;
@@ -24,13 +24,13 @@ const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const NOTICES_PER_SECOND: u32 = 10;
 
 struct Way {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     service: Arc<Service>,
     connections: Semaphore,
     notices: Mutex<Quota>,
 }
 
-pub(super) async fn serve(listener: SocketListener, node: Arc<Node>, service: Arc<Service>) {
+pub(super) async fn serve(listener: SocketListener, node: Arc<AgentState>, service: Arc<Service>) {
     let limit = service.spec.limits.connections as usize;
     let notices = Quota::new(NOTICES_PER_SECOND, Instant::now()).into();
     let way = Arc::new(Way { node, service, connections: Semaphore::new(limit), notices });

@@ -1,9 +1,13 @@
 //! Watches a running instance from outside, and ends it when it is told to or breaks a limit.
 
-use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tindra_protocol::{
-    ErrorCode,
+    ErrorCode, StartKind,
     guest::{Order, Report},
 };
 use tokio::{
@@ -11,7 +15,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at},
 };
 
-use super::{Guest, Instance, guest::out_of_turn};
+use super::{Guest, Instance, guest::out_of_turn, handle::Command};
 use crate::{Timeouts, failure::Failure};
 
 /// The event loop is checked this many times in each busy timeout.
@@ -19,10 +23,19 @@ const CHECKS: u32 = 8;
 /// A blocked loop that takes this share of the memory limit meanwhile is a heap bomb that has yet to go off.
 const HEAP_BOMB_GROWTH: f64 = 0.125;
 
-pub(super) enum Command {
-    FirstResponse,
-    Settle,
-    Stop,
+/// A guest that has finished its handshake.
+pub(crate) struct Started {
+    pub(crate) guest: Guest,
+    pub(crate) kind: StartKind,
+    pub(crate) stages: Vec<(&'static str, Duration)>,
+}
+
+impl Started {
+    pub(crate) fn into_instance(self) -> (Arc<Instance>, Watch) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let instance = Instance::new(&self.guest, self.kind, self.stages, commands);
+        (Arc::new(instance), Watch::new(self.guest, receiver))
+    }
 }
 
 pub(crate) enum Event {
@@ -50,7 +63,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(guest: Guest, commands: mpsc::UnboundedReceiver<Command>) -> Self {
+    fn new(guest: Guest, commands: mpsc::UnboundedReceiver<Command>) -> Self {
         Self {
             guest,
             commands,

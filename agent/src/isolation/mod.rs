@@ -7,6 +7,7 @@ mod machine;
 mod output;
 mod process;
 mod spares;
+mod stages;
 
 use std::{
     sync::Arc,
@@ -27,10 +28,12 @@ pub use self::{
     cgroup::cgroup_shortfalls,
     choice::{Chosen, INIT_NAME, IsolationChoice, init_program},
 };
-use self::{firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill};
+use self::{
+    firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill, stages::Stages,
+};
 use crate::{
-    Isolation, agent::Node, edges::Edge, failure::Failure, images::Images, instance::Guest,
-    service::Service,
+    Isolation, edges::Edge, failure::Failure, images::Images, instance::Started, service::Service,
+    state::AgentState,
 };
 
 /// Lets a first response, which has only just left its instance, reach the visitor.
@@ -38,20 +41,13 @@ const RESTOCK_DELAY: Duration = Duration::from_millis(5);
 /// Starts whose background work may be outstanding. Beyond that, a service's snapshot waits for its next start.
 const MAX_RESTOCKS: usize = 256;
 
-/// A guest that has finished its handshake.
-pub(crate) struct Started {
-    pub(crate) guest: Guest,
-    pub(crate) kind: StartKind,
-    pub(crate) stages: Vec<(&'static str, Duration)>,
-}
-
 enum Backend {
     Process(Arc<Sandboxes>),
     Firecracker(Arc<MicroVms>),
 }
 
 pub(crate) struct Starter {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     machines: Arc<Machines>,
     images: Images,
     backend: Backend,
@@ -61,7 +57,7 @@ pub(crate) struct Starter {
 }
 
 impl Starter {
-    pub(crate) async fn new(node: Arc<Node>) -> Result<Self> {
+    pub(crate) async fn new(node: Arc<AgentState>) -> Result<Self> {
         let config = &node.config;
         let machines = Arc::new(Machines::new(config)?);
         let backend = match &config.isolation {
@@ -163,18 +159,5 @@ impl Starter {
 
     pub(crate) async fn shutdown(&self) {
         self.machines.shutdown().await;
-    }
-}
-
-/// Times the stages of one start, for `Server-Timing`.
-struct Stages {
-    last: Instant,
-    done: Vec<(&'static str, Duration)>,
-}
-
-impl Stages {
-    fn end(&mut self, stage: &'static str) {
-        let now = Instant::now();
-        self.done.push((stage, now - std::mem::replace(&mut self.last, now)));
     }
 }

@@ -22,16 +22,16 @@ use super::{
     spares::{Fill, Spares},
 };
 use crate::{
-    agent::Node,
     images::ImageSet,
     instance::{Channel, Guest},
+    state::AgentState,
 };
 
 /// For each spare. A deploy waits for the pool too, and must not starve.
 const MAX_REFILL_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Sandboxes {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     machines: Arc<Machines>,
     init: PathBuf,
     pool: Spares<(Release, Limits), Guest>,
@@ -41,7 +41,7 @@ pub(super) struct Sandboxes {
 }
 
 impl Sandboxes {
-    pub(super) fn new(node: Arc<Node>, machines: Arc<Machines>, init: PathBuf) -> Arc<Self> {
+    pub(super) fn new(node: Arc<AgentState>, machines: Arc<Machines>, init: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             pool: Spares::new(node.config.pool_size),
             awaited: watch::Sender::new(()),

@@ -16,7 +16,7 @@ use tindra_protocol::format::{self, Marked};
 use tindra_sys::Draft;
 
 use super::{
-    api::{self, Addresses},
+    address::{self, Addresses},
     home,
 };
 use crate::output::Usage;
@@ -73,7 +73,8 @@ impl Logins {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let json = text.as_bytes();
         format::check_json(json, Self::FORMAT)
             .with_context(|| format!("cannot read {}", path.display()))?;
         // The parser's own message could quote a token.
@@ -116,7 +117,7 @@ pub(crate) fn announce(data_dir: &Path, api: &str) -> Result<File> {
 
 /// The API that client commands go to, if that is not the `tindra up` whose data folder is `data_dir`.
 pub(crate) fn other_platform(data_dir: &Path) -> Result<Option<String>> {
-    let given = env::var("TINDRA_API").ok().and_then(|text| api::addresses(&text).ok());
+    let given = env::var("TINDRA_API").ok().and_then(|text| address::addresses(&text).ok());
     let account = find(given.as_ref())?;
     let Some(api) = given.or(account.as_ref().map(|account| account.api.clone())) else {
         return Ok(None);
@@ -154,8 +155,8 @@ fn is_running(data_dir: &Path) -> bool {
 fn account_in(data_dir: &Path) -> Option<Account> {
     let source = data_dir.join(ADMIN_TOKEN_FILE);
     Some(Account {
-        api: api::addresses(&fs::read_to_string(data_dir.join(API_FILE)).ok()?).ok()?,
-        token: api::token(&fs::read_to_string(&source).ok()?).ok()?,
+        api: address::addresses(&fs::read_to_string(data_dir.join(API_FILE)).ok()?).ok()?,
+        token: address::token(&fs::read_to_string(&source).ok()?).ok()?,
         api_ca: None,
         // The server is on this machine, whichever of its addresses it has.
         allow_plain: true,

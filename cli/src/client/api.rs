@@ -1,7 +1,7 @@
 //! Calls to the API, which move on to the next replica when one fails.
 
 use std::{
-    fmt, fs,
+    fs,
     io::{self, Read},
     path::{Path, PathBuf},
     sync::{
@@ -14,83 +14,27 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http::{Method, Request, header};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
     Agent, SendBody, Timeout,
     tls::{Certificate, PemItem, RootCerts, TlsConfig},
 };
 
-use super::account::Account;
 pub(crate) use super::refusal::Refusal;
-use crate::{findings::Blocked, output::Usage};
+use super::{
+    account::Account,
+    address::{is_https, is_loopback},
+};
+use crate::findings::Blocked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server waits for functions to load and edges to confirm.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(420);
 const MAX_RESPONSE_BYTES: u64 = 64 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// Uploads at once, and so connections kept.
 pub(super) const CONNECTIONS: usize = 8;
-
-/// One or more, each with no final slash.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub(super) struct Addresses(Vec<String>);
-
-impl Addresses {
-    /// Whether each of `other` is one of these.
-    pub(super) fn covers(&self, other: &Self) -> bool {
-        other.0.iter().all(|address| self.0.contains(address))
-    }
-
-    /// Fails if a token would leave this machine unencrypted, unless that is `allowed`.
-    pub(super) fn check_encrypted(&self, allowed: bool) -> Result<()> {
-        match self.0.iter().find(|address| !is_https(address) && !is_loopback(address)) {
-            Some(address) if !allowed => Err(Usage(format!(
-                "{address} is plain HTTP, so the token would cross the network unencrypted: use https. \
-                 If a tunnel or a VPN protects it, say so with --allow-plain-api"
-            ))
-            .into()),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl fmt::Display for Addresses {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join(","))
-    }
-}
-
-impl From<Addresses> for String {
-    fn from(addresses: Addresses) -> Self {
-        addresses.to_string()
-    }
-}
-
-impl TryFrom<String> for Addresses {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        addresses(&text)
-    }
-}
-
-pub(super) fn addresses(text: &str) -> Result<Addresses, String> {
-    let address = |text: &str| {
-        let text = text.trim().trim_end_matches('/');
-        let is_web = |uri: http::Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-        let valid = text.parse().is_ok_and(is_web);
-        valid.then(|| text.to_owned()).ok_or("write a URL like http://127.0.0.1:8081")
-    };
-    Ok(Addresses(text.split(',').map(address).collect::<Result<_, _>>()?))
-}
-
-/// It never fails, since the error would print the secret. A mangled one is refused like any other.
-pub(super) fn token(text: &str) -> Result<String, String> {
-    Ok(text.chars().filter(char::is_ascii_graphic).collect())
-}
 
 /// A body's length and a way to read it, afresh for each attempt.
 pub(super) type Source<'a> = (u64, &'a dyn Fn() -> Result<Box<dyn Read + 'a>>);
@@ -236,7 +180,7 @@ impl Client {
             }
             if all_tried {
                 thread::sleep(pause.mul_f64(0.5 + fastrand::f64()));
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                pause = (pause * 2).min(MAX_BACKOFF);
             }
         }
     }
@@ -262,16 +206,6 @@ fn is_unsent(error: &ureq::Error) -> bool {
     matches!(error, ConnectionFailed | HostNotFound)
         || matches!(error, ureq::Error::Timeout(Timeout::Connect | Timeout::Resolve))
         || matches!(error, Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
-}
-
-fn is_https(address: &str) -> bool {
-    address.starts_with("https")
-}
-
-fn is_loopback(address: &str) -> bool {
-    let uri: http::Uri = address.parse().unwrap_or_default();
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
 fn roots(file: Option<&Path>) -> Result<Vec<Certificate<'static>>> {

@@ -64,15 +64,14 @@ pub(super) fn read(dir: &Path) -> Result<Option<SiteName>> {
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
     check_format(&path, &bytes)?;
-    let name = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().parse();
+    let name = encoding_rs::UTF_8.decode(&bytes).0.trim().parse();
     name.map(Some).map_err(|_| {
         anyhow!("{} does not hold a site's name: run `tindra init --site NAME`", path.display())
     })
 }
 
 fn check_format(path: &Path, bytes: &[u8]) -> Result<()> {
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    format::check_json(json, FORMAT).with_context(|| format!("cannot read {}", path.display()))
+    format::check_json(bytes, FORMAT).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Returns the file.

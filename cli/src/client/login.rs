@@ -8,7 +8,8 @@ use tindra_protocol::api::Token;
 use super::{
     ApiFlags,
     account::{self, Account, Logins},
-    api::{self, Addresses, Refusal},
+    address::{self, Addresses},
+    api::Refusal,
     tokens::scope,
 };
 use crate::output::{self, Usage};
@@ -16,7 +17,7 @@ use crate::output::{self, Usage};
 #[derive(clap::Args)]
 pub(crate) struct LoginFlags {
     /// The API's URL, or those of several replicas with commas between [default: --api, or asked for]
-    #[arg(value_parser = api::addresses)]
+    #[arg(value_parser = address::addresses)]
     url: Option<Addresses>,
     #[command(flatten)]
     api: ApiFlags,
@@ -25,7 +26,7 @@ pub(crate) struct LoginFlags {
 #[derive(clap::Args)]
 pub(crate) struct LogoutFlags {
     /// The API to forget [default: the one in use]
-    #[arg(value_parser = api::addresses)]
+    #[arg(value_parser = address::addresses)]
     url: Option<Addresses>,
     /// Forget every API
     #[arg(long, conflicts_with = "url")]
@@ -39,14 +40,16 @@ pub(crate) fn login(flags: &LoginFlags) -> Result<()> {
     let mut stored = Logins::read()?;
     let api = match flags.url.as_ref().or(flags.api.api.as_ref()) {
         Some(api) => api.clone(),
-        None if output::can_ask() => api::addresses(&output::ask("API's URL")?).map_err(Usage)?,
+        None if output::can_ask() => {
+            address::addresses(&output::ask("API's URL")?).map_err(Usage)?
+        }
         None => bail!(Usage("name the API, as in `tindra login https://api.example.com`".into())),
     };
     let allow_plain = flags.api.allow_plain_api;
     api.check_encrypted(allow_plain)?;
     let token = match &flags.api.token {
         Some(token) => token.clone(),
-        None => api::token(&output::ask_secret(&format!("Token for {api}"))?).map_err(Usage)?,
+        None => address::token(&output::ask_secret(&format!("Token for {api}"))?).map_err(Usage)?,
     };
     if token.is_empty() {
         bail!(Usage(

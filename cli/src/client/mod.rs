@@ -1,6 +1,7 @@
 //! The client of the control plane's API, and the commands that site owners run.
 
 mod account;
+mod address;
 mod api;
 pub(crate) mod deploy;
 pub(crate) mod deploys;
@@ -35,17 +36,17 @@ pub(crate) use self::{
 };
 use crate::{
     flag::{Kind, Time},
-    output::{self, Usage},
+    output::{self, Usage, count},
 };
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Control plane")]
 pub(crate) struct ApiFlags {
     /// The API's URL, or those of several replicas with commas between [default: that of `tindra login`, or of a `tindra up` here]
-    #[arg(long, value_name = "URL", env = "TINDRA_API", value_parser = api::addresses)]
-    api: Option<api::Addresses>,
+    #[arg(long, value_name = "URL", env = "TINDRA_API", value_parser = address::addresses)]
+    api: Option<address::Addresses>,
     /// An admin's token, or the site's [default: the one that is stored for that API]
-    #[arg(long, env = "TINDRA_TOKEN", hide_env_values = true, value_parser = api::token)]
+    #[arg(long, env = "TINDRA_TOKEN", hide_env_values = true, value_parser = address::token)]
     token: Option<String>,
     /// Certificates to trust for an https API, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", env = "TINDRA_API_CA")]
@@ -134,10 +135,6 @@ fn report(served: &Served, api: &ApiFlags, mut more: serde_json::Value) -> Resul
         more[key] = value.clone();
     }
     api.print(&more, url)
-}
-
-pub(crate) fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
 }
 
 /// A query string with its `?`, of the parameters that have a value.

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Instant};
 use anyhow::{Context, Result};
 use tindra_agent::{Agent, Isolation};
 use tindra_daemon::{DataDir, Inheritance, Service, blocking, log};
-use tindra_edge::{Edge, Hosts, Node};
+use tindra_edge::{ComputeNode, Edge, Hosts};
 use tindra_protocol::{Limits, Release};
 use tokio::task::AbortHandle;
 
@@ -155,7 +155,7 @@ impl Dev {
         });
         self.agent = Some((agent.clone(), serving.abort_handle()));
 
-        self.edge.set_nodes(vec![Node { id: "dev".into(), endpoint, weight: 1, release }]);
+        self.edge.set_nodes(vec![ComputeNode { id: "dev".into(), endpoint, weight: 1, release }]);
         if first.has_functions() {
             self.edge.prepare(&first.deploy).await?;
         }

@@ -67,7 +67,7 @@ pub(super) fn run(trials: &Trials, isolation: Isolation, wakes: usize) -> Result
         if answer.kind == waking {
             woken += 1;
         } else if !first {
-            ensure!(rest < trials.patience, "the site is {}, and never {waking}", answer.kind);
+            ensure!(rest < trials.timeout, "the site is {}, and never {waking}", answer.kind);
             rest = (rest * 2).max(answer.first_byte);
         }
         first = false;

@@ -2,52 +2,23 @@
 
 mod bench;
 mod check;
+mod flags;
 mod hardware;
 mod host;
 mod instances;
 mod trial;
 
-use std::{path::PathBuf, time::Duration};
-
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+pub(crate) use self::flags::Flags;
 use self::{
     bench::Figures,
     check::{Check, Status},
     hardware::Hardware,
     trial::{Isolation, Trials},
 };
-use crate::{
-    flag::{Count, Kind, Time},
-    output,
-    server_flags::{Choice, IsolationFlags},
-};
-
-#[derive(clap::Args)]
-#[command(mut_arg("isolation", |arg| arg.help("The isolation that must work; auto accepts either")))]
-pub(crate) struct Flags {
-    /// Also time each kind of start, and print the figures with the hardware
-    #[arg(long)]
-    bench: bool,
-    /// How many times --bench wakes the site from zero
-    #[arg(long, value_name = "N", default_value_t = 15, value_parser = Count::<usize>::parse, requires = "bench")]
-    wakes: usize,
-    /// Try the disk that this folder is on, in a temporary folder [default: the cache]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// How long each boot, restore and request may take
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Time::parse)]
-    start_timeout: Duration,
-    /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
-    #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
-    deno: Option<PathBuf>,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    isolation: IsolationFlags,
-}
+use crate::{output, server_flags::Choice};
 
 #[derive(Serialize)]
 struct Report {

@@ -51,7 +51,7 @@ pub(super) struct Trials {
     data: TempDir,
     flags: Vec<OsString>,
     /// For each step of a start.
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Trials {
@@ -69,18 +69,17 @@ impl Trials {
         let built = explain.output()?;
         ensure!(built.status.success(), "{}", last_error(&String::from_utf8_lossy(&built.stderr)));
 
-        let (patience, given) = (flags.start_timeout, &flags.isolation);
+        let (timeout, given) = (flags.start_timeout, &flags.isolation);
         let mut words: Vec<OsString> = vec!["--deno".into(), deno.into()];
-        words.extend(
-            DEADLINES.map(|of| format!("--{of}-timeout={}ms", patience.as_millis()).into()),
-        );
+        words
+            .extend(DEADLINES.map(|of| format!("--{of}-timeout={}ms", timeout.as_millis()).into()));
         for (flag, path) in [("--firecracker", &given.firecracker), ("--kernel", &given.kernel)] {
             words.extend(path.iter().flat_map(|path| [flag.into(), path.into()]));
         }
         if given.allow_firecracker_without_seccomp {
             words.push("--allow-firecracker-without-seccomp".into());
         }
-        Ok(Self { site, data, flags: words, patience })
+        Ok(Self { site, data, flags: words, timeout })
     }
 
     pub(super) fn data_dir(&self) -> &Path {
@@ -96,7 +95,7 @@ impl Trials {
         dev.args(["--listen=127.0.0.1:0", "--freeze-after=none", "--drain-timeout=1s"]);
         dev.arg(format!("--isolation={isolation}")).args(&self.flags).args(more);
         let child = dev.stdout(output.try_clone()?).stderr(output).spawn()?;
-        let mut server = Server { child, log, patience: self.patience };
+        let mut server = Server { child, log, timeout: self.timeout };
         let address = server.ready()?;
         Ok(Trial { server, address })
     }
@@ -119,12 +118,12 @@ fn last_error(log: &str) -> &str {
 struct Server {
     child: Child,
     log: PathBuf,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Server {
     fn ready(&mut self) -> Result<SocketAddr> {
-        let (began, most) = (Instant::now(), self.patience.saturating_mul(STEPS_TO_READY));
+        let (began, most) = (Instant::now(), self.timeout.saturating_mul(STEPS_TO_READY));
         loop {
             let ended = self.child.try_wait()?.is_some();
             let log = self.log();
@@ -151,7 +150,7 @@ impl Drop for Server {
         let mut running = || matches!(self.child.try_wait(), Ok(None));
         let began = Instant::now();
         if running() && kill(pid, Signal::SIGTERM).is_ok() {
-            while running() && began.elapsed() < self.patience {
+            while running() && began.elapsed() < self.timeout {
                 sleep(POLL);
             }
         }
@@ -179,7 +178,7 @@ impl Trial {
     pub(super) fn request(&self) -> Result<Answer> {
         let began = Instant::now();
         let mut stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(self.server.patience.saturating_mul(2)))?;
+        stream.set_read_timeout(Some(self.server.timeout.saturating_mul(2)))?;
         stream.write_all(b"GET / HTTP/1.0\r\nhost: localhost\r\n\r\n")?;
         let mut response = vec![0];
         stream.read_exact(&mut response).context("the function did not answer")?;

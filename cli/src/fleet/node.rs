@@ -84,7 +84,7 @@ fn drain(flags: &DrainFlags) -> Result<()> {
 }
 
 /// The heartbeat of `heard_at` may be from before the edges knew, so it proves nothing.
-fn wait_until_idle(client: &Client, id: &str, heard_at: u64, patience: Duration) -> Result<()> {
+fn wait_until_idle(client: &Client, id: &str, heard_at: u64, timeout: Duration) -> Result<()> {
     let began = Instant::now();
     loop {
         let Fleets { nodes, .. } = client.get("/v1/fleets")?;
@@ -93,7 +93,7 @@ fn wait_until_idle(client: &Client, id: &str, heard_at: u64, patience: Duration)
         let Some(node) = nodes.iter().find(busy) else { return Ok(()) };
         let requests = node.load.requests;
         ensure!(
-            began.elapsed() < patience,
+            began.elapsed() < timeout,
             "{id} is still draining; requests when last heard from: {requests}"
         );
         thread::sleep(POLL_INTERVAL);

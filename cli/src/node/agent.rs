@@ -16,10 +16,11 @@ use tindra_protocol::{
     fleet::{DEFAULT_FLEET, DEFAULT_REGION, Role},
 };
 
-use super::{file::File, join};
+use super::join;
 use crate::{
     flag::{self, Count, Kind, Plain, Time, host_and_port, settings},
     server_flags::{AgentFlags, Choice, EgressFlags, IsolationFlags, MonitorFlags, WorkerFlags},
+    settings::File,
 };
 
 pub(super) const DEFAULT_WEIGHT: u32 = 100;
@@ -38,7 +39,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     listen: Option<SocketAddr>,
     /// Where edges reach that port, if not at the address listened on
-    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, requires = "listen")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     advertise: Option<Endpoint>,
     /// Edges prefer the nodes of their own region
     #[arg(long, value_name = "NAME", env = "TINDRA_REGION", default_value = DEFAULT_REGION, value_parser = crate::flag::label)]
@@ -112,7 +113,7 @@ settings! {
 
 pub(crate) fn run(typed: &Flags) -> Result<()> {
     typed.monitor.set_log_format();
-    let flags: Flags = File::read(typed.file.as_deref())?.flags(&[])?;
+    let flags: Flags = File::read(typed.file.as_deref())?.flags("agent", &[])?;
     flags.monitor.set_log_format();
     log::limit_repeats();
     let inheritance = Inheritance::from_manager()?;

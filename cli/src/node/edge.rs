@@ -11,10 +11,11 @@ use tindra_net::Endpoint;
 use tindra_protocol::fleet::Role;
 use tokio::{net::TcpListener, time::sleep};
 
-use super::{file::File, join};
+use super::join;
 use crate::{
     flag::{self, Kind, Time, host_and_port, settings},
     server_flags::{EdgeFlags, EgressFlags, MonitorFlags, TlsFlags},
+    settings::File,
 };
 
 const USUAL_PORT: u16 = 8080;
@@ -28,7 +29,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     internal_listen: Option<SocketAddr>,
     /// Where they reach that port, if not at the address listened on
-    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, requires = "internal_listen")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     advertise: Option<Endpoint>,
     /// How long to keep accepting after /readyz has begun to fail, for a load balancer to notice
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = Time::parse)]
@@ -68,7 +69,7 @@ settings! {
     /// How long views must stay near-empty to be believed
     view_doubt: Time => doubt,
     /// How long a deploy that cannot be fetched keeps its view from counting as applied
-    fetch_patience: Time => fetch_patience,
+    fetch_patience: Time => fetch_timeout,
     /// Unused files are removed after one or two of these
     sweep_interval: Time => sweep_interval,
 }
@@ -82,7 +83,7 @@ struct Tables {
 pub(crate) fn run(typed: &Flags) -> Result<()> {
     typed.monitor.set_log_format();
     let file = File::read(typed.file.as_deref())?;
-    let (flags, tables): (Flags, Tables) = (file.flags(&["placement"])?, file.parse()?);
+    let (flags, tables): (Flags, Tables) = (file.flags("edge", &["placement"])?, file.parse()?);
     flags.monitor.set_log_format();
     log::limit_repeats();
     let mut inheritance = Inheritance::receive()?;

@@ -46,7 +46,7 @@ impl ClusterFlags {
             token: self.join_token.clone(),
             name: self.name.clone(),
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
-            patience: self.join_timeout,
+            timeout: self.join_timeout,
         })
         .await
     }

@@ -2,7 +2,6 @@
 
 pub(crate) mod agent;
 pub(crate) mod edge;
-mod file;
 pub(crate) mod join;
 pub(crate) mod token;
 pub(crate) mod up;

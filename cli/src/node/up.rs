@@ -23,13 +23,13 @@ use tokio::net::TcpListener;
 use super::{
     agent,
     edge::{self, Ports},
-    file::File,
 };
 use crate::{
     client,
     control::api_scheme,
     flag::{self, Size, Time, settings},
     server_flags::{EgressFlags, MonitorFlags},
+    settings::File,
 };
 
 const USUAL_API_PORT: u16 = 8081;
@@ -52,13 +52,13 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     api_listen: Option<SocketAddr>,
     /// A certificate chain in PEM, with which the API and the console are served over HTTPS
-    #[arg(long, value_name = "FILE", requires = "api_tls_key")]
+    #[arg(long, value_name = "FILE")]
     api_tls_cert: Option<PathBuf>,
     /// That certificate's private key in PEM
-    #[arg(long, value_name = "FILE", requires = "api_tls_cert")]
+    #[arg(long, value_name = "FILE")]
     api_tls_key: Option<PathBuf>,
     /// Serve the API as plain HTTP off loopback, because a proxy or a tunnel protects it
-    #[arg(long, conflicts_with = "api_tls_cert")]
+    #[arg(long)]
     allow_plain_api: bool,
     /// Where other machines join, at an address that they can reach [default: a free port on loopback]
     #[arg(long, value_name = "ADDR", value_parser = one_address)]
@@ -67,13 +67,13 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DOMAIN", default_value = "localhost", value_parser = domain)]
     domain: String,
     /// Order certificates from this ACME directory, whose terms of service you thereby accept
-    #[arg(long, value_name = "URL", value_parser = Acme::new, requires = "tls_listen")]
+    #[arg(long, value_name = "URL", value_parser = Acme::new)]
     acme_directory: Option<Acme>,
     /// An email address for that authority's notices
-    #[arg(long, value_name = "ADDRESS", requires = "acme_directory")]
+    #[arg(long, value_name = "ADDRESS")]
     acme_contact: Option<String>,
     /// A PEM certificate to trust for that directory [default: the system's]
-    #[arg(long, value_name = "FILE", requires = "acme_directory")]
+    #[arg(long, value_name = "FILE")]
     acme_root: Option<PathBuf>,
     #[command(flatten)]
     edge: edge::Settings,
@@ -122,7 +122,7 @@ pub(crate) fn run(typed: &Flags) -> Result<()> {
 }
 
 fn read_flags(typed: &Flags) -> Result<Flags> {
-    File::read(typed.file.as_deref())?.flags(&[])
+    File::read(typed.file.as_deref())?.flags("up", &[])
 }
 
 struct Platform {
@@ -220,7 +220,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
             token: Some(control.join_token(role, JOIN_TIMEOUT).await?),
             name: Some(NAME.into()),
             host: String::new(),
-            patience: JOIN_TIMEOUT,
+            timeout: JOIN_TIMEOUT,
         };
         Ok((Member::open(joining).await?, port(role.as_str()).listen(None, cluster.ip(), 0)?))
     };

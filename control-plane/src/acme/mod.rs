@@ -4,13 +4,11 @@
 //! each certificate's version and each open HTTP-01 challenge to every edge. Keys are sealed in the store,
 //! and only an edge can fetch one.
 
-mod api;
 mod order;
 mod schedule;
 mod settings;
-mod store;
+pub(crate) mod store;
 
-pub(crate) use api::{add_internal_routes, add_routes};
 pub(crate) use order::renew_for_ever;
 pub use settings::Acme;
 

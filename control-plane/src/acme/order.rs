@@ -55,7 +55,7 @@ async fn attend(control: &Control, acme: &Acme) -> Result<Duration> {
         }
         control.publish(tx).await?;
     } else if let Some(host) = ledger.due(now) {
-        // With no edge to answer the challenge, an order would only use up the authority's patience.
+        // With no edge to answer the challenge, an order would only count against the authority's rate limit.
         if control.live_edges().is_empty() {
             return Ok(control.config.timing.edge_timeout / 4);
         }

@@ -10,36 +10,36 @@ const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Held {
     pub(crate) version: Digest,
-    pub(super) from_acme: bool,
-    pub(super) stored_at: u64,
-    pub(super) not_after: u64,
+    pub(crate) from_acme: bool,
+    pub(crate) stored_at: u64,
+    pub(crate) not_after: u64,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Failed {
-    pub(super) failures: u64,
-    pub(super) retry_at: u64,
-    pub(super) error: String,
+pub(crate) struct Failed {
+    pub(crate) failures: u64,
+    pub(crate) retry_at: u64,
+    pub(crate) error: String,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     /// Those that ACME looks after.
-    pub(super) hosts: Vec<String>,
-    pub(super) held: BTreeMap<String, Held>,
-    pub(super) failed: BTreeMap<String, Failed>,
+    pub(crate) hosts: Vec<String>,
+    pub(crate) held: BTreeMap<String, Held>,
+    pub(crate) failed: BTreeMap<String, Failed>,
 }
 
 impl Ledger {
     /// 0 for a host that has no certificate and has not failed.
-    pub(super) fn order_at(&self, host: &str) -> u64 {
+    pub(crate) fn order_at(&self, host: &str) -> u64 {
         let wildcard = HostCertificate::wildcard_for(host).and_then(|name| self.held.get(&name));
         let renew_at = self.held.get(host).into_iter().chain(wildcard).map(renew_at).max();
         renew_at.unwrap_or(0).max(self.failed.get(host).map_or(0, |failed| failed.retry_at))
     }
 
     /// Hosts that keep failing come last, so that they starve no other.
-    pub(super) fn due(&self, now: u64) -> Option<&String> {
+    pub(crate) fn due(&self, now: u64) -> Option<&String> {
         let due = self.hosts.iter().filter(|host| self.order_at(host) <= now);
         due.min_by_key(|host| {
             (self.failed.get(*host).map(|failed| failed.failures), self.order_at(host))
@@ -48,7 +48,7 @@ impl Ledger {
 
     /// Certificates and failures that are of no more use. A certificate is kept until it expires, in case
     /// its host comes back.
-    pub(super) fn stale(&self, now: u64) -> Option<&String> {
+    pub(crate) fn stale(&self, now: u64) -> Option<&String> {
         let expired = self.held.iter().filter(|(_, held)| held.from_acme && held.not_after < now);
         let failed = self.failed.iter().filter(|(_, failed)| failed.retry_at < now);
         let mut old = expired.map(|(host, _)| host).chain(failed.map(|(host, _)| host));
@@ -65,7 +65,7 @@ fn renew_at(held: &Held) -> u64 {
 }
 
 /// The pause after so many failures in a row, before jitter.
-pub(super) fn backoff(first: Duration, failures: u64) -> Duration {
+pub(crate) fn backoff(first: Duration, failures: u64) -> Duration {
     let doubled = first.saturating_mul(1 << failures.saturating_sub(1).min(20));
     doubled.min(LONGEST_RETRY.max(first))
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::config::duration;
+use crate::duration::duration;
 
 /// The `[acme]` table. Without it, no authority is ever called.
 #[derive(Clone, Debug, Deserialize)]

@@ -8,7 +8,7 @@ use tindra_protocol::{Digest, api::CertificatePair};
 use super::schedule::{Failed, Held, Ledger};
 use crate::{
     Control, Error, Result, clock,
-    store::{Db, Tx, args},
+    store::{Db, Flag, Int, Text, Tx, args},
 };
 
 /// Endings that no authority can validate.
@@ -17,18 +17,14 @@ const PRIVATE: [&str; 2] = [".localhost", ".invalid"];
 impl Db {
     pub(crate) async fn certificates(&mut self) -> Result<BTreeMap<String, Held>> {
         let sql = "SELECT host, version, from_acme, stored_at, not_after FROM certificates";
-        let rows = self.all(sql, args![], |row| {
-            let (version, from_acme) = (row.parse(1)?, row.flag(2)?);
-            Ok((
-                row.text(0)?,
-                Held { version, from_acme, stored_at: row.number(3)?, not_after: row.number(4)? },
-            ))
-        });
-        Ok(rows.await?.into_iter().collect())
+        let held = |(host, Text(version), Flag(from_acme), Int(stored_at), Int(not_after))| {
+            (host, Held { version, from_acme, stored_at, not_after })
+        };
+        Ok(self.all(sql, args![]).await?.into_iter().map(held).collect())
     }
 }
 
-pub(super) async fn ledger(control: &Control) -> Result<Ledger> {
+pub(crate) async fn ledger(control: &Control) -> Result<Ledger> {
     let (mut db, mut hosts) = (control.store.db().await?, Vec::new());
     if let Some(acme) = &control.config.acme {
         hosts.extend(db.domains().await?.into_iter().map(|(host, _)| host));
@@ -41,26 +37,22 @@ pub(super) async fn ledger(control: &Control) -> Result<Ledger> {
         host.contains('.') && !PRIVATE.iter().any(|ending| host.ends_with(ending))
     });
     hosts.sort();
-    let failed =
-        db.all("SELECT host, failures, retry_at, error FROM failed_orders", args![], |row| {
-            Ok((
-                row.text(0)?,
-                Failed { failures: row.number(1)?, retry_at: row.number(2)?, error: row.text(3)? },
-            ))
-        });
-    let failed = failed.await?.into_iter().collect();
+    let rows = db.all("SELECT host, failures, retry_at, error FROM failed_orders", args![]).await?;
+    let failure =
+        |(host, Int(failures), Int(retry_at), error)| (host, Failed { failures, retry_at, error });
+    let failed = rows.into_iter().map(failure).collect();
     Ok(Ledger { hosts, failed, held: db.certificates().await? })
 }
 
-pub(super) async fn pair(control: &Control, version: Digest) -> Result<Option<CertificatePair>> {
+pub(crate) async fn pair(control: &Control, version: Digest) -> Result<Option<CertificatePair>> {
     let (mut db, sql) =
         (control.store.db().await?, "SELECT host, pair FROM certificates WHERE version = $1");
-    let row = db.first(sql, args![version], |row| Ok((row.text(0)?, row.text(1)?))).await?;
+    let row: Option<(String, String)> = db.first(sql, args![version]).await?;
     row.map(|(host, sealed)| control.key.open(&purpose(&host), &sealed)).transpose()
 }
 
 /// The only way in, so nothing broken or out of date takes a certificate's place.
-pub(super) async fn save(
+pub(crate) async fn save(
     control: &Control,
     tx: &mut Tx,
     host: &str,
@@ -89,16 +81,16 @@ pub(super) async fn save(
 }
 
 /// Forgets the host's certificate and its failures. Returns whether it had either.
-pub(super) async fn remove(tx: &mut Tx, host: &str) -> Result<bool> {
+pub(crate) async fn remove(tx: &mut Tx, host: &str) -> Result<bool> {
     let had_failed = clear_failures(tx, host).await?;
     Ok(tx.execute("DELETE FROM certificates WHERE host = $1", args![host]).await? > 0 || had_failed)
 }
 
-pub(super) async fn clear_failures(db: &mut Db, host: &str) -> Result<bool> {
+pub(crate) async fn clear_failures(db: &mut Db, host: &str) -> Result<bool> {
     Ok(db.execute("DELETE FROM failed_orders WHERE host = $1", args![host]).await? > 0)
 }
 
-pub(super) async fn note_failure(db: &mut Db, host: &str, failed: &Failed) -> Result<()> {
+pub(crate) async fn note_failure(db: &mut Db, host: &str, failed: &Failed) -> Result<()> {
     let sql = "INSERT INTO failed_orders (host, failures, retry_at, error) VALUES ($1, $2, $3, $4)
                ON CONFLICT (host) DO UPDATE SET failures = $2, retry_at = $3, error = $4";
     db.execute(sql, args![host, failed.failures, failed.retry_at, failed.error]).await.map(drop)

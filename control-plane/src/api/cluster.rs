@@ -1,38 +1,34 @@
 //! Nodes, edges and regions. A change returns once the edges have it.
 
+use axum::response::NoContent;
 use tindra_protocol::{
     api::{Cluster, NewShift},
     fleet::RegionShift,
 };
 
-use super::check_name;
+use crate::names::check_name;
 use crate::{
     Error, Result,
-    http::{Access::Admin, Call, Json, Routes},
+    http::{Access::Admin, Call, Json, Routes, allow},
     store::NodeRow,
 };
+use utoipa_axum::routes;
 
-pub(super) fn add_routes(routes: &mut Routes) {
-    routes.add("GET /v1/cluster", Admin, "Show the nodes and edges", show);
-    routes.add("PUT /v1/nodes/{node}/drain", Admin, "Send a node no new requests", |call, ()| {
-        mark(call, "node.drain", |node| node.drained = true)
-    });
-    routes.add("DELETE /v1/nodes/{node}/drain", Admin, "Stop draining a node", |call, ()| {
-        mark(call, "node.undrain", |node| node.drained = false)
-    });
-    let line = "PUT /v1/nodes/{node}/decommission";
-    routes.add(line, Admin, "Keep a node out, even if it restarts", |call, ()| {
-        mark(call, "node.decommission", |node| node.decommissioned = true)
-    });
-    routes.add("DELETE /v1/nodes/{node}/decommission", Admin, "Admit it again", |call, ()| {
-        mark(call, "node.admit", |node| node.decommissioned = false)
-    });
-    routes.add("GET /v1/shifts", Admin, "List the shifts of traffic between regions", shifts);
-    routes.add("PUT /v1/regions/{region}/shift", Admin, "Send traffic to another region", shift);
-    routes.add("DELETE /v1/regions/{region}/shift", Admin, "End a region's shift", unshift);
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(allow(Admin, routes!(show)))
+        .routes(allow(Admin, routes!(drain)))
+        .routes(allow(Admin, routes!(undrain)))
+        .routes(allow(Admin, routes!(decommission)))
+        .routes(allow(Admin, routes!(admit)))
+        .routes(allow(Admin, routes!(shifts)))
+        .routes(allow(Admin, routes!(shift)))
+        .routes(allow(Admin, routes!(unshift)))
 }
 
-async fn show(call: Call, (): ()) -> Result<Json<Cluster>> {
+/// Show the nodes and edges
+#[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "Done", body = Cluster)))]
+async fn show(call: Call) -> Result<Json<Cluster>> {
     let control = &call.control;
     Ok(Json(Cluster {
         nodes: control.nodes(),
@@ -43,7 +39,34 @@ async fn show(call: Call, (): ()) -> Result<Json<Cluster>> {
     }))
 }
 
-async fn mark(call: Call, action: &str, change: fn(&mut NodeRow)) -> Result<()> {
+/// Send a node no new requests
+#[utoipa::path(put, path = "/v1/nodes/{node}/drain", responses((status = 204, description = "Done")))]
+async fn drain(call: Call) -> Result<NoContent> {
+    mark(call, "node.drain", |node| node.drained = true).await
+}
+
+/// Stop draining a node
+#[utoipa::path(delete, path = "/v1/nodes/{node}/drain", responses((status = 204, description = "Done")))]
+async fn undrain(call: Call) -> Result<NoContent> {
+    mark(call, "node.undrain", |node| node.drained = false).await
+}
+
+/// Keep a node out, even if it restarts
+#[utoipa::path(put, path = "/v1/nodes/{node}/decommission", responses((status = 204, description = "Done")))]
+async fn decommission(call: Call) -> Result<NoContent> {
+    mark(call, "node.decommission", |node| node.decommissioned = true).await
+}
+
+/// Admit it again
+#[utoipa::path(
+    delete, path = "/v1/nodes/{node}/decommission",
+    responses((status = 204, description = "Done")),
+)]
+async fn admit(call: Call) -> Result<NoContent> {
+    mark(call, "node.admit", |node| node.decommissioned = false).await
+}
+
+async fn mark(call: Call, action: &str, change: fn(&mut NodeRow)) -> Result<NoContent> {
     let id: String = call.param("node")?;
     let mut tx = call.control.store.write().await?;
     let node = tx.node(&id).await?;
@@ -53,11 +76,22 @@ async fn mark(call: Call, action: &str, change: fn(&mut NodeRow)) -> Result<()> 
     call.commit(tx, action, &id).await
 }
 
-async fn shifts(call: Call, (): ()) -> Result<Vec<RegionShift>> {
-    call.control.store.db().await?.shifts().await
+/// List the shifts of traffic between regions
+#[utoipa::path(
+    get, path = "/v1/shifts",
+    responses((status = 200, description = "Done", body = Vec<RegionShift>)),
+)]
+async fn shifts(call: Call) -> Result<Json<Vec<RegionShift>>> {
+    call.control.store.db().await?.shifts().await.map(Json)
 }
 
-async fn shift(call: Call, Json(NewShift { to, percent }): Json<NewShift>) -> Result<()> {
+/// Send traffic to another region
+#[utoipa::path(
+    put, path = "/v1/regions/{region}/shift",
+    request_body = NewShift,
+    responses((status = 204, description = "Done")),
+)]
+async fn shift(call: Call, Json(NewShift { to, percent }): Json<NewShift>) -> Result<NoContent> {
     let from: String = call.param("region")?;
     check_name("region", &from)?;
     if from == to || !(1..=100).contains(&percent) {
@@ -72,7 +106,9 @@ async fn shift(call: Call, Json(NewShift { to, percent }): Json<NewShift>) -> Re
     call.commit(tx, "region.shift", &detail).await
 }
 
-async fn unshift(call: Call, (): ()) -> Result<()> {
+/// End a region's shift
+#[utoipa::path(delete, path = "/v1/regions/{region}/shift", responses((status = 204, description = "Done")))]
+async fn unshift(call: Call) -> Result<NoContent> {
     let region: String = call.param("region")?;
     let mut tx = call.control.store.write().await?;
     if !tx.remove_shift(&region).await? {

@@ -2,25 +2,30 @@
 
 use std::time::Duration;
 
-use tindra_protocol::api::{EdgeInquiry, Explanation, Inquiry};
-use tokio::time::timeout;
-
 use crate::{
     Error, Result,
-    http::{Access, Call, Json, Routes},
+    http::{Access, Call, Json, Routes, allow},
     store::{Stack, json},
 };
+use tindra_protocol::api::{EdgeInquiry, Explanation, Inquiry};
+use tokio::time::timeout;
+use utoipa_axum::routes;
 
 const MAX_INQUIRY_BYTES: usize = 32 << 10;
 /// For one edge, before the next is asked.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_EDGES_ASKED: usize = 3;
 
-pub(super) fn add_routes(routes: &mut Routes) {
-    let summary = "Ask an edge how it would route a request, and to which nodes";
-    routes.add("POST /v1/sites/{site}/explain", Access::Site, summary, explain);
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(allow(Access::Site, routes!(explain)))
 }
 
+/// Ask an edge how it would route a request, and to which nodes
+#[utoipa::path(
+    post, path = "/v1/sites/{site}/explain",
+    request_body = Inquiry,
+    responses((status = 200, description = "Done", body = Explanation)),
+)]
 async fn explain(
     call: Call,
     Json(mut inquiry): Json<Inquiry, MAX_INQUIRY_BYTES>,
@@ -58,7 +63,7 @@ async fn explain(
         asked.edge.clone_from(&edge.id);
         let failed = |cause: String| Error::Unavailable(format!("edge {}: {cause}", edge.id));
         let answer = control.query_edge(edge, EdgeInquiry::PATH, json(&asked));
-        failure = match timeout(PATIENCE, answer).await {
+        failure = match timeout(TIMEOUT, answer).await {
             Ok(Ok(answer)) => match serde_json::from_slice(&answer) {
                 Ok(explanation) => return Ok(Json(explanation)),
                 Err(error) => failed(error.to_string()),

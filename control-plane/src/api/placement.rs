@@ -2,24 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::{
+    Result,
+    http::{Access::Admin, Call, Json, Routes, allow},
+};
 use tindra_protocol::{
     api::{EdgeBreakers, PlacedService, Placement},
     fleet::EdgeReport,
 };
-
-use crate::{
-    Result,
-    http::{Access::Admin, Call, Json, Routes},
-};
+use utoipa_axum::routes;
 
 const MAX_SERVICES: usize = 500;
 
-pub(super) fn add_routes(routes: &mut Routes) {
-    let summary = "Show each edge's breakers, and the nodes of the busiest services";
-    routes.add("GET /v1/placement", Admin, summary, show);
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(allow(Admin, routes!(show)))
 }
 
-async fn show(call: Call, (): ()) -> Result<Json<Placement>> {
+/// Show each edge's breakers, and the nodes of the busiest services
+#[utoipa::path(
+    get, path = "/v1/placement",
+    responses((status = 200, description = "Done", body = Placement)),
+)]
+async fn show(call: Call) -> Result<Json<Placement>> {
     Ok(Json(combine(call.control.live_edges())))
 }
 

@@ -1,30 +1,31 @@
 //! Sites and their domains. A change returns once the edges serve it.
 
+use axum::response::NoContent;
 use tindra_protocol::{
     Limits,
     api::{NewSite, Site, SiteSettings},
 };
 
-use super::host_name;
+use crate::names::host_name;
 use crate::{
     Control, Error, Result,
-    http::{Access, Call, Json, Routes},
+    http::{Access, Call, Json, Routes, allow},
     store::{Db, SiteRow, Stack, json},
 };
+use utoipa_axum::routes;
 
 const MAX_DOMAINS: usize = 100;
 
-pub(super) fn add_routes(routes: &mut Routes) {
-    use Access::{Admin, AnyToken, Site};
-    routes.add("GET /v1/sites", AnyToken, "List the sites that the token may use", list);
-    routes.add("POST /v1/sites", Admin, "Create a site", create);
-    routes.add("GET /v1/sites/{site}", Site, "Show a site", show);
-    routes.add("DELETE /v1/sites/{site}", Admin, "Delete a site and all that is its", delete);
-    routes.add("PUT /v1/sites/{site}/settings", Admin, "Replace a site's settings", configure);
-    routes.add("PUT /v1/sites/{site}/domains/{host}", Admin, "Give a site a domain", add_domain);
-    routes.add("DELETE /v1/sites/{site}/domains/{host}", Admin, "Take it away", remove_domain);
-    let line = "PUT /v1/sites/{site}/domains/{host}/primary";
-    routes.add(line, Admin, "Make one of its domains the one that its URL has", make_primary);
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(allow(Access::AnyToken, routes!(list)))
+        .routes(allow(Access::Admin, routes!(create)))
+        .routes(allow(Access::Site, routes!(show)))
+        .routes(allow(Access::Admin, routes!(delete)))
+        .routes(allow(Access::Admin, routes!(configure)))
+        .routes(allow(Access::Admin, routes!(add_domain)))
+        .routes(allow(Access::Admin, routes!(remove_domain)))
+        .routes(allow(Access::Admin, routes!(make_primary)))
 }
 
 async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site> {
@@ -36,7 +37,9 @@ async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site>
     Ok(Site { id, name, url, host, domains, published, previous, settings, created_at })
 }
 
-async fn list(call: Call, (): ()) -> Result<Vec<Site>> {
+/// List the sites that the token may use
+#[utoipa::path(get, path = "/v1/sites", responses((status = 200, description = "Done", body = Vec<Site>)))]
+async fn list(call: Call) -> Result<Json<Vec<Site>>> {
     let mut db = call.control.store.db().await?;
     let mut sites = Vec::new();
     for site in db.sites().await? {
@@ -44,9 +47,15 @@ async fn list(call: Call, (): ()) -> Result<Vec<Site>> {
             sites.push(describe(&call.control, &mut db, site).await?);
         }
     }
-    Ok(sites)
+    Ok(Json(sites))
 }
 
+/// Create a site
+#[utoipa::path(
+    post, path = "/v1/sites",
+    request_body = NewSite,
+    responses((status = 200, description = "Done", body = Site)),
+)]
 async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Json<Site>> {
     let most = NewSite::MAX_NAME_BYTES;
     if name.as_str().len() > most || name.as_str().contains("--") {
@@ -69,19 +78,29 @@ async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Jso
     Ok(Json(site))
 }
 
-async fn show(call: Call, (): ()) -> Result<Json<Site>> {
+/// Show a site
+#[utoipa::path(get, path = "/v1/sites/{site}", responses((status = 200, description = "Done", body = Site)))]
+async fn show(call: Call) -> Result<Json<Site>> {
     let mut db = call.control.store.db().await?;
     let site = db.site(&call.site()?).await?;
     describe(&call.control, &mut db, site).await.map(Json)
 }
 
-async fn delete(call: Call, (): ()) -> Result<()> {
+/// Delete a site and all that is its
+#[utoipa::path(delete, path = "/v1/sites/{site}", responses((status = 204, description = "Done")))]
+async fn delete(call: Call) -> Result<NoContent> {
     let (mut tx, site) = call.begin().await?;
     tx.remove_site(&site).await?;
     call.commit(tx, "site.delete", &site.id).await
 }
 
-async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()> {
+/// Replace a site's settings
+#[utoipa::path(
+    put, path = "/v1/sites/{site}/settings",
+    request_body = SiteSettings,
+    responses((status = 204, description = "Done")),
+)]
+async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<NoContent> {
     let Limits { cpu_millis, memory_mib, connections } = settings.limits;
     for (name, value, range) in [
         ("cpu_millis", cpu_millis, 10..=32_000),
@@ -99,7 +118,12 @@ async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<()>
     call.commit(tx, "site.configure", &json(&site.settings)).await
 }
 
-async fn add_domain(call: Call, (): ()) -> Result<()> {
+/// Give a site a domain
+#[utoipa::path(
+    put, path = "/v1/sites/{site}/domains/{host}",
+    responses((status = 204, description = "Done")),
+)]
+async fn add_domain(call: Call) -> Result<NoContent> {
     let host = host_name(&call.param::<String>("host")?)?;
     let own = &call.control.config.sites.domain;
     if host.split_once('.').is_some_and(|(_, parent)| parent == own) {
@@ -127,7 +151,12 @@ async fn add_domain(call: Call, (): ()) -> Result<()> {
     call.commit(tx, "domain.add", &host).await
 }
 
-async fn make_primary(call: Call, (): ()) -> Result<()> {
+/// Make one of its domains the one that its URL has
+#[utoipa::path(
+    put, path = "/v1/sites/{site}/domains/{host}/primary",
+    responses((status = 204, description = "Done")),
+)]
+async fn make_primary(call: Call) -> Result<NoContent> {
     let host = host_name(&call.param::<String>("host")?)?;
     let (mut tx, mut site) = call.begin().await?;
     if !tx.domains_of(&site.id).await?.contains(&host) {
@@ -138,7 +167,12 @@ async fn make_primary(call: Call, (): ()) -> Result<()> {
     call.commit(tx, "domain.primary", &host).await
 }
 
-async fn remove_domain(call: Call, (): ()) -> Result<()> {
+/// Take a domain away
+#[utoipa::path(
+    delete, path = "/v1/sites/{site}/domains/{host}",
+    responses((status = 204, description = "Done")),
+)]
+async fn remove_domain(call: Call) -> Result<NoContent> {
     let host = host_name(&call.param::<String>("host")?)?;
     let (mut tx, mut site) = call.begin().await?;
     if !tx.remove_domain(&host, &site.id).await? {

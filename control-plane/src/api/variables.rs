@@ -3,17 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use axum::response::NoContent;
 use tindra_protocol::{
     api::{VariableChanges, VariableValues},
     context::{ALL, PRODUCTION, STANDARD},
 };
 
-use super::check_context;
+use crate::names::check_context;
 use crate::{
     Control, Error, Result,
-    http::{Access::Site, Call, Json, Routes},
+    http::{Access::Site, Call, Json, Routes, allow},
     store::{DeployRow, SiteRow, SiteVariables, Stack, json},
 };
+use utoipa_axum::routes;
 
 /// One context's, as JSON.
 const MAX_VARIABLE_BYTES: usize = 256 * 1024;
@@ -22,25 +24,40 @@ const MAX_CONTEXTS: usize = 32;
 /// Each attempt but the last has lost to another change, so this many changes at once all succeed.
 const MAX_ATTEMPTS: usize = 64;
 
-pub(super) fn add_routes(routes: &mut Routes) {
-    routes
-        .add("GET /v1/sites/{site}/variables", Site, "Read the variables of one context", read)
-        .query(&[("context", "`production` by default")]);
-    routes.add("PATCH /v1/sites/{site}/variables", Site, "Set and remove variables", change).query(
-        &[("context", "One or more, with commas between, or `all`. `production` by default")],
-    );
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(allow(Site, routes!(read))).routes(allow(Site, routes!(change)))
 }
 
-async fn read(call: Call, (): ()) -> Result<Json<VariableValues>> {
+/// Read the variables of one context
+#[utoipa::path(
+    get, path = "/v1/sites/{site}/variables",
+    params(
+        ("context" = Option<String>, Query, description = "`production` by default"),
+    ),
+    responses((status = 200, description = "Done", body = VariableValues)),
+)]
+async fn read(call: Call) -> Result<Json<VariableValues>> {
     let context = call.query("context")?.unwrap_or_else(|| PRODUCTION.to_owned());
     let site = call.control.store.db().await?.site(&call.site()?).await?;
     Ok(Json(VariableValues(site.variables(&call.control.key)?.of(&context))))
 }
 
-async fn change(call: Call, Json(VariableChanges(changes)): Json<VariableChanges>) -> Result<()> {
+/// Set and remove variables
+#[utoipa::path(
+    patch, path = "/v1/sites/{site}/variables",
+    params(
+        ("context" = Option<String>, Query, description = "One or more, with commas between, or `all`. `production` by default"),
+    ),
+    request_body = VariableChanges,
+    responses((status = 204, description = "Done")),
+)]
+async fn change(
+    call: Call,
+    Json(VariableChanges(changes)): Json<VariableChanges>,
+) -> Result<NoContent> {
     for _ in 0..MAX_ATTEMPTS {
         if try_change(&call, &changes).await? {
-            return Ok(());
+            return Ok(NoContent);
         }
     }
     Err(Error::Unavailable("the site kept changing while its new variables were tried out".into()))

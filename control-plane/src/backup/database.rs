@@ -8,23 +8,17 @@ use std::io::{BufRead, Write};
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 use serde_json::{Map, Value};
-use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row, any::AnyRow};
+use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row};
 
 use crate::{
     Config, Error, Result, clock, objects,
-    store::{SQLITE_FILE, corrupt, migrate::MAIN},
+    store::{SQLITE_FILE, Text, migrate::MAIN},
 };
 
-/// What only describes the processes that run now.
-const LEFT_OUT: [&str; 2] = ["leases", "pulses"];
-
-/// Those that a backup holds, of a database with this many migrations.
-pub(super) fn tables(schema: usize) -> impl Iterator<Item = &'static str> {
-    let scripts = MAIN.scripts.iter().take(schema);
-    let created = scripts.flat_map(|script| script.split("CREATE TABLE ").skip(1));
-    let names = created.filter_map(|rest| rest.split([' ', '(']).next());
-    names.filter(|name| !LEFT_OUT.contains(name))
-}
+/// The first two describe only the processes that run now. A restore writes the third itself.
+const LEFT_OUT: [&str; 3] = ["leases", "pulses", "migrations"];
+/// Under PostgreSQL the sites' logs share the database, and a backup leaves them out.
+const LOGS_PREFIX: &str = "log_";
 
 /// Dropping it undoes a transaction that is not committed.
 pub(super) struct Database {
@@ -74,34 +68,44 @@ impl Database {
         Ok(count.try_into().unwrap_or(0))
     }
 
+    /// Those that a backup holds, by the database's own catalogue.
+    pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
+        let sql = if self.postgres {
+            "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1"
+        } else {
+            "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1"
+        };
+        let mut names: Vec<String> =
+            sqlx::query_scalar(sql).fetch_all(&mut self.connection).await?;
+        names.retain(|name| {
+            is_identifier(name) && !name.starts_with(LOGS_PREFIX) && !LEFT_OUT.contains(&&**name)
+        });
+        Ok(names)
+    }
+
     /// Of the master key that seals it.
     pub(super) async fn fingerprint(&mut self) -> Result<Option<String>> {
-        let query = sqlx::query("SELECT value FROM settings WHERE name = 'authority'");
-        let row = query.fetch_optional(&mut self.connection).await?;
-        let sealed: Option<String> = row.map(|row| row.try_get(0)).transpose()?;
+        let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = 'authority'");
+        let sealed: Option<String> = query.fetch_optional(&mut self.connection).await?;
         Ok(sealed.and_then(|sealed| Some(sealed.trim_start_matches('"').split_once(':')?.0.into())))
     }
 
     /// The manifests and blobs that its rows promise. Agents upload a release's images again.
     pub(super) async fn objects(&mut self) -> Result<Vec<Path>> {
-        let mut keys = Vec::new();
-        let query = sqlx::query("SELECT site, id, manifest FROM deploys");
-        for row in query.fetch_all(&mut self.connection).await? {
-            let id = text(&row, 1)?.parse().map_err(corrupt)?;
-            let digest = text(&row, 2)?.parse().map_err(corrupt)?;
-            keys.push(objects::manifest(&text(&row, 0)?, id, digest));
-        }
+        let query = sqlx::query_as("SELECT site, id, manifest FROM deploys");
+        let manifest =
+            |(site, Text(id), Text(digest)): (String, _, _)| objects::manifest(&site, id, digest);
+        let mut keys: Vec<_> =
+            query.fetch(&mut self.connection).map_ok(manifest).try_collect().await?;
         let sql =
             "SELECT site, digest FROM blobs WHERE doomed = 0 AND site IN (SELECT id FROM sites)";
-        let mut rows = sqlx::query(sql).fetch(&mut self.connection);
-        while let Some(row) = rows.try_next().await? {
-            let digest = text(&row, 1)?.parse().map_err(corrupt)?;
-            keys.push(objects::blob(&text(&row, 0)?, digest));
-        }
+        let blob = |(site, Text(digest)): (String, _)| objects::blob(&site, digest);
+        let blobs = sqlx::query_as(sql).fetch(&mut self.connection).map_ok(blob);
+        keys.extend(blobs.try_collect::<Vec<_>>().await?);
         Ok(keys)
     }
 
-    pub(super) async fn dump(&mut self, table: &'static str, mut to: impl Write) -> Result<()> {
+    pub(super) async fn dump(&mut self, table: &str, mut to: impl Write) -> Result<()> {
         // A node that lives registers again, and one that does not must not be sent requests.
         let only = if table == "nodes" { " WHERE decommissioned <> 0" } else { "" };
         let sql = AssertSqlSafe(format!("SELECT * FROM {table}{only}"));
@@ -111,7 +115,7 @@ impl Database {
             let mut object = Map::new();
             for (index, column) in row.columns().iter().enumerate() {
                 let number = row.try_get::<i64, _>(index).map(Value::from);
-                let value = number.or_else(|_| text(&row, index).map(Value::from))?;
+                let value = number.or_else(|_| row.try_get::<String, _>(index).map(Value::from))?;
                 object.insert(column.name().into(), value);
             }
             writeln!(to, "{}", Value::Object(object)).map_err(failed)?;
@@ -136,7 +140,7 @@ impl Database {
         Ok(())
     }
 
-    pub(super) async fn load(&mut self, table: &'static str, lines: impl BufRead) -> Result<()> {
+    pub(super) async fn load(&mut self, table: &str, lines: impl BufRead) -> Result<()> {
         sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}")))
             .execute(&mut self.connection)
             .await?;
@@ -146,7 +150,8 @@ impl Database {
             };
             let row: Option<Map<_, _>> =
                 line.ok().and_then(|line| serde_json::from_str(&line).ok());
-            let row = row.filter(|row| row.keys().all(|name| is_column(name))).ok_or_else(bad)?;
+            let row =
+                row.filter(|row| row.keys().all(|name| is_identifier(name))).ok_or_else(bad)?;
             let columns = row.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             let places = (1..=row.len()).map(|n| format!("${n}")).collect::<Vec<_>>().join(", ");
             let sql = format!("INSERT INTO {table} ({columns}) VALUES ({places})");
@@ -173,29 +178,6 @@ impl Database {
     }
 }
 
-fn text(row: &AnyRow, column: usize) -> Result<String> {
-    Ok(row.try_get(column)?)
-}
-
-fn is_column(name: &str) -> bool {
+fn is_identifier(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn every_table_is_saved_or_left_out_by_name() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut database = Database::open(&Config::new(dir.path())).await.unwrap();
-        database.create(MAIN.scripts.len()).await.unwrap();
-        let query =
-            sqlx::query("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name");
-        let rows = query.fetch_all(&mut database.connection).await.unwrap();
-        let made: Vec<_> = rows.iter().map(|row| text(row, 0).unwrap()).collect();
-        let mut known: Vec<_> = tables(usize::MAX).chain(LEFT_OUT).chain(["migrations"]).collect();
-        known.sort_unstable();
-        assert_eq!(made, known);
-    }
 }

@@ -21,7 +21,7 @@ pub use restore::Backup;
 pub use save::back_up;
 use serde::{Deserialize, Serialize};
 
-use crate::config::MAX_DURATION;
+use crate::duration::MAX_DURATION;
 
 /// It rises when an earlier release could misread an archive.
 const FORMAT: u64 = 1;

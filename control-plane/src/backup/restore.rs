@@ -16,14 +16,15 @@ use object_store::path::Path as Key;
 use super::{
     AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY,
     archive::{Entry, Reader},
-    database::{Database, tables},
+    database::Database,
     table_entry,
 };
 use crate::{
-    Config, Error, Result, api,
+    Config, Error, Result,
     objects::Objects,
     secrets::{self, MasterKey},
     store::{Store, migrate::MAIN},
+    tokens,
 };
 
 /// Of the summary, and of the key.
@@ -174,7 +175,7 @@ impl Backup {
     async fn load_tables(&self, config: &Config) -> Result<Database> {
         let mut database = Database::open(config).await?;
         database.create(self.summary.schema).await?;
-        for table in tables(self.summary.schema) {
+        for table in &database.tables().await? {
             let missing = || Error::file("use", &self.path, format!("it has no table {table}"));
             let rows = self.archive.read(self.entry(&table_entry(table)).ok_or_else(missing)?);
             database.load(table, BufReader::new(rows.map_err(self.unreadable())?)).await?;
@@ -189,7 +190,7 @@ impl Backup {
         let mut tx = store.write().await?;
         let made = humantime::format_rfc3339_seconds(self.summary.time());
         tx.audit(ACTOR, "backup.restore", None, &format!("made at {made}")).await?;
-        api::add_admin_token(config, &mut tx, ACTOR, "admin after restore").await?;
+        tokens::add_admin_token(config, &mut tx, ACTOR, "admin after restore").await?;
         tx.commit().await?;
         store.close().await;
         Ok(())

@@ -13,9 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 
 use super::{
-    AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY,
-    archive::Writer,
-    database::{Database, tables},
+    AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY, archive::Writer, database::Database,
     table_entry,
 };
 use crate::{
@@ -77,7 +75,7 @@ impl Job<'_> {
             }
             add(KEY, key.text() + "\n")?;
         }
-        for table in tables(summary.schema) {
+        for table in &database.tables().await? {
             let rows = tempfile::tempfile_in(self.folder).map_err(self.unwritable())?;
             database.dump(table, BufWriter::new(&rows)).await?;
             add_file(&mut writer, &table_entry(table), rows).map_err(self.unwritable())?;

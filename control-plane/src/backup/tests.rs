@@ -4,12 +4,17 @@ use std::{fs, path::Path};
 
 use tindra_protocol::Digest;
 
-use super::{archive::Writer, database::tables, *};
+use super::{archive::Writer, *};
 use crate::{
     Config,
     secrets::MasterKey,
     store::{Store, args, json, migrate::MAIN},
 };
+
+const SCHEMA_1: [&str; 11] = [
+    "cluster", "settings", "tokens", "audit", "sites", "domains", "deploys", "blobs", "trash",
+    "nodes", "shifts",
+];
 
 /// As of the first migration, with one object and these rows of `domains`.
 fn first_schema(path: &Path, object: &str, domains: &str) -> Backup {
@@ -29,7 +34,7 @@ fn first_schema(path: &Path, object: &str, domains: &str) -> Backup {
         |name: &str, text: &str| writer.add(name, text.len() as u64, text.as_bytes()).unwrap();
     add(SUMMARY, &json(&summary));
     add(KEY, &key.text());
-    for table in tables(1) {
+    for table in SCHEMA_1 {
         let rows = match table {
             "cluster" => r#"{"version":7}"#,
             "domains" => domains,

@@ -45,7 +45,7 @@ impl Control {
         deploy: &DeployRow,
         variables: &Variables,
     ) -> Result<()> {
-        check_signing(deploy, &*self.outline_of(deploy).await?, variables)
+        check_signing(deploy, &*self.outlines.get(&self.objects, deploy).await?, variables)
     }
 
     /// [`Self::check_rules`], and then has an edge in each region compile `deploy` with `variables` and load its

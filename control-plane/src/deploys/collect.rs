@@ -1,6 +1,6 @@
 //! Collects deploys that the retention setting does not keep, and then what only they used.
 //!
-//! A blob is doomed before its object is deleted and forgotten after, so that an upload of the same
+//! A blob is marked before its object is deleted and forgotten after, so that an upload of the same
 //! content in between is told to wait, and a crash leaves nothing behind for good.
 
 use std::{
@@ -21,8 +21,8 @@ const UPLOAD_TIME: Duration = Duration::from_secs(6 * 3600);
 
 pub(crate) async fn collect_for_ever(control: Control) {
     loop {
-        // What a dead replica had doomed goes first, since uploads may be waiting for that.
-        report(delete_doomed(&control).await);
+        // What a dead replica had marked goes first, since uploads may be waiting for that.
+        report(delete_marked(&control).await);
         tokio::time::sleep(clock::jittered(control.config.timing.collect)).await;
         report(collect(&control, clock::now()).await);
     }
@@ -58,8 +58,8 @@ pub(crate) async fn collect(control: &Control, now: u64) -> Result<()> {
 
 /// Only a site with trash has lost a deploy, so only its manifests need reading.
 async fn empty_trash(control: &Control, site: &str, prefixes: &[String]) -> Result<()> {
-    doom_unused(control, site).await?;
-    delete_doomed(control).await?;
+    mark_unused(control, site).await?;
+    delete_marked(control).await?;
     for prefix in prefixes {
         control.objects.delete_under(prefix).await?;
         control.store.db().await?.remove_trash(prefix).await?;
@@ -94,7 +94,7 @@ async fn remove_expired(control: &Control, site: &SiteRow, now: u64) -> Result<(
     Ok(())
 }
 
-async fn doom_unused(control: &Control, site: &str) -> Result<()> {
+async fn mark_unused(control: &Control, site: &str) -> Result<()> {
     let mut unused = control.store.db().await?.blobs(site).await?;
     // Manifests are read with no lock held, so look again for deploys that came meanwhile.
     let mut read = HashSet::new();
@@ -104,21 +104,21 @@ async fn doom_unused(control: &Control, site: &str) -> Result<()> {
         unread.retain(|deploy| read.insert(deploy.manifest));
         if unread.is_empty() {
             for digest in unused.into_keys() {
-                tx.doom_blob(site, digest).await?;
+                tx.mark_blob_deleting(site, digest).await?;
             }
             return tx.commit().await;
         }
         drop(tx);
         for deploy in unread {
-            let used = control.outline_of(&deploy).await?;
+            let used = control.outlines.get(&control.objects, &deploy).await?;
             unused.retain(|digest, _| !used.blobs.contains_key(digest));
         }
     }
 }
 
-async fn delete_doomed(control: &Control) -> Result<()> {
-    let doomed = control.store.db().await?.doomed_blobs().await?;
-    for (site, digest) in doomed {
+async fn delete_marked(control: &Control) -> Result<()> {
+    let marked = control.store.db().await?.deleting_blobs().await?;
+    for (site, digest) in marked {
         control.objects.delete(&objects::blob(&site, digest)).await?;
         control.store.db().await?.remove_blob(&site, digest).await?;
     }

@@ -1,26 +1,27 @@
 //! A deploy's life: created from a manifest, filled with what the site lacks, finished, perhaps
 //! published, and at last collected. Each step is safe to repeat, on any replica.
 
+mod blocking;
 mod check;
 mod collect;
+mod group_commit;
 mod outline;
-mod publish;
-mod upload;
+pub(crate) mod publish;
+pub(crate) mod upload;
 mod validate;
 
 #[cfg(test)]
 pub(crate) use collect::collect;
 pub(crate) use collect::collect_for_ever;
+pub(crate) use group_commit::Uploads;
 pub(crate) use outline::Outlines;
-pub(crate) use publish::{publish, roll_back};
 use tindra_protocol::{
     SiteName,
     api::{Deploy, DeployState, Served},
 };
-pub(crate) use upload::{Uploads, create, finish, upload};
 
 use crate::{
-    Control, Error, Result,
+    Control, Result,
     store::{DeployRow, SiteRow, Stack},
 };
 
@@ -55,8 +56,4 @@ impl Control {
         };
         Ok(Served { deploy, url, edges: confirmed.edges, lagging: confirmed.lagging })
     }
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Broken(error.to_string()))
 }

@@ -9,8 +9,12 @@ use std::{
 use parking_lot::Mutex;
 use tindra_protocol::{Digest, finding::Finding, manifest::Manifest};
 
-use super::off_thread;
-use crate::{Control, Error, Result, objects, store::DeployRow};
+use super::blocking::off_thread;
+use crate::{
+    Error, Result,
+    objects::{self, Objects},
+    store::DeployRow,
+};
 
 const REMEMBERED: usize = 32;
 
@@ -44,21 +48,21 @@ impl From<Manifest> for Outline {
 #[derive(Default)]
 pub(crate) struct Outlines(Mutex<VecDeque<(Digest, Arc<Outline>)>>);
 
-impl Control {
-    pub(super) async fn outline_of(&self, deploy: &DeployRow) -> Result<Arc<Outline>> {
-        let known = self.outlines.0.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
+impl Outlines {
+    pub(super) async fn get(&self, objects: &Objects, deploy: &DeployRow) -> Result<Arc<Outline>> {
+        let known = self.0.lock().iter().find(|known| known.0 == deploy.manifest).cloned();
         if let Some((_, outline)) = known {
             return Ok(outline);
         }
         let key = objects::manifest(&deploy.site, deploy.id, deploy.manifest);
-        let (bytes, digest) = (self.objects.get(&key).await?, deploy.manifest);
+        let (bytes, digest) = (objects.get(&key).await?, deploy.manifest);
         let read = off_thread(move || {
             let parse = || serde_json::from_slice::<Manifest>(&bytes).map(Outline::from);
             (Digest::of(&bytes) == digest).then(parse)
         });
         let read = read.await?.ok_or_else(|| Error::Broken(format!("{key} is corrupt")))?;
         let outline = read.map_err(|error| Error::Broken(format!("cannot read {key}: {error}")))?;
-        let (outline, mut outlines) = (Arc::new(outline), self.outlines.0.lock());
+        let (outline, mut outlines) = (Arc::new(outline), self.0.lock());
         outlines.push_front((digest, outline.clone()));
         outlines.truncate(REMEMBERED);
         Ok(outline)

@@ -15,6 +15,12 @@ use crate::{
     store::{DeployRow, SiteRow, Stack, Tx},
 };
 
+/// Load a deploy's functions, then publish it
+#[utoipa::path(
+    post, path = "/v1/sites/{site}/deploys/{deploy}/publish",
+    request_body = Publish,
+    responses((status = 200, description = "Done", body = Served)),
+)]
 pub(crate) async fn publish(
     call: Call,
     Json(Publish { accept }): Json<Publish>,
@@ -27,7 +33,7 @@ pub(crate) async fn publish(
     if !deploy.ready {
         return Err(Error::Conflict(format!("deploy {id} is not finished")));
     }
-    let outline = control.outline_of(&deploy).await?;
+    let outline = control.outlines.get(&control.objects, &deploy).await?;
     deploy.accepted.extend(accept);
     let check = |kept: &[DeployRow]| match Stack::live(kept) {
         Some(live) if live.id == id => Ok(live.accepted.clone()),
@@ -56,9 +62,15 @@ pub(crate) async fn publish(
     serve(&call, tx, &site, deploy).await
 }
 
-/// It waits for no node unless the variables have changed: the deploy has loaded with these before, and the
-/// edges still have it.
+/// Go back to an earlier deploy
+#[utoipa::path(
+    post, path = "/v1/sites/{site}/rollback",
+    request_body = Rollback,
+    responses((status = 200, description = "Done", body = Served)),
+)]
 pub(crate) async fn roll_back(call: Call, Json(rollback): Json<Rollback>) -> Result<Json<Served>> {
+    // It waits for no node unless the variables have changed: the deploy has loaded with these before, and the
+    // edges still have it.
     let control = &call.control;
     let (mut tx, site) = take_ticket(&call).await?;
     let id = rollback.to.or(Stack::of(&tx.deploys(&site.id).await?).previous).ok_or_else(|| {

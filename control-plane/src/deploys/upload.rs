@@ -1,57 +1,38 @@
 //! From a manifest to a finished deploy.
 
-use parking_lot::Mutex;
-use tindra_net::Body;
+use axum::{body::Body, response::NoContent};
 use tindra_protocol::{
     Digest,
     api::{DeployId, DeployPlan, NewDeploy, Served},
 };
 
-use super::{check::check_signing, off_thread, outline::Outline, validate::validate};
+use super::{blocking::off_thread, check::check_signing, outline::Outline, validate::validate};
 use crate::{
-    Control, Error, Result, api, clock,
-    http::{Call, Json, next_chunk},
-    objects,
+    Control, Error, Result,
+    body::next_chunk,
+    clock,
+    http::{Call, Json},
+    names, objects,
     store::{DeployRow, Stack, json},
 };
 
 const MAX_MANIFEST_BYTES: usize = 96 << 20;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
-#[derive(Default)]
-pub(crate) struct Uploads {
-    /// The site, digest and size of each blob that is stored and has no row yet.
-    unrecorded: Mutex<Vec<(String, Digest, u64)>>,
-    recording: tokio::sync::Mutex<()>,
-}
-
-impl Control {
-    /// Uploads that end together share one commit, as a commit costs more than a small file does.
-    async fn record_blob(&self, site: String, digest: Digest, size: u64) -> Result<()> {
-        let Uploads { unrecorded, recording } = &self.uploads;
-        unrecorded.lock().push((site, digest, size));
-        let _turn = recording.lock().await;
-        let batch = unrecorded.lock().clone();
-        if !batch.is_empty() {
-            let mut tx = self.store.write().await?;
-            for (site, digest, size) in &batch {
-                tx.add_blob(site, *digest, *size).await?;
-            }
-            tx.commit().await?;
-            unrecorded.lock().drain(..batch.len());
-        }
-        Ok(())
-    }
-}
-
+/// Create a deploy, and learn what to upload
+#[utoipa::path(
+    put, path = "/v1/sites/{site}/deploys/{deploy}",
+    request_body = NewDeploy,
+    responses((status = 200, description = "Done", body = DeployPlan)),
+)]
 pub(crate) async fn create(
     call: Call,
     Json(new): Json<NewDeploy, MAX_MANIFEST_BYTES>,
 ) -> Result<Json<DeployPlan>> {
     let (control, name, id) = (&call.control, call.site()?, call.param::<DeployId>("deploy")?);
     let NewDeploy { manifest, context, message, production, accept } = new;
-    api::check_context(&context)?;
-    api::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
+    names::check_context(&context)?;
+    names::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
     let site = control.store.db().await?.site(&name).await?;
 
     let limits = control.config.limits;
@@ -129,7 +110,7 @@ fn existing(kept: &[DeployRow], new: &DeployRow, limit: usize) -> Result<Option<
 }
 
 async fn missing(control: &Control, deploy: &DeployRow) -> Result<Vec<Digest>> {
-    let outline = control.outline_of(deploy).await?;
+    let outline = control.outlines.get(&control.objects, deploy).await?;
     let stored = control.store.db().await?.blobs(&deploy.site).await?;
     let mut missing = Vec::new();
     for (digest, size) in &outline.blobs {
@@ -145,18 +126,24 @@ async fn missing(control: &Control, deploy: &DeployRow) -> Result<Vec<Digest>> {
     Ok(missing)
 }
 
-pub(crate) async fn upload(call: Call, mut body: Body) -> Result<()> {
+/// Upload a file or the image
+#[utoipa::path(
+    put, path = "/v1/sites/{site}/deploys/{deploy}/blobs/{digest}",
+    request_body(content(("*/*"))),
+    responses((status = 204, description = "Done")),
+)]
+pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
     let (control, digest) = (&call.control, call.param::<Digest>("digest")?);
     let mut db = control.store.db().await?;
     let site = db.site(&call.site()?).await?;
     let deploy = db.deploy(&site.id, call.param("deploy")?).await?;
-    let doomed = db.is_doomed(&site.id, digest).await?;
+    let deleting = db.is_deleting(&site.id, digest).await?;
     drop(db);
-    let size = control.outline_of(&deploy).await?.blobs.get(&digest).copied();
+    let size = control.outlines.get(&control.objects, &deploy).await?.blobs.get(&digest).copied();
     let size = size.ok_or_else(|| Error::Invalid(format!("the manifest has no {digest}")))?;
     let limit = size.unwrap_or(control.config.limits.image_bytes);
 
-    if let Some(doomed) = doomed {
+    if let Some(deleting) = deleting {
         // A client that is still sending would not hear the answer.
         let mut read = 0;
         while read <= limit
@@ -165,14 +152,19 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<()> {
             read += chunk.len() as u64;
         }
         let busy = || Error::Unavailable(format!("an old copy of {digest} is being deleted"));
-        return if doomed { Err(busy()) } else { Ok(()) };
+        return if deleting { Err(busy()) } else { Ok(NoContent) };
     }
     let size =
         control.objects.receive(objects::blob(&site.id, digest), digest, limit, body).await?;
-    control.record_blob(site.id, digest, size).await
+    control.uploads.record(&control.store, site.id, digest, size).await.map(|()| NoContent)
 }
 
-pub(crate) async fn finish(call: Call, (): ()) -> Result<Json<Served>> {
+/// Serve a deploy at its preview URL
+#[utoipa::path(
+    post, path = "/v1/sites/{site}/deploys/{deploy}/finish",
+    responses((status = 200, description = "Done", body = Served)),
+)]
+pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
     let (control, name, id) = (&call.control, call.site()?, call.param("deploy")?);
     let mut db = control.store.db().await?;
     let site = db.site(&name).await?;

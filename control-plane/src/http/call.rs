@@ -2,6 +2,10 @@
 
 use std::{fmt::Display, str::FromStr};
 
+use axum::{
+    extract::{FromRequestParts, RawPathParams},
+    response::NoContent,
+};
 use http::{header, request::Parts};
 use tindra_protocol::{
     SiteName,
@@ -29,25 +33,42 @@ pub(crate) enum Access {
     Roles(&'static [Role]),
 }
 
+impl Access {
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::Anyone => "Needs no token.",
+            Self::AnyToken => "Needs an admin's token or any site's.",
+            Self::Site => "Needs an admin's token or this site's.",
+            Self::Admin => "Needs an admin's token.",
+            Self::Roles(_) => "Needs a certificate.",
+        }
+    }
+}
+
 pub(crate) struct Call {
     pub(crate) control: Control,
-    params: Vec<(String, String)>,
+    params: RawPathParams,
     query: String,
     token: Option<Token>,
     peer: Option<Identity>,
 }
 
-impl Call {
-    /// The only way to a `Call`, which every handler takes.
-    pub(super) async fn admit(
-        control: Control,
-        access: Access,
-        request: &Parts,
-        params: Vec<(String, String)>,
-        peer: Option<Identity>,
-    ) -> Result<Self> {
-        let query = request.uri.query().unwrap_or_default().to_owned();
-        let mut call = Self { control, params, query, token: None, peer };
+impl FromRequestParts<Control> for Call {
+    type Rejection = Error;
+
+    /// Authenticates and authorises the caller. Every handler takes a `Call`, and this is the only way to one.
+    async fn from_request_parts(request: &mut Parts, control: &Control) -> Result<Self> {
+        let access = request.extensions.get::<Access>().copied();
+        let access = access
+            .ok_or_else(|| Error::Broken("this route does not say who may call it".into()))?;
+        let params = RawPathParams::from_request_parts(request, control).await;
+        let mut call = Self {
+            control: control.clone(),
+            params: params.map_err(|error| Error::Invalid(error.body_text()))?,
+            query: request.uri.query().unwrap_or_default().to_owned(),
+            token: None,
+            peer: request.extensions.get::<Option<Identity>>().cloned().flatten(),
+        };
         match access {
             Access::Anyone => {}
             Access::Roles(roles) => {
@@ -67,7 +88,9 @@ impl Call {
         }
         Ok(call)
     }
+}
 
+impl Call {
     /// The path's `{name}`.
     pub(crate) fn param<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
         self.text(name).parse().map_err(|error: T::Err| Error::Invalid(error.to_string()))
@@ -127,15 +150,15 @@ impl Call {
     }
 
     /// Records and publishes a change, and waits for the edges.
-    pub(crate) async fn commit(&self, mut tx: Tx, action: &str, detail: &str) -> Result<()> {
+    pub(crate) async fn commit(&self, mut tx: Tx, action: &str, detail: &str) -> Result<NoContent> {
         self.audit(&mut tx, action, detail).await?;
         let version = self.control.publish(tx).await?;
         self.control.confirm(version).await;
-        Ok(())
+        Ok(NoContent)
     }
 
     fn text(&self, name: &str) -> &str {
-        self.params.iter().find(|param| param.0 == name).map_or("", |param| &param.1)
+        self.params.iter().find(|param| param.0 == name).map_or("", |param| param.1)
     }
 }
 

@@ -1,13 +1,22 @@
 //! Accepts connections, and takes each request to its route.
 
-use std::{collections::BTreeMap, convert::Infallible, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use axum::{
+    Extension, Router,
+    extract::{Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+};
+use http::{HeaderValue, StatusCode, header};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tindra_net::{Body, Listener, Stream, body, error_chain};
-use tindra_protocol::{fleet::Identity, format};
+use tindra_net::{Listener, Stream, error_chain};
+use tindra_protocol::fleet::{self, Identity};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -15,9 +24,10 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
+use tower_layer::Layer;
 
-use super::{Call, Routes, json_response, route::Route};
-use crate::{ApiTls, Control, Error, Result, console, store::json};
+use super::Json;
+use crate::{ApiTls, Control, Error, Result};
 
 /// Open at once on one listener. More wait to be accepted.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -40,128 +50,101 @@ pub(crate) fn acceptor(tls: &ApiTls) -> Result<TlsAcceptor> {
 
 pub(crate) async fn serve_public(
     control: Control,
-    mut routes: Routes,
+    routes: Router<Control>,
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
 ) {
-    console::add_files(&mut routes);
-    let server = Server::new(control, routes);
+    let app = app(&control, routes);
     let accept = || async { tindra_net::accept(&listener).await.0 };
     let serve = |stream: TcpStream| {
         _ = stream.set_nodelay(true);
-        let (server, tls) = (server.clone(), tls.clone());
+        let (app, tls) = (app.clone(), tls.clone());
         async move {
-            let Some(tls) = tls else { return server.converse(stream, None).await };
+            let Some(tls) = tls else { return serve_connection(app, stream, None).await };
             if let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await {
-                server.converse(stream, None).await;
+                serve_connection(app, stream, None).await;
             }
         }
     };
-    server.run(accept, serve).await;
+    accept_until_stopped(&control, accept, serve).await;
 }
 
-pub(crate) async fn serve_internal(control: Control, routes: Routes, listener: Listener) {
-    let server = Server::new(control, routes);
+pub(crate) async fn serve_internal(control: Control, routes: Router<Control>, listener: Listener) {
+    let app = app(&control, routes);
     let serve = |stream: Stream| {
         let peer = stream.peer().cloned();
-        server.clone().converse(stream, peer)
+        serve_connection(app.clone(), stream, peer)
     };
-    server.run(|| listener.accept(), serve).await;
+    accept_until_stopped(&control, || listener.accept(), serve).await;
 }
 
-struct Server {
-    control: Control,
-    paths: matchit::Router<Vec<Route>>,
+fn app(control: &Control, routes: Router<Control>) -> Router {
+    routes
+        .fallback(async || Error::NotFound("there is no such route".into()))
+        .method_not_allowed_fallback(async || Error::WrongMethod)
+        .layer(from_fn_with_state(control.clone(), every_request))
+        .with_state(control.clone())
 }
 
-impl Server {
-    fn new(control: Control, routes: Routes) -> Arc<Self> {
-        let mut by_path: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for route in routes.0 {
-            by_path.entry(route.path.clone()).or_default().push(route);
+async fn every_request(State(control): State<Control>, request: Request, next: Next) -> Response {
+    // Before the route counts, since a later release may call one that this release lacks.
+    let mut response = match fleet::check_format(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(newer) => {
+            let cause = format!("cannot read this node's call: {newer} on the control plane first");
+            Error::Invalid(cause).into_response()
         }
-        let mut paths = matchit::Router::new();
-        for (path, routes) in by_path {
-            paths.insert(path, routes).expect("no two paths conflict");
-        }
-        Arc::new(Self { control, paths })
-    }
-
-    async fn run<A, C>(&self, accept: impl Fn() -> A, serve: impl Fn(A::Output) -> C)
-    where
-        A: Future,
-        C: Future<Output = ()> + Send + 'static,
-    {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let accept_all = async {
-            while let Ok(slot) = slots.clone().acquire_owned().await {
-                let connection = serve(accept().await);
-                self.control.spawn(async move {
-                    connection.await;
-                    drop(slot);
-                });
-            }
-        };
-        self.control.stopping.run_until_cancelled(accept_all).await;
-    }
-
-    async fn converse<S>(self: Arc<Self>, stream: S, peer: Option<Identity>)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let service = service_fn(move |request: Request<Incoming>| {
-            let (server, peer) = (self.clone(), peer.clone());
-            async move {
-                let answer = server.answer(request.map(body::boxed), peer).await;
-                let mut response = answer.unwrap_or_else(|error| refuse(&error));
-                server.control.answers.count(response.status());
-                let headers = response.headers_mut();
-                headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-                headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-                Ok::<_, Infallible>(response)
-            }
-        });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-        builder.max_buf_size(MAX_HEAD_BYTES);
-        if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
-            tracing::debug!("a connection to the control plane ended: {}", error_chain(&error));
-        }
-    }
-
-    async fn answer(
-        &self,
-        request: Request<Body>,
-        peer: Option<Identity>,
-    ) -> Result<Response<Body>> {
-        let (head, body) = request.into_parts();
-        check_format(&head.headers)?;
-        let found = self.paths.at(head.uri.path());
-        let found = found.map_err(|_| Error::NotFound("there is no such route".into()))?;
-        let route = found.value.iter().find(|route| route.method == head.method);
-        let route = route.ok_or(Error::WrongMethod)?;
-        let params = found.params.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let call = Call::admit(self.control.clone(), route.access, &head, params, peer).await?;
-        (route.handler)(call, body).await
-    }
-}
-
-/// Before the route is looked for, since a later release may call one that this release lacks.
-fn check_format(headers: &HeaderMap) -> Result<()> {
-    format::check_call(headers).map_err(|newer| {
-        Error::Invalid(format!("cannot read this node's call: {newer} on the control plane first"))
-    })
-}
-
-fn refuse(error: &Error) -> Response<Body> {
-    if matches!(error, Error::Storage { .. } | Error::Broken(_)) {
-        tracing::warn!("{}", error_chain(error));
-    }
-    let (status, problem) = error.problem();
-    let mut response = json_response(json(&problem));
-    *response.status_mut() = status;
-    if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
+    };
+    control.responses.count(response.status());
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// In place of `axum::serve`, which limits neither connections nor the wait for a request's head.
+async fn accept_until_stopped<A, C>(
+    control: &Control,
+    accept: impl Fn() -> A,
+    serve: impl Fn(A::Output) -> C,
+) where
+    A: Future,
+    C: Future<Output = ()> + Send + 'static,
+{
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let accept_all = async {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let connection = serve(accept().await);
+            control.spawn(async move {
+                connection.await;
+                drop(slot);
+            });
+        }
+    };
+    control.stopping.run_until_cancelled(accept_all).await;
+}
+
+async fn serve_connection<S>(app: Router, stream: S, peer: Option<Identity>)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let service = TowerToHyperService::new(Extension(peer).layer(app));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    builder.max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!("a connection to the control plane ended: {}", error_chain(&error));
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        if matches!(self, Self::Storage { .. } | Self::Broken(_)) {
+            tracing::warn!("{}", error_chain(&self));
+        }
+        let (status, problem) = self.problem();
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, Json(problem)).into_response()
+    }
 }

@@ -9,7 +9,7 @@ use tindra_protocol::{
     fleet::{Heartbeat, HeartbeatReply, NodeView},
 };
 
-use crate::{Control, Error, Result, api, clock, objects, store::NodeRow};
+use crate::{Control, Error, Result, clock, names, objects, store::NodeRow};
 
 const ACTOR: &str = "registry";
 const MAX_WEIGHT: u32 = 1_000_000;
@@ -21,7 +21,7 @@ pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<Hear
     let announced =
         NodeView { id, region, fleet, endpoint, weight, release, started_at, draining, isolation };
     check(&announced)?;
-    control.pulses.hear_node(&announced.id, heartbeat.load, clock::now())?;
+    control.reports.hear_node(&announced.id, heartbeat.load, clock::now())?;
 
     let snapshot = control.snapshot();
     let known = snapshot.nodes.get(&announced.id);
@@ -47,8 +47,8 @@ pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<Hear
 
 /// One bad node must not make edges refuse the whole view.
 fn check(node: &NodeView) -> Result<()> {
-    api::check_name("region", &node.region)?;
-    api::check_name("fleet", &node.fleet)?;
+    names::check_name("region", &node.region)?;
+    names::check_name("fleet", &node.fleet)?;
     if !(1..=MAX_WEIGHT).contains(&node.weight) {
         return Err(Error::Invalid(format!("a node's weight is from 1 to {MAX_WEIGHT}")));
     }
@@ -97,8 +97,8 @@ impl Control {
         let status = |node: &NodeRow| {
             let NodeView { id, region, fleet, endpoint, weight, release, draining, .. } =
                 node.announced.clone();
-            let pulse = self.pulses.node(&id);
-            let seen_at = pulse.as_ref().map_or(0, |pulse| pulse.seen_at).max(node.registered_at);
+            let last = self.reports.node(&id);
+            let seen_at = last.as_ref().map_or(0, |last| last.seen_at).max(node.registered_at);
             let state = if node.decommissioned {
                 NodeState::Decommissioned
             } else if registry.is_silent(now, seen_at) {
@@ -108,7 +108,7 @@ impl Control {
             } else {
                 NodeState::Ready
             };
-            let load = pulse.map(|pulse| pulse.report).unwrap_or_default();
+            let load = last.map(|last| last.report).unwrap_or_default();
             let (runtime, platform) = (release.runtime, release.platform);
             Node {
                 id,
@@ -155,7 +155,7 @@ pub(crate) async fn review_for_ever(control: Control) {
     let leading_since = clock::now();
     loop {
         tokio::time::sleep(control.config.timing.tick).await;
-        let Some(since) = control.pulses.sound_since() else { continue };
+        let Some(since) = control.reports.sound_since() else { continue };
         let verdict = registry.review(clock::now(), &control.observe(since.max(leading_since)));
         if let Err(error) = carry_out(&control, verdict).await {
             tracing::warn!("cannot remove nodes: {}", error_chain(&error));

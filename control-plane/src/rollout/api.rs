@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
-
 use super::{
     driver::observe,
     judge::Counts,
@@ -13,36 +11,30 @@ use super::{
     store,
 };
 use crate::{
-    Error, Result,
-    api::{check_length, check_name},
-    clock,
-    http::{Access::Admin, Call, Json, Routes},
+    Error, Result, clock,
+    http::{Access::Admin, Call, Json, Routes, allow},
+    names::{check_length, check_name},
     snapshot::SHARES,
     store::NodeRow,
 };
+use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
+use utoipa_axum::routes;
 
 const MAX_NODES: u32 = 1000;
 const MAX_RELEASE_BYTES: usize = 512;
 const MAX_HOLD_MS: u64 = 7 * 24 * 3600 * 1000;
 
-pub(crate) fn add_routes(routes: &mut Routes) {
-    routes.add(
-        "GET /v1/fleets",
-        Admin,
-        "Show the fleets' shares and nodes, and the latest rollout",
-        fleets,
-    );
-    routes.add("POST /v1/rollouts", Admin, "Begin to replace the serving fleet", begin);
-    routes.add("GET /v1/rollouts/{rollout}", Admin, "Show a rollout", show);
-    routes.add(
-        "POST /v1/rollouts/{rollout}/abort",
-        Admin,
-        "Send all traffic back, and undo it",
-        abort,
-    );
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+        .routes(allow(Admin, routes!(fleets)))
+        .routes(allow(Admin, routes!(begin)))
+        .routes(allow(Admin, routes!(show)))
+        .routes(allow(Admin, routes!(abort)))
 }
 
-async fn fleets(call: Call, (): ()) -> Result<Json<Fleets>> {
+/// Show the fleets' shares and nodes, and the latest rollout
+#[utoipa::path(get, path = "/v1/fleets", responses((status = 200, description = "Done", body = Fleets)))]
+async fn fleets(call: Call) -> Result<Json<Fleets>> {
     let control = &call.control;
     let mut db = control.store.db().await?;
     let shares = db.setting(SHARES).await?.unwrap_or_default();
@@ -51,13 +43,23 @@ async fn fleets(call: Call, (): ()) -> Result<Json<Fleets>> {
     Ok(Json(Fleets { shares, nodes, edges: control.edges(), version, rollout }))
 }
 
-async fn show(call: Call, (): ()) -> Result<Json<Rollout>> {
+/// Show a rollout
+#[utoipa::path(
+    get, path = "/v1/rollouts/{rollout}",
+    responses((status = 200, description = "Done", body = Rollout)),
+)]
+async fn show(call: Call) -> Result<Json<Rollout>> {
     let id = call.param("rollout")?;
     let found = store::find(&mut call.control.store.db().await?, id).await?;
     Ok(Json(found.ok_or_else(|| missing(id))?.public))
 }
 
-async fn abort(call: Call, (): ()) -> Result<Json<Rollout>> {
+/// Send all traffic back, and undo it
+#[utoipa::path(
+    post, path = "/v1/rollouts/{rollout}/abort",
+    responses((status = 200, description = "Done", body = Rollout)),
+)]
+async fn abort(call: Call) -> Result<Json<Rollout>> {
     let (control, id) = (&call.control, call.param("rollout")?);
     let mut tx = control.store.write().await?;
     let state = store::find(&mut tx, id).await?.ok_or_else(|| missing(id))?;
@@ -76,6 +78,12 @@ async fn abort(call: Call, (): ()) -> Result<Json<Rollout>> {
     Ok(Json(state.public))
 }
 
+/// Begin to replace the serving fleet
+#[utoipa::path(
+    post, path = "/v1/rollouts",
+    request_body = NewRollout,
+    responses((status = 200, description = "Done", body = Rollout)),
+)]
 async fn begin(call: Call, Json(new): Json<NewRollout>) -> Result<Json<Rollout>> {
     let (control, settings) = (&call.control, &call.control.config.rollout);
     check(&new)?;

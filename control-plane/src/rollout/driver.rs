@@ -11,7 +11,6 @@ use super::{
 };
 use crate::{Control, Result, clock, store::NodeRow};
 
-pub(super) const ACTOR: &str = "rollout";
 /// Ticks between two looks for a new rollout.
 const IDLE_TICKS: u32 = 4;
 
@@ -30,7 +29,7 @@ pub(crate) async fn drive_for_ever(control: Control) {
 
 /// Returns how many ticks to wait.
 async fn advance(control: &Control, leading_since: u64) -> Result<u32> {
-    let Some(sound_since) = control.pulses.sound_since() else { return Ok(IDLE_TICKS) };
+    let Some(sound_since) = control.reports.sound_since() else { return Ok(IDLE_TICKS) };
     let Some(state) = in_progress(control).await? else { return Ok(IDLE_TICKS) };
     let observed = observe(control, sound_since.max(leading_since));
     let mut steps = plan::plan(&state, &observed, &control.config.rollout, clock::now());
@@ -46,7 +45,7 @@ async fn advance(control: &Control, leading_since: u64) -> Result<u32> {
     // An operator may have aborted it since it was read.
     let mut tx = control.store.write().await?;
     if store::latest(&mut tx).await?.as_ref() == Some(&state) {
-        store::take_steps(control, tx, state, steps, ACTOR).await?;
+        store::take_steps(control, tx, state, steps, store::ACTOR).await?;
     }
     Ok(0)
 }
@@ -69,14 +68,14 @@ pub(super) fn observe(control: &Control, since: u64) -> Observed {
     let (snapshot, timing) = (control.snapshot(), control.config.timing);
     let seen = |node: &NodeRow| {
         let draining = node.announced.draining || node.drained || node.decommissioned;
-        let pulse = control.pulses.node(&node.announced.id);
+        let last = control.reports.node(&node.announced.id);
         SeenNode {
             is: NodeView { draining, ..node.announced.clone() },
-            seen_at: pulse.as_ref().map_or(0, |pulse| pulse.seen_at).max(node.registered_at),
-            requests: pulse.map_or(0, |pulse| pulse.report.requests),
+            seen_at: last.as_ref().map_or(0, |last| last.seen_at).max(node.registered_at),
+            requests: last.map_or(0, |last| last.report.requests),
         }
     };
-    let edges = control.pulses.edges.borrow().clone();
+    let edges = control.reports.edges.borrow().clone();
     Observed {
         since,
         version: snapshot.version,

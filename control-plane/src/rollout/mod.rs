@@ -17,7 +17,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use api::add_routes;
+pub(crate) use api::routes;
 pub(crate) use driver::drive_for_ever;
 pub use local::LocalProvider;
 pub use settings::Rollouts;

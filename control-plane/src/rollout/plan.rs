@@ -12,7 +12,7 @@ use super::{
     judge::{self, Counts},
     state::{State, Step, Task},
 };
-use crate::{clock, pulses::Pulse};
+use crate::{clock, reports::LastReport};
 
 /// A step with traffic is held until green has had this many requests,
 const ENOUGH_REQUESTS: u64 = 20;
@@ -29,7 +29,7 @@ pub(super) struct Observed {
     /// With `draining` set for any that gets no traffic.
     pub(super) nodes: Vec<SeenNode>,
     /// Live or not.
-    pub(super) edges: BTreeMap<String, Pulse<EdgeReport>>,
+    pub(super) edges: BTreeMap<String, LastReport<EdgeReport>>,
     pub(super) node_timeout: u64,
     pub(super) edge_timeout: u64,
 }
@@ -161,8 +161,8 @@ impl Planner<'_> {
             self.observed.nodes.iter().filter(|node| self.state.green.contains_key(&node.is.id));
         unheard.extend(green.filter(|node| node.seen_at < end).map(|node| node.is.id.as_str()));
         if self.now < end || !unheard.is_empty() {
-            let patience = Duration::from_millis(hold) + self.settings.confirm_timeout;
-            return self.wait(patience, format!("there is no word from {}", list(unheard)));
+            let timeout = Duration::from_millis(hold) + self.settings.confirm_timeout;
+            return self.wait(timeout, format!("there is no word from {}", list(unheard)));
         }
         let slower = judge::slower(&step.green, [&step.blue, &all.blue], self.settings);
         if let Some(reason) = judge::starved(&step, public.share).or(slower) {
@@ -241,7 +241,7 @@ impl Planner<'_> {
         live.map(|(id, _)| Step::RequireEdge(id.clone())).collect()
     }
 
-    fn edges_unless(&self, good: impl Fn(&Pulse<EdgeReport>) -> bool) -> Vec<&str> {
+    fn edges_unless(&self, good: impl Fn(&LastReport<EdgeReport>) -> bool) -> Vec<&str> {
         let edges = self.state.edges.iter().map(String::as_str);
         edges.filter(|&id| !self.observed.edges.get(id).is_some_and(&good)).collect()
     }
@@ -259,12 +259,12 @@ impl Planner<'_> {
     }
 
     /// Time that the control plane spent down does not count.
-    fn has_waited(&self, patience: Duration) -> bool {
-        self.now >= self.state.since.max(self.observed.since) + clock::millis(patience)
+    fn has_waited(&self, timeout: Duration) -> bool {
+        self.now >= self.state.since.max(self.observed.since) + clock::millis(timeout)
     }
 
-    fn wait(&self, patience: Duration, reason: String) -> Plan {
-        if self.has_waited(patience) { Err(reason) } else { Ok(Vec::new()) }
+    fn wait(&self, timeout: Duration, reason: String) -> Plan {
+        if self.has_waited(timeout) { Err(reason) } else { Ok(Vec::new()) }
     }
 }
 

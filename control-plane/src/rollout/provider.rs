@@ -27,7 +27,7 @@ pub(super) struct Order<'a> {
 pub(super) async fn run(
     command: &[String],
     order: &Order<'_>,
-    patience: Duration,
+    limit: Duration,
 ) -> Result<(), String> {
     let (program, arguments) = command.split_first().ok_or("there is no provider")?;
     let mut child = Command::new(program)
@@ -49,11 +49,11 @@ pub(super) async fn run(
             () = keep_tail(&mut stderr, &mut tail) => child.wait().await,
         }
     };
-    let ending = match timeout(patience, ending).await {
+    let ending = match timeout(limit, ending).await {
         Ok(Ok(status)) if status.success() => return Ok(()),
         Ok(Ok(status)) => format!("failed ({status})"),
         Ok(Err(error)) => format!("was lost ({error})"),
-        Err(_) => format!("did not end in {}", humantime::format_duration(patience)),
+        Err(_) => format!("did not end in {}", humantime::format_duration(limit)),
     };
     _ = timeout(LAST_WORDS, keep_tail(&mut stderr, &mut tail)).await;
     let mut said = String::from_utf8_lossy(&tail).into_owned();
@@ -79,7 +79,7 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(600);
 
-    async fn script(text: &str, release: &str, patience: Duration) -> Result<(), String> {
+    async fn script(text: &str, release: &str, limit: Duration) -> Result<(), String> {
         let environment = [("TINDRA_JOIN_TOKEN", "hunter2".into())];
         let order = Order {
             fleet: "green",
@@ -88,7 +88,7 @@ mod tests {
             release: Some(release),
             environment: &environment,
         };
-        run(&["sh", "-c", text, "provider"].map(String::from), &order, patience).await
+        run(&["sh", "-c", text, "provider"].map(String::from), &order, limit).await
     }
 
     #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::config::duration;
+use crate::duration::duration;
 
 const MAX_STEPS: usize = 20;
 const MINUTE: Duration = Duration::from_secs(60);

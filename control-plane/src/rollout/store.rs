@@ -9,16 +9,17 @@ use crate::{
     store::{Db, NodeRow, Tx, args, json},
 };
 
+/// The audit log's name for what a rollout does by itself.
+pub(super) const ACTOR: &str = "rollout";
 /// Older rollouts are forgotten. The audit log still has them.
 const KEPT: u64 = 100;
 
 pub(super) async fn latest(db: &mut Db) -> Result<Option<State>> {
-    db.first("SELECT state FROM rollouts ORDER BY id DESC LIMIT 1", args![], |row| row.json(0))
-        .await
+    db.json("SELECT state FROM rollouts ORDER BY id DESC LIMIT 1", args![]).await
 }
 
 pub(super) async fn find(db: &mut Db, id: u64) -> Result<Option<State>> {
-    db.first("SELECT state FROM rollouts WHERE id = $1", args![id], |row| row.json(0)).await
+    db.json("SELECT state FROM rollouts WHERE id = $1", args![id]).await
 }
 
 /// Takes the steps and commits. The state, the shares and the nodes change together or not at all.

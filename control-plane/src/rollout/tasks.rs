@@ -16,14 +16,15 @@ use tindra_protocol::{
 use tokio::time::{sleep, timeout};
 
 use super::{
-    driver::ACTOR,
     provider::{self, Order},
     state::{State, Task},
+    store::ACTOR,
 };
 use crate::{
-    Control, Error, Result, api, clock,
+    Control, Error, Result, clock,
     store::{Stack, json},
     text::one_line,
+    tokens,
 };
 
 /// Of a provider's run, or of a load.
@@ -64,7 +65,8 @@ impl Work<'_> {
             return Ok(format!("Waiting for agents to be started with --fleet {to}"));
         }
         let address = reachable(*self.control.internal_address.wait().await);
-        let token = api::add_join_token(self.control, ACTOR, Role::Agent, settings.token_ttl).await;
+        let token =
+            tokens::add_join_token(self.control, ACTOR, Role::Agent, settings.token_ttl).await;
         let token = token.map_err(|error| error_chain(&error))?.token;
         let environment =
             [("TINDRA_JOIN_TOKEN", token.to_string()), ("TINDRA_CONTROL", address.to_string())];

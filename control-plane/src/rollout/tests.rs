@@ -15,7 +15,7 @@ use super::{
     plan::{self, Observed, SeenNode},
     state::{State, Step, Task},
 };
-use crate::pulses::Pulse;
+use crate::reports::LastReport;
 
 const TICK: u64 = 250;
 const MINUTE: u64 = 60_000;
@@ -239,8 +239,8 @@ fn fleet(name: &str, count: usize) -> Vec<SeenNode> {
     (0..count).map(|number| SeenNode { is: node(number), seen_at: 0, requests: 0 }).collect()
 }
 
-fn edge(id: String) -> Pulse<EdgeReport> {
-    Pulse { seen_at: 0, report: EdgeReport { id, ..EdgeReport::default() } }
+fn edge(id: String) -> LastReport<EdgeReport> {
+    LastReport { seen_at: 0, report: EdgeReport { id, ..EdgeReport::default() } }
 }
 
 #[test]

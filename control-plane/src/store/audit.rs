@@ -2,7 +2,7 @@
 
 use tindra_protocol::{SiteName, api::AuditEntry};
 
-use super::{Db, Row, Tx, args};
+use super::{Db, Int, OrEmpty, Tx, args};
 use crate::{Result, clock};
 
 impl Tx {
@@ -30,7 +30,16 @@ impl Db {
     ) -> Result<Vec<AuditEntry>> {
         let sql = "SELECT id, at, actor, action, site, detail FROM audit
                    WHERE id < $1 AND ($2 = '' OR site = $2) ORDER BY id DESC LIMIT $3";
-        self.all(sql, args![before, site.map_or("", SiteName::as_str), limit], entry).await
+        let rows = self.all(sql, args![before, site.map_or("", SiteName::as_str), limit]).await?;
+        let entry = |(Int(id), Int(at), actor, action, OrEmpty(site), detail)| AuditEntry {
+            id,
+            at,
+            actor,
+            action,
+            site,
+            detail,
+        };
+        Ok(rows.into_iter().map(entry).collect())
     }
 
     /// The newest entry stays, so that IDs keep rising.
@@ -38,15 +47,4 @@ impl Db {
         let sql = "DELETE FROM audit WHERE at < $1 AND id < (SELECT MAX(id) FROM audit)";
         self.execute(sql, args![before]).await.map(drop)
     }
-}
-
-fn entry(row: &Row) -> Result<AuditEntry> {
-    Ok(AuditEntry {
-        id: row.number(0)?,
-        at: row.number(1)?,
-        actor: row.text(2)?,
-        action: row.text(3)?,
-        site: row.text(4)?.parse().ok(),
-        detail: row.text(5)?,
-    })
 }

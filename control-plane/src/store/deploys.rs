@@ -4,28 +4,38 @@ use std::collections::HashMap;
 
 use tindra_protocol::{Digest, api::DeployId, context::PRODUCTION};
 
-use super::{Db, Row, Tx, args, json};
+use super::{Db, Flag, Int, JsonText, OrEmpty, Text, Tx, args, json};
 use crate::{Error, Result, objects};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
 pub(crate) struct DeployRow {
     /// The site's ID.
     pub(crate) site: String,
+    #[sqlx(try_from = "Text<DeployId>")]
     pub(crate) id: DeployId,
+    #[sqlx(try_from = "Text<Digest>")]
     pub(crate) manifest: Digest,
     pub(crate) context: String,
     pub(crate) message: String,
+    #[sqlx(try_from = "Int")]
     pub(crate) files: u64,
+    #[sqlx(try_from = "Int")]
     pub(crate) functions: u64,
+    #[sqlx(try_from = "Flag")]
     pub(crate) ready: bool,
     /// In the site's stack of publications, or 0.
+    #[sqlx(try_from = "Int")]
     pub(crate) height: u64,
+    #[sqlx(try_from = "Int")]
     pub(crate) created_at: u64,
     /// It has been published, or was made for that.
+    #[sqlx(try_from = "Flag")]
     pub(crate) production: bool,
     /// The names of the findings that its owner has accepted.
+    #[sqlx(try_from = "JsonText<Vec<String>>")]
     pub(crate) accepted: Vec<String>,
     /// Production's variables when it last loaded with them.
+    #[sqlx(try_from = "OrEmpty<Digest>")]
     pub(crate) loaded_with: Option<Digest>,
 }
 
@@ -62,43 +72,36 @@ impl Stack {
     }
 }
 
-macro_rules! select {
-    ($rest:literal) => {
-        concat!(
-            "SELECT site, id, manifest, context, message, files, functions, ready, height, created_at,
-             production, accepted, loaded_with FROM deploys ",
-            $rest
-        )
-    };
-}
-
 impl Db {
     /// Of all sites, newest first.
     pub(crate) async fn ready_deploys(&mut self) -> Result<Vec<DeployRow>> {
-        self.all(select!("WHERE ready = 1 ORDER BY created_at DESC, id"), args![], deploy).await
+        self.all("SELECT * FROM deploys WHERE ready = 1 ORDER BY created_at DESC, id", args![])
+            .await
     }
 
     /// Newest first.
     pub(crate) async fn deploys(&mut self, site: &str) -> Result<Vec<DeployRow>> {
-        self.all(select!("WHERE site = $1 ORDER BY created_at DESC, id"), args![site], deploy).await
+        self.all("SELECT * FROM deploys WHERE site = $1 ORDER BY created_at DESC, id", args![site])
+            .await
     }
 
     pub(crate) async fn deploy(&mut self, site: &str, id: DeployId) -> Result<DeployRow> {
-        let found = self.first(select!("WHERE site = $1 AND id = $2"), args![site, id], deploy);
+        let found =
+            self.first("SELECT * FROM deploys WHERE site = $1 AND id = $2", args![site, id]);
         found.await?.ok_or_else(|| Error::NotFound(format!("the site has no deploy {id}")))
     }
 
-    /// The size of each that is not doomed.
+    /// The size of each that is not marked for deletion. The column for that mark is named `doomed`.
     pub(crate) async fn blobs(&mut self, site: &str) -> Result<HashMap<Digest, u64>> {
         let sql = "SELECT digest, size FROM blobs WHERE site = $1 AND doomed = 0";
-        let rows = self.all(sql, args![site], |row| Ok((row.parse(0)?, row.number(1)?))).await?;
-        Ok(rows.into_iter().collect())
+        let rows = self.all(sql, args![site]).await?;
+        Ok(rows.into_iter().map(|(Text(digest), Int(size))| (digest, size)).collect())
     }
 
     /// `None` if the site has no such blob.
-    pub(crate) async fn is_doomed(&mut self, site: &str, digest: Digest) -> Result<Option<bool>> {
+    pub(crate) async fn is_deleting(&mut self, site: &str, digest: Digest) -> Result<Option<bool>> {
         let sql = "SELECT doomed FROM blobs WHERE site = $1 AND digest = $2";
-        self.first(sql, args![site, digest], |row| row.flag(0)).await
+        Ok(self.first(sql, args![site, digest]).await?.map(|(Flag(deleting),)| deleting))
     }
 
     pub(crate) async fn add_blob(&mut self, site: &str, digest: Digest, size: u64) -> Result<()> {
@@ -108,9 +111,10 @@ impl Db {
     }
 
     /// Each with its site's ID.
-    pub(crate) async fn doomed_blobs(&mut self) -> Result<Vec<(String, Digest)>> {
+    pub(crate) async fn deleting_blobs(&mut self) -> Result<Vec<(String, Digest)>> {
         let sql = "SELECT site, digest FROM blobs WHERE doomed = 1";
-        self.all(sql, args![], |row| Ok((row.text(0)?, row.parse(1)?))).await
+        let rows = self.all(sql, args![]).await?;
+        Ok(rows.into_iter().map(|(site, Text(digest))| (site, digest)).collect())
     }
 
     pub(crate) async fn remove_blob(&mut self, site: &str, digest: Digest) -> Result<()> {
@@ -120,8 +124,7 @@ impl Db {
 
     /// Each prefix after its site's ID.
     pub(crate) async fn trash(&mut self) -> Result<Vec<(String, String)>> {
-        self.all("SELECT site, prefix FROM trash", args![], |row| Ok((row.text(0)?, row.text(1)?)))
-            .await
+        self.all("SELECT site, prefix FROM trash", args![]).await
     }
 
     /// Whether a deleted deploy of the same ID still has objects to be deleted.
@@ -182,26 +185,8 @@ impl Tx {
         self.add_trash(&deploy.site, &objects::deploy_prefix(&deploy.site, deploy.id)).await
     }
 
-    pub(crate) async fn doom_blob(&mut self, site: &str, digest: Digest) -> Result<()> {
+    pub(crate) async fn mark_blob_deleting(&mut self, site: &str, digest: Digest) -> Result<()> {
         let sql = "UPDATE blobs SET doomed = 1 WHERE site = $1 AND digest = $2";
         self.execute(sql, args![site, digest]).await.map(drop)
     }
-}
-
-fn deploy(row: &Row) -> Result<DeployRow> {
-    Ok(DeployRow {
-        site: row.text(0)?,
-        id: row.parse(1)?,
-        manifest: row.parse(2)?,
-        context: row.text(3)?,
-        message: row.text(4)?,
-        files: row.number(5)?,
-        functions: row.number(6)?,
-        ready: row.flag(7)?,
-        height: row.number(8)?,
-        created_at: row.number(9)?,
-        production: row.flag(10)?,
-        accepted: row.json(11)?,
-        loaded_with: row.text(12)?.parse().ok(),
-    })
 }

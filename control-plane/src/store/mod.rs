@@ -2,9 +2,11 @@
 //! of [`Db`] in a file of their own.
 
 mod audit;
+mod columns;
 mod deploys;
 pub(crate) mod migrate;
 mod nodes;
+mod purges;
 mod settings;
 mod sites;
 mod sql;
@@ -13,22 +15,24 @@ mod tokens;
 use std::{
     fs::{self, OpenOptions, Permissions},
     io,
-    ops::{Deref, DerefMut},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
+pub(crate) use columns::{Flag, Int, JsonText, OrEmpty, Text};
 pub(crate) use deploys::{DeployRow, Stack};
 pub(crate) use nodes::NodeRow;
+#[cfg(test)]
+pub(crate) use purges::KEPT_PURGES;
 pub(crate) use sites::{SiteRow, SiteVariables};
-use sql::Link;
-pub(crate) use sql::{Db, Row, ToArg, args, corrupt, json};
+use sql::Connection;
+pub(crate) use sql::{Db, Row, ToArg, Tx, args, json};
 use sqlx::{AnyPool, any::AnyPoolOptions};
 pub(crate) use tokens::NewSecret;
 
-use crate::{Config, Error, Result, clock};
+use crate::{Config, Error, Result};
 
 /// In the data folder.
 pub(crate) const SQLITE_FILE: &str = "tindra.db";
@@ -119,7 +123,10 @@ impl Store {
     /// A connection on which each statement stands alone. Hold one connection at a time, and not across
     /// slow work: there are few.
     pub(crate) async fn db(&self) -> Result<Db> {
-        Ok(Db { link: Link::Plain(self.pool.acquire().await?), reads: self.reads.clone() })
+        Ok(Db {
+            connection: Connection::Plain(self.pool.acquire().await?),
+            reads: self.reads.clone(),
+        })
     }
 
     /// A transaction that excludes all others, on every replica. Dropping it undoes it.
@@ -131,8 +138,8 @@ impl Store {
 
     /// A transaction that excludes no other.
     pub(crate) async fn begin(&self) -> Result<Tx> {
-        let link = Link::Transaction(self.pool.begin().await?);
-        Ok(Tx(Db { link, reads: self.reads.clone() }))
+        let connection = Connection::Transaction(self.pool.begin().await?);
+        Ok(Tx(Db { connection, reads: self.reads.clone() }))
     }
 
     /// How many queries have returned rows since the start.
@@ -143,44 +150,5 @@ impl Store {
 
     pub(crate) async fn close(&self) {
         self.pool.close().await;
-    }
-}
-
-pub(crate) struct Tx(Db);
-
-impl Tx {
-    /// For a change that edges need not see. Otherwise use `Control::publish`.
-    pub(crate) async fn commit(self) -> Result<()> {
-        match self.0.link {
-            Link::Transaction(transaction) => Ok(transaction.commit().await?),
-            Link::Plain(_) => Ok(()),
-        }
-    }
-
-    /// Versions keep up with the clock, so that they still rise after a backup is restored.
-    pub(crate) async fn next_version(&mut self) -> Result<u64> {
-        let version = clock::now().max(self.version().await? + 1);
-        self.execute("UPDATE cluster SET version = $1", args![version]).await?;
-        Ok(version)
-    }
-}
-
-impl Db {
-    pub(crate) async fn version(&mut self) -> Result<u64> {
-        self.number("SELECT version FROM cluster", args![]).await
-    }
-}
-
-impl Deref for Tx {
-    type Target = Db;
-
-    fn deref(&self) -> &Db {
-        &self.0
-    }
-}
-
-impl DerefMut for Tx {
-    fn deref_mut(&mut self) -> &mut Db {
-        &mut self.0
     }
 }

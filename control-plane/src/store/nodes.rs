@@ -2,39 +2,44 @@
 
 use tindra_protocol::fleet::{NodeView, RegionShift};
 
-use super::{Db, Row, Tx, args, corrupt, json};
+use super::{Db, Flag, Int, JsonText, Tx, args, json};
 use crate::Result;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
 pub(crate) struct NodeRow {
     /// What the node says of itself.
+    #[sqlx(try_from = "JsonText<NodeView>")]
     pub(crate) announced: NodeView,
     /// By an operator or a rollout, until it is undone or the node is forgotten.
+    #[sqlx(try_from = "Flag")]
     pub(crate) drained: bool,
     /// Such a node is never forgotten, so that it cannot come back by restarting.
+    #[sqlx(try_from = "Flag")]
     pub(crate) decommissioned: bool,
+    #[sqlx(try_from = "Int")]
     pub(crate) registered_at: u64,
 }
 
 impl Db {
     pub(crate) async fn nodes(&mut self) -> Result<Vec<NodeRow>> {
         let sql = "SELECT announced, drained, decommissioned, registered_at FROM nodes ORDER BY id";
-        self.all(sql, args![], node).await
+        self.all(sql, args![]).await
     }
 
     pub(crate) async fn node(&mut self, id: &str) -> Result<Option<NodeRow>> {
         let sql =
             "SELECT announced, drained, decommissioned, registered_at FROM nodes WHERE id = $1";
-        self.first(sql, args![id], node).await
+        self.first(sql, args![id]).await
     }
 
     pub(crate) async fn shifts(&mut self) -> Result<Vec<RegionShift>> {
         let sql = "SELECT region, target, percent FROM shifts ORDER BY region";
-        self.all(sql, args![], |row| {
-            let percent = row.number(2)?.try_into().map_err(corrupt)?;
-            Ok(RegionShift { from: row.text(0)?, to: row.text(1)?, percent })
-        })
-        .await
+        let shift = |(from, to, Int(percent))| RegionShift {
+            from,
+            to,
+            percent: percent.try_into().unwrap_or(100),
+        };
+        Ok(self.all(sql, args![]).await?.into_iter().map(shift).collect())
     }
 }
 
@@ -63,13 +68,4 @@ impl Tx {
     pub(crate) async fn remove_shift(&mut self, region: &str) -> Result<bool> {
         Ok(self.execute("DELETE FROM shifts WHERE region = $1", args![region]).await? == 1)
     }
-}
-
-fn node(row: &Row) -> Result<NodeRow> {
-    Ok(NodeRow {
-        announced: row.json(0)?,
-        drained: row.flag(1)?,
-        decommissioned: row.flag(2)?,
-        registered_at: row.number(3)?,
-    })
 }

@@ -7,8 +7,7 @@ use crate::Result;
 
 impl Db {
     pub(crate) async fn setting<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        self.first("SELECT value FROM settings WHERE name = $1", args![name], |row| row.json(0))
-            .await
+        self.json("SELECT value FROM settings WHERE name = $1", args![name]).await
     }
 
     pub(crate) async fn set_setting(&mut self, name: &str, value: &impl Serialize) -> Result<()> {

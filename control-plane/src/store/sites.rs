@@ -8,22 +8,31 @@ use tindra_protocol::{
     context::{BRANCH_DEPLOY, PRODUCTION, is_branch},
 };
 
-use super::{Db, Row, Tx, args, json};
+use super::{Db, Int, JsonText, OrEmpty, Text, Tx, args, json};
 use crate::{
     Error, Result, clock, objects,
     secrets::{MasterKey, random},
 };
 
+#[derive(sqlx::FromRow)]
 pub(crate) struct SiteRow {
     pub(crate) id: String,
+    #[sqlx(try_from = "Text<SiteName>")]
     pub(crate) name: SiteName,
+    #[sqlx(try_from = "JsonText<SiteSettings>")]
     pub(crate) settings: SiteSettings,
+    #[sqlx(rename = "variables")]
     sealed_production: String,
+    #[sqlx(rename = "context_variables")]
     sealed_contexts: String,
+    #[sqlx(try_from = "OrEmpty<String>")]
     pub(crate) primary_domain: Option<String>,
     /// The ticket of the latest publish or rollback to begin, and of the latest to take effect.
+    #[sqlx(try_from = "Int")]
     pub(crate) last_ticket: u64,
+    #[sqlx(try_from = "Int")]
     pub(crate) published_ticket: u64,
+    #[sqlx(try_from = "Int")]
     pub(crate) created_at: u64,
 }
 
@@ -80,23 +89,13 @@ impl SiteVariables {
     }
 }
 
-macro_rules! select {
-    ($rest:literal) => {
-        concat!(
-            "SELECT id, name, settings, variables, created_at, context_variables, primary_domain,
-             last_ticket, published_ticket FROM sites ",
-            $rest
-        )
-    };
-}
-
 impl Db {
     pub(crate) async fn sites(&mut self) -> Result<Vec<SiteRow>> {
-        self.all(select!("ORDER BY name"), args![], site).await
+        self.all("SELECT * FROM sites ORDER BY name", args![]).await
     }
 
     pub(crate) async fn find_site(&mut self, name: &SiteName) -> Result<Option<SiteRow>> {
-        self.first(select!("WHERE name = $1"), args![name], site).await
+        self.first("SELECT * FROM sites WHERE name = $1", args![name]).await
     }
 
     pub(crate) async fn site(&mut self, name: &SiteName) -> Result<SiteRow> {
@@ -107,17 +106,17 @@ impl Db {
     /// Each host and its site's ID.
     pub(crate) async fn domains(&mut self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT host, site FROM domains ORDER BY host";
-        self.all(sql, args![], |row| Ok((row.text(0)?, row.text(1)?))).await
+        self.all(sql, args![]).await
     }
 
     pub(crate) async fn domains_of(&mut self, site: &str) -> Result<Vec<String>> {
         let sql = "SELECT host FROM domains WHERE site = $1 ORDER BY host";
-        self.all(sql, args![site], |row| row.text(0)).await
+        Ok(self.all(sql, args![site]).await?.into_iter().map(|(host,)| host).collect())
     }
 
     pub(crate) async fn owner_of(&mut self, host: &str) -> Result<Option<SiteName>> {
         let sql = "SELECT name FROM sites JOIN domains ON domains.site = sites.id WHERE host = $1";
-        self.first(sql, args![host], |row| row.parse(0)).await
+        Ok(self.first(sql, args![host]).await?.map(|(Text(name),)| name))
     }
 }
 
@@ -167,18 +166,4 @@ impl Tx {
         let sql = "DELETE FROM domains WHERE host = $1 AND site = $2";
         Ok(self.execute(sql, args![host, site]).await? == 1)
     }
-}
-
-fn site(row: &Row) -> Result<SiteRow> {
-    Ok(SiteRow {
-        id: row.text(0)?,
-        name: row.parse(1)?,
-        settings: row.json(2)?,
-        sealed_production: row.text(3)?,
-        created_at: row.number(4)?,
-        sealed_contexts: row.text(5)?,
-        primary_domain: Some(row.text(6)?).filter(|host| !host.is_empty()),
-        last_ticket: row.number(7)?,
-        published_ticket: row.number(8)?,
-    })
 }

@@ -1,8 +1,7 @@
-//! Statements and rows, with the two types of column that we use: `BIGINT` and `TEXT`.
+//! Connections, transactions, and statements with their arguments.
 
 use std::{
-    fmt::Display,
-    str::FromStr,
+    ops::{Deref, DerefMut},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -11,22 +10,27 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{
-    Any, AnyConnection, Row as _, Transaction,
+    Any, AnyConnection, FromRow, Transaction,
     any::{AnyArguments, AnyRow},
     pool::PoolConnection,
     query::Query,
 };
 use tindra_protocol::{Digest, SiteName, api::DeployId};
 
-use crate::{Error, Result};
+use super::columns::{Int, JsonText};
+use crate::{Error, Result, clock};
 
-pub(super) enum Link {
+pub(crate) trait Row: for<'r> FromRow<'r, AnyRow> {}
+
+impl<T: for<'r> FromRow<'r, AnyRow>> Row for T {}
+
+pub(super) enum Connection {
     Plain(PoolConnection<Any>),
     Transaction(Transaction<'static, Any>),
 }
 
 pub(crate) struct Db {
-    pub(super) link: Link,
+    pub(super) connection: Connection,
     pub(super) reads: Arc<AtomicU64>,
 }
 
@@ -36,27 +40,39 @@ impl Db {
         Ok(bind(sql, args).execute(self.connection()).await?.rows_affected())
     }
 
-    pub(crate) async fn all<T>(
+    pub(crate) async fn all<T: Row>(
         &mut self,
         sql: &'static str,
         args: Vec<Arg>,
-        read: fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.rows(sql, args).await?.iter().map(read).collect()
+        self.reads.fetch_add(1, Ordering::Relaxed);
+        let rows = bind(sql, args).fetch_all(self.connection()).await?;
+        let corrupt = |error| {
+            Error::Broken(format!("the database holds a value that cannot be read: {error}"))
+        };
+        rows.iter().map(|row| T::from_row(row).map_err(corrupt)).collect()
     }
 
-    pub(crate) async fn first<T>(
+    pub(crate) async fn first<T: Row>(
         &mut self,
         sql: &'static str,
         args: Vec<Arg>,
-        read: fn(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.rows(sql, args).await?.first().map(read).transpose()
+        Ok(self.all(sql, args).await?.into_iter().next())
     }
 
     /// The first column of the first row, or 0.
     pub(crate) async fn number(&mut self, sql: &'static str, args: Vec<Arg>) -> Result<u64> {
-        Ok(self.first(sql, args, |row| row.number(0)).await?.unwrap_or(0))
+        Ok(self.first(sql, args).await?.map_or(0, |(Int(number),)| number))
+    }
+
+    /// The first column of the first row, which holds JSON.
+    pub(crate) async fn json<T: DeserializeOwned>(
+        &mut self,
+        sql: &'static str,
+        args: Vec<Arg>,
+    ) -> Result<Option<T>> {
+        Ok(self.first(sql, args).await?.map(|(JsonText(value),)| value))
     }
 
     /// Runs several statements that have no arguments.
@@ -65,15 +81,10 @@ impl Db {
         Ok(())
     }
 
-    async fn rows(&mut self, sql: &'static str, args: Vec<Arg>) -> Result<Vec<Row>> {
-        self.reads.fetch_add(1, Ordering::Relaxed);
-        Ok(bind(sql, args).fetch_all(self.connection()).await?.into_iter().map(Row).collect())
-    }
-
     fn connection(&mut self) -> &mut AnyConnection {
-        match &mut self.link {
-            Link::Plain(connection) => connection,
-            Link::Transaction(transaction) => transaction,
+        match &mut self.connection {
+            Connection::Plain(connection) => connection,
+            Connection::Transaction(transaction) => transaction,
         }
     }
 }
@@ -136,30 +147,41 @@ pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our maps are keyed by text")
 }
 
-pub(crate) struct Row(AnyRow);
+pub(crate) struct Tx(pub(super) Db);
 
-impl Row {
-    pub(crate) fn number(&self, column: usize) -> Result<u64> {
-        self.0.try_get::<i64, _>(column)?.try_into().map_err(corrupt)
+impl Tx {
+    /// For a change that edges need not see. Otherwise use `Control::publish`.
+    pub(crate) async fn commit(self) -> Result<()> {
+        match self.0.connection {
+            Connection::Transaction(transaction) => Ok(transaction.commit().await?),
+            Connection::Plain(_) => Ok(()),
+        }
     }
 
-    pub(crate) fn flag(&self, column: usize) -> Result<bool> {
-        Ok(self.number(column)? != 0)
-    }
-
-    pub(crate) fn text(&self, column: usize) -> Result<String> {
-        Ok(self.0.try_get(column)?)
-    }
-
-    pub(crate) fn parse<T: FromStr<Err: Display>>(&self, column: usize) -> Result<T> {
-        self.text(column)?.parse().map_err(corrupt)
-    }
-
-    pub(crate) fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
-        serde_json::from_str(&self.text(column)?).map_err(corrupt)
+    /// Versions keep up with the clock, so that they still rise after a backup is restored.
+    pub(crate) async fn next_version(&mut self) -> Result<u64> {
+        let version = clock::now().max(self.version().await? + 1);
+        self.execute("UPDATE cluster SET version = $1", args![version]).await?;
+        Ok(version)
     }
 }
 
-pub(crate) fn corrupt(error: impl Display) -> Error {
-    Error::Broken(format!("the database holds a value that cannot be read: {error}"))
+impl Db {
+    pub(crate) async fn version(&mut self) -> Result<u64> {
+        self.number("SELECT version FROM cluster", args![]).await
+    }
+}
+
+impl Deref for Tx {
+    type Target = Db;
+
+    fn deref(&self) -> &Db {
+        &self.0
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Db {
+        &mut self.0
+    }
 }

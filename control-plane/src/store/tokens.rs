@@ -5,7 +5,7 @@ use tindra_protocol::{
     api::{Scope, Token},
 };
 
-use super::{Db, Row, args, json};
+use super::{Db, Int, JsonText, args, json};
 use crate::{Result, clock, secrets::random};
 
 pub(crate) struct NewSecret {
@@ -35,13 +35,13 @@ impl Db {
     pub(crate) async fn valid_token(&mut self, secret: &str, now: u64) -> Result<Option<Token>> {
         let sql = "SELECT id, name, scope, created_at, expires_at FROM tokens
                    WHERE hash = $1 AND (expires_at = 0 OR expires_at > $2)";
-        self.first(sql, args![Digest::of(secret), now], token).await
+        Ok(self.first(sql, args![Digest::of(secret), now]).await?.map(token))
     }
 
     pub(crate) async fn valid_tokens(&mut self, now: u64) -> Result<Vec<Token>> {
         let sql = "SELECT id, name, scope, created_at, expires_at FROM tokens
                    WHERE expires_at = 0 OR expires_at > $1 ORDER BY created_at, id";
-        self.all(sql, args![now], token).await
+        Ok(self.all(sql, args![now]).await?.into_iter().map(token).collect())
     }
 
     pub(crate) async fn remove_token(&mut self, id: &str) -> Result<()> {
@@ -58,12 +58,14 @@ impl Db {
     }
 }
 
-fn token(row: &Row) -> Result<Token> {
-    Ok(Token {
-        id: row.text(0)?,
-        name: row.text(1)?,
-        scope: row.json(2)?,
-        created_at: row.number(3)?,
-        expires_at: Some(row.number(4)?).filter(|&at| at != 0),
-    })
+fn token(
+    (id, name, JsonText(scope), Int(created_at), Int(expiry)): (
+        String,
+        String,
+        JsonText<Scope>,
+        Int,
+        Int,
+    ),
+) -> Token {
+    Token { id, name, scope, created_at, expires_at: Some(expiry).filter(|&at| at != 0) }
 }

@@ -2,43 +2,31 @@
 
 use std::{str::FromStr, time::Duration};
 
-use tindra_protocol::{
-    api::{LogEntry, LogPage, Stats},
-    guest::Level,
-};
-use tokio::time::{Instant, timeout_at};
-
 use super::{
     counts::{HOUR, Window},
     lines::Filter,
 };
 use crate::{
     Control, Error, Result, clock,
-    http::{Access, Call, Json, Routes},
+    http::{Access, Call, Json, Routes, allow},
 };
+use tindra_protocol::{
+    api::{LogEntry, LogPage, Stats},
+    guest::Level,
+};
+use tokio::time::{Instant, timeout_at};
+use utoipa_axum::routes;
 
 /// A page ends with the message that takes it past this.
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// A follower looks again after so many ticks, in case its bell was not rung.
+/// A follower looks again after so many ticks, in case it was not woken.
 const TICKS_BETWEEN_LOOKS: u32 = 4;
 
-pub(crate) fn add_routes(routes: &mut Routes) {
-    routes.add("GET /v1/sites/{site}/logs", Access::Site, "Read or follow the log", logs).query(&[
-        ("after", "An earlier page's cursor, or `start`; by default, the newest entries"),
-        ("wait", "With `after`: milliseconds to wait for an entry, of which 30000 count at most"),
-        ("limit", "From 1 to 1000; 100 by default"),
-        ("function", "Only this function's entries"),
-        ("level", "Only this level and worse: debug, info, warn or error"),
-        ("request", "Only this request's entries"),
-        ("deploy", "Only entries of requests to this deploy"),
-        ("since", "Only entries from this time on"),
-    ]);
-    let summary = "Show the traffic over time";
-    routes.add("GET /v1/sites/{site}/stats", Access::Site, summary, stats).query(&[
-        ("since", "By default, an hour ago"),
-        ("step", "Whole minutes, in milliseconds; by default it suits the range"),
-    ]);
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+        .routes(allow(Access::Site, routes!(logs)))
+        .routes(allow(Access::Site, routes!(stats)))
 }
 
 /// A place in one site's log, or with no site the start of any.
@@ -62,14 +50,38 @@ async fn site_id(call: &Call) -> Result<String> {
     Ok(call.control.store.db().await?.site(&call.site()?).await?.id)
 }
 
-async fn stats(call: Call, (): ()) -> Result<Json<Stats>> {
+/// Show the traffic over time
+#[utoipa::path(
+    get, path = "/v1/sites/{site}/stats",
+    params(
+        ("since" = Option<String>, Query, description = "By default, an hour ago"),
+        ("step" = Option<String>, Query, description = "Whole minutes, in milliseconds; by default it suits the range"),
+    ),
+    responses((status = 200, description = "Done", body = Stats)),
+)]
+async fn stats(call: Call) -> Result<Json<Stats>> {
     let now = clock::now();
     let since = call.query("since")?.unwrap_or(now.saturating_sub(HOUR));
     let (window, site) = (Window::new(since, call.query("step")?, now)?, site_id(&call).await?);
     call.control.telemetry.store.db().await?.stats(&site, &window).await.map(Json)
 }
 
-async fn logs(call: Call, (): ()) -> Result<Json<LogPage>> {
+/// Read or follow the log
+#[utoipa::path(
+    get, path = "/v1/sites/{site}/logs",
+    params(
+        ("after" = Option<String>, Query, description = "An earlier page's cursor, or `start`; by default, the newest entries"),
+        ("wait" = Option<String>, Query, description = "With `after`: milliseconds to wait for an entry, of which 30000 count at most"),
+        ("limit" = Option<String>, Query, description = "From 1 to 1000; 100 by default"),
+        ("function" = Option<String>, Query, description = "Only this function's entries"),
+        ("level" = Option<String>, Query, description = "Only this level and worse: debug, info, warn or error"),
+        ("request" = Option<String>, Query, description = "Only this request's entries"),
+        ("deploy" = Option<String>, Query, description = "Only entries of requests to this deploy"),
+        ("since" = Option<String>, Query, description = "Only entries from this time on"),
+    ),
+    responses((status = 200, description = "Done", body = LogPage)),
+)]
+async fn logs(call: Call) -> Result<Json<LogPage>> {
     let control = &call.control;
     let limit = call.page_limit()?;
     let text = |name| Ok::<_, Error>(call.query::<String>(name)?.unwrap_or_default().trim().into());
@@ -115,7 +127,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The first page that has something to tell, or an empty one when the wait is over.
     async fn follow(&mut self, wait: Duration) -> Result<LogPage> {
-        let mut bell = self.control.telemetry.bells.follow(&self.filter.site)?;
+        let mut news = self.control.telemetry.followers.follow(&self.filter.site)?;
         let (end, tick) = (Instant::now() + wait, self.control.config.timing.tick);
         loop {
             let page = self.read().await?;
@@ -123,7 +135,7 @@ impl Reader<'_> {
                 return Ok(page);
             }
             let look = Instant::now() + tick * TICKS_BETWEEN_LOOKS;
-            _ = timeout_at(end.min(look), bell.changed()).await;
+            _ = timeout_at(end.min(look), news.changed()).await;
         }
     }
 

@@ -4,7 +4,7 @@ use tindra_protocol::{api::Stats, fleet::SiteCounts};
 
 use crate::{
     Error, Result,
-    store::{Db, Tx, args, json},
+    store::{Db, Int, JsonText, Tx, args, json},
 };
 
 const MINUTE: u64 = 60_000;
@@ -53,10 +53,9 @@ impl Db {
         let stored = if step.is_multiple_of(HOUR) { HOUR } else { MINUTE };
         let sql = "SELECT at, counts FROM log_counts WHERE site = $1 AND step = $2 AND at >= $3
                    ORDER BY at";
-        let rows = self.all(sql, args![site, stored, start], |row| {
-            Ok((row.number(0)?, row.json::<SiteCounts>(1)?))
-        });
-        let mut rows = rows.await?.into_iter().peekable();
+        let rows = self.all(sql, args![site, stored, start]).await?.into_iter();
+        let mut rows =
+            rows.map(|(Int(at), JsonText::<SiteCounts>(counts))| (at, counts)).peekable();
 
         let mut total = SiteCounts::default();
         let point = |number| {
@@ -83,7 +82,7 @@ impl Tx {
         for step in [MINUTE, HOUR] {
             let at = at - at % step;
             let sql = "SELECT counts FROM log_counts WHERE site = $1 AND step = $2 AND at = $3";
-            let sum = self.first(sql, args![site, step, at], |row| row.json::<SiteCounts>(0));
+            let sum = self.json::<SiteCounts>(sql, args![site, step, at]);
             let mut sum = sum.await?.unwrap_or_default();
             sum.add(counts);
             let sql = "INSERT INTO log_counts (site, step, at, counts) VALUES ($1, $2, $3, $4)

@@ -2,37 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use tindra_net::{Body, body};
+use axum::response::NoContent;
 use tindra_protocol::{
     SiteName,
-    fleet::{self, Counted, Line, Role, Shipment, SiteCounts, SiteLog},
+    fleet::{Counted, Line, MAX_SHIPMENT_BYTES, Role, Shipment, SiteCounts, SiteLog},
 };
 
 use crate::{
     Control, Error, Result, clock,
-    http::{Access, Call, Routes},
+    http::{Call, Json},
     snapshot::Snapshot,
     store::{Tx, args},
 };
 
-pub(crate) fn add_internal_routes(routes: &mut Routes) {
-    let line = format!("POST {}", fleet::SHIPMENTS_PATH);
-    routes.add(&line, Access::Roles(&[Role::Edge, Role::Agent]), "Store logs and counts", receive);
-}
-
 /// One site's part of a shipment.
 #[derive(Default)]
-struct Parcel {
+struct Batch {
     lines: Vec<Line>,
     counts: Vec<(u64, SiteCounts)>,
 }
 
-async fn receive(call: Call, body: Body) -> Result<()> {
-    let unreadable = |cause| Error::Invalid(format!("the shipment cannot be read: {cause}"));
-    let json = body::collect(body, fleet::MAX_SHIPMENT_BYTES).await;
-    let json = json.map_err(|error| unreadable(error.to_string()))?;
-    let shipment: Shipment =
-        serde_json::from_slice(&json).map_err(|error| unreadable(error.to_string()))?;
+pub(crate) async fn receive(
+    call: Call,
+    Json(shipment): Json<Shipment, MAX_SHIPMENT_BYTES>,
+) -> Result<NoContent> {
     if call.peer()?.role != Role::Edge && !shipment.counts.is_empty() {
         return Err(Error::Forbidden("only an edge counts requests".into()));
     }
@@ -43,8 +36,8 @@ async fn receive(call: Call, body: Body) -> Result<()> {
         control.catch_up_with_view().await?;
     }
     let (sender, number) = (format!("{} {}", call.actor(), shipment.run), shipment.number);
-    let parcels = sort(shipment, &control.snapshot(), clock::now());
-    store(control, &sender, number, &parcels).await
+    let batches = sort(shipment, &control.snapshot(), clock::now());
+    store(control, &sender, number, &batches).await.map(|()| NoContent)
 }
 
 fn all_known(Shipment { logs, counts, .. }: &Shipment, snapshot: &Snapshot) -> bool {
@@ -57,23 +50,23 @@ fn all_known(Shipment { logs, counts, .. }: &Shipment, snapshot: &Snapshot) -> b
 
 /// By site's ID, without what belongs to sites that are gone. No time is left in the future, where it
 /// would never expire.
-fn sort(shipment: Shipment, snapshot: &Snapshot, now: u64) -> BTreeMap<String, Parcel> {
-    let mut parcels = BTreeMap::<_, Parcel>::new();
+fn sort(shipment: Shipment, snapshot: &Snapshot, now: u64) -> BTreeMap<String, Batch> {
+    let mut batches = BTreeMap::<_, Batch>::new();
     for SiteLog { site, site_id, mut lines } in shipment.logs {
         let Some(site) = snapshot.sites.get(&site) else { continue };
         let is_its = |at| site_id.as_ref().map_or(at >= site.created_at, |named| *named == site.id);
         lines.retain(|line| is_its(line.at));
         if !lines.is_empty() {
             let lines = lines.into_iter().map(|line| Line { at: line.at.min(now), ..line });
-            parcels.entry(site.id.clone()).or_default().lines.extend(lines);
+            batches.entry(site.id.clone()).or_default().lines.extend(lines);
         }
     }
     for Counted { site, site_id, at, counts } in shipment.counts {
         if snapshot.sites.get(&site).is_some_and(|site| site.id == site_id) {
-            parcels.entry(site_id).or_default().counts.push((at.min(now), counts));
+            batches.entry(site_id).or_default().counts.push((at.min(now), counts));
         }
     }
-    parcels
+    batches
 }
 
 /// Every replica locks sites in the same order, so none waits for another that waits for it.
@@ -81,24 +74,24 @@ async fn store(
     control: &Control,
     sender: &str,
     number: u64,
-    parcels: &BTreeMap<String, Parcel>,
+    batches: &BTreeMap<String, Batch>,
 ) -> Result<()> {
     let (_turn, mut tx) = control.telemetry.write().await?;
     if !tx.is_new_shipment(sender, number).await? {
         return Ok(());
     }
-    for (site, Parcel { lines, counts }) in parcels {
+    for (site, Batch { lines, counts }) in batches {
         tx.append_lines(site, lines, control.config.logs.site_bytes).await?;
         for (at, counts) in counts {
             tx.add_counts(site, *at, counts).await?;
         }
         if control.config.database.is_some() && !lines.is_empty() {
-            tx.ring_replicas(site).await?;
+            tx.notify_replicas(site).await?;
         }
     }
     tx.commit().await?;
-    for (site, _) in parcels.iter().filter(|(_, parcel)| !parcel.lines.is_empty()) {
-        control.telemetry.bells.ring(site);
+    for (site, _) in batches.iter().filter(|(_, batch)| !batch.lines.is_empty()) {
+        control.telemetry.followers.notify(site);
     }
     Ok(())
 }

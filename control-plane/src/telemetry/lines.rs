@@ -10,7 +10,7 @@ use tindra_protocol::{
 
 use crate::{
     Result,
-    store::{Db, Row, Tx, args},
+    store::{Db, Flag, Int, OrEmpty, Row, Tx, args},
 };
 
 const COLUMNS: usize = 11;
@@ -79,14 +79,14 @@ impl Db {
             "id, at, level, from_platform, function_name, request, deploy, message, dropped",
             "id LIMIT $9"
         );
-        self.matches(sql, filter, (after, head), limit, entry).await
+        Ok(self.matches(sql, filter, (after, head), limit).await?.into_iter().map(entry).collect())
     }
 
     /// The ID after which the last `count` matches up to `head` come.
     pub(super) async fn log_tail(&mut self, filter: &Filter, head: u64, count: u64) -> Result<u64> {
         let sql = matching!(filter, "id", "id DESC LIMIT $9");
-        let ids = self.matches(sql, filter, (0, head), count, |row| row.number(0)).await?;
-        Ok(ids.last().map_or(head, |first| first - 1))
+        let ids = self.matches(sql, filter, (0, head), count).await?;
+        Ok(ids.last().map_or(head, |(Int(first),)| first - 1))
     }
 
     /// The first ID past `after` of a line that is not older than `oldest`.
@@ -98,21 +98,20 @@ impl Db {
     ) -> Result<Option<u64>> {
         let sql =
             "SELECT id FROM log_lines WHERE site = $1 AND id > $2 AND at >= $3 ORDER BY id LIMIT 1";
-        self.first(sql, args![site, after, oldest], |row| row.number(0)).await
+        Ok(self.first(sql, args![site, after, oldest]).await?.map(|(Int(id),)| id))
     }
 
-    async fn matches<T>(
+    async fn matches<T: Row>(
         &mut self,
         sql: &'static str,
         filter: &Filter,
         (after, head): (u64, u64),
         limit: u64,
-        read: fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let Filter { site, since, level, function, request, deploy } = filter;
         let (level, deploy) = (*level as u64, deploy_text(*deploy));
         let args = args![site, after, head, since, level, function, deploy, request, limit];
-        self.all(sql, args, read).await
+        self.all(sql, args).await
     }
 }
 
@@ -130,9 +129,8 @@ impl Tx {
                    ON CONFLICT (site) DO UPDATE
                    SET head = log_sites.head + $2, bytes = log_sites.bytes + $3
                    RETURNING head, bytes";
-        let ends =
-            self.first(sql, args![site, count, bytes], |row| Ok((row.number(0)?, row.number(1)?)));
-        let (head, total) = ends.await?.unwrap_or((count, bytes));
+        let ends = self.first(sql, args![site, count, bytes]).await?;
+        let (Int(head), Int(total)) = ends.unwrap_or((Int(count), Int(bytes)));
 
         let (mut id, mut first_byte) = (head - count, total - bytes);
         for (rows, sql) in &*INSERTS {
@@ -184,18 +182,32 @@ fn deploy_text(deploy: Option<DeployId>) -> String {
     deploy.map(|id| id.to_string()).unwrap_or_default()
 }
 
-fn entry(row: &Row) -> Result<LogEntry> {
-    let label = |column| row.text(column).map(|text| Some(text).filter(|text| !text.is_empty()));
-    let level = row.number(2)?;
-    Ok(LogEntry {
-        id: row.number(0)?,
-        at: row.number(1)?,
-        level: Level::ALL.into_iter().find(|known| *known as u64 == level).unwrap_or_default(),
-        source: if row.flag(3)? { Source::Platform } else { Source::Function },
-        function: label(4)?,
-        request: label(5)?,
-        deploy: row.text(6)?.parse().ok(),
-        message: row.text(7)?,
-        dropped: row.number(8)?,
-    })
+#[derive(sqlx::FromRow)]
+struct LineRow {
+    id: Int,
+    at: Int,
+    level: Int,
+    from_platform: Flag,
+    function_name: OrEmpty<String>,
+    request: OrEmpty<String>,
+    deploy: OrEmpty<DeployId>,
+    message: String,
+    dropped: Int,
+}
+
+fn entry(row: LineRow) -> LogEntry {
+    LogEntry {
+        id: row.id.0,
+        at: row.at.0,
+        level: Level::ALL
+            .into_iter()
+            .find(|known| *known as u64 == row.level.0)
+            .unwrap_or_default(),
+        source: if row.from_platform.0 { Source::Platform } else { Source::Function },
+        function: row.function_name.0,
+        request: row.request.0,
+        deploy: row.deploy.0,
+        message: row.message,
+        dropped: row.dropped.0,
+    }
 }

@@ -5,7 +5,11 @@ use std::collections::HashSet;
 use tindra_net::error_chain;
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Control, Result, clock, snapshot::Snapshot, store::args};
+use crate::{
+    Control, Result, clock,
+    snapshot::Snapshot,
+    store::{Int, args},
+};
 
 /// For how long a shipment that is repeated is known again, in milliseconds.
 const SENDERS_KEPT: u64 = 7 * 24 * 3_600_000;
@@ -38,7 +42,7 @@ fn site_ids(snapshot: &Snapshot) -> HashSet<String> {
 async fn written(control: &Control) -> Result<Vec<(String, u64)>> {
     let mut db = control.telemetry.store.db().await?;
     let sql = "SELECT site, bytes FROM log_sites";
-    db.all(sql, args![], |row| Ok((row.text(0)?, row.number(1)?))).await
+    Ok(db.all(sql, args![]).await?.into_iter().map(|(site, Int(bytes))| (site, bytes)).collect())
 }
 
 async fn forget_deleted(control: &Control) -> Result<()> {

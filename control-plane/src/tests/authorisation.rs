@@ -9,7 +9,7 @@ use super::{
     DEADLINE, eventually,
     rig::{Backend, Caller},
 };
-use crate::{api, http::Routes, internal, store::args};
+use crate::{api, internal, store::args};
 
 /// Each route, and all who may call it. `owner` has the token of the path's site, and `other` another's.
 const PUBLIC: &[(&str, &str)] = &[
@@ -78,13 +78,20 @@ const INTERNAL: &[(&str, &str)] = &[
 
 #[test]
 fn no_route_lacks_a_case() {
-    for (Routes(routes), cases) in [(api::routes(), PUBLIC), (internal::routes(), INTERNAL)] {
-        let routes: BTreeSet<_> =
-            routes.iter().map(|route| format!("{} {}", route.method, route.path)).collect();
-        let cases: BTreeSet<_> = cases.iter().map(|case| case.0.to_owned()).collect();
-        let unmatched: Vec<_> = routes.symmetric_difference(&cases).collect();
-        assert!(unmatched.is_empty(), "each needs both a route and a case: {unmatched:?}");
-    }
+    let document = serde_json::to_value(api::routes().into_openapi()).unwrap();
+    let methods = |(path, item): (&String, &Value)| {
+        let methods = item.as_object().unwrap().keys();
+        methods.map(|method| format!("{} {path}", method.to_uppercase())).collect::<Vec<_>>()
+    };
+    let routes: BTreeSet<_> =
+        document["paths"].as_object().unwrap().iter().flat_map(methods).collect();
+    assert_eq!(routes, PUBLIC.iter().map(|case| case.0.to_owned()).collect());
+
+    let mut paths: Vec<_> = internal::table().into_iter().map(|route| route.0).collect();
+    let mut cases: Vec<_> = INTERNAL.iter().map(|case| case.0.split_once(' ').unwrap().1).collect();
+    paths.sort();
+    cases.sort_unstable();
+    assert_eq!(paths, cases);
 }
 
 pub(super) async fn every_route_admits_only_those_that_its_case_names(backend: Backend) {
@@ -134,7 +141,8 @@ pub(super) async fn tokens_are_hashed_and_end_when_revoked_or_expired(backend: B
     let Caller::Api(_, Some(secret)) = &second else { unreachable!() };
     let mut db = rig.control.store.db().await.unwrap();
     let sql = "SELECT id || hash || name || scope FROM tokens UNION SELECT detail FROM audit";
-    let stored = db.all(sql, args![], |row| row.text(0)).await.unwrap().concat();
+    let stored: String =
+        db.all::<(String,)>(sql, args![]).await.unwrap().into_iter().map(|row| row.0).collect();
     assert!(stored.contains(&Digest::of(secret).to_string()) && !stored.contains(&secret[7..]));
 
     let other_replica = backend.start().await;

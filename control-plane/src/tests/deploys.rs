@@ -125,7 +125,8 @@ async fn edge_port(
         loop {
             let calls = &calls;
             let answer = |request: http::Request<_>| async move {
-                let load = crate::http::read_json(request.into_body()).await.unwrap();
+                let json = body::collect(request.into_body(), usize::MAX).await.unwrap();
+                let load = serde_json::from_slice(&json).unwrap();
                 let (answer, answered) = oneshot::channel();
                 calls.send((load, answer)).await.unwrap();
                 let response = match answered.await.unwrap() {
@@ -216,7 +217,7 @@ pub(super) async fn retention_collects_old_deploys_and_only_their_own_files(mut 
     // A file that is wanted again while it is being deleted has to wait, and is then stored afresh.
     rig.admin.get(&at("DELETE", "shop", 5, "")).await.ok();
     let mut tx = rig.control.store.write().await.unwrap();
-    tx.doom_blob(&site.id, Digest::of("five")).await.unwrap();
+    tx.mark_blob_deleting(&site.id, Digest::of("five")).await.unwrap();
     tx.commit().await.unwrap();
     let plan: DeployPlan = rig.create("shop", 7, &manifest(&["five"])).await.json();
     assert_eq!(plan.missing, [Digest::of("five")]);

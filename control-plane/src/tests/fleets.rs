@@ -28,10 +28,10 @@ pub(super) async fn a_rollout_needs_every_recent_edge_and_outlives_its_replica(
 
     rig.member(Role::Edge, "e").await.call("POST /view", poll("e", 0, 0)).await.ok();
     let silent_since = crate::clock::now() - 2 * crate::clock::millis(DEADLINE);
-    rig.control.pulses.hear_edge(poll("lost", 0, 0).report, silent_since).unwrap();
+    rig.control.reports.hear_edge(poll("lost", 0, 0).report, silent_since).unwrap();
     for (name, at) in [("left", silent_since), ("leaving", crate::clock::now())] {
         let last_word = EdgeReport { leaving: true, ..poll(name, 0, 0).report };
-        rig.control.pulses.hear_edge(last_word, at).unwrap();
+        rig.control.reports.hear_edge(last_word, at).unwrap();
     }
     rig.admin.call(begin, &green).await.refused(409, "the old fleet: lost.");
     let begun: Rollout =
@@ -44,7 +44,7 @@ pub(super) async fn a_rollout_needs_every_recent_edge_and_outlives_its_replica(
     eventually("the rollout to go on", async || latest().await.phase == Phase::Joining).await;
     rig.admin.call(begin, &green).await.refused(409, "still joining");
     let mut db = rig.control.store.db().await.unwrap();
-    let stored = db.first("SELECT state FROM rollouts", args![], |row| row.json::<Value>(0)).await;
+    let stored = db.json::<Value>("SELECT state FROM rollouts", args![]).await;
     assert_eq!(stored.unwrap().unwrap()["edges"], json!(["e"]), "those that must confirm");
     drop(db);
     for _ in 0..2 {

@@ -13,15 +13,15 @@ mod rig;
 #[path = "../../../tests/e2e/harness/s3.rs"]
 mod s3;
 mod sites;
+#[path = "../../../tests/skip.rs"]
+mod skip;
 mod store;
 mod telemetry;
 
-use std::{
-    io::Write,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use rig::Backend;
+use skip::skip;
 
 /// How long anything may take. Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -86,10 +86,6 @@ suite! {
 }
 
 /// Says that a test did not run, going around the test runner's capture so that it is seen.
-fn skip(why: &str) {
-    let thread = std::thread::current();
-    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
-}
 
 fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let give_up = Instant::now() + DEADLINE;

@@ -4,13 +4,13 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::{api, http::document};
+use crate::api;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json");
 
 #[test]
 fn the_committed_document_is_what_the_routes_give() {
-    let document = document(&api::routes());
+    let document = serde_json::to_value(api::routes().into_openapi()).unwrap();
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         fs::write(FILE, format!("{document:#}\n")).unwrap();
     }
@@ -22,7 +22,7 @@ fn the_committed_document_is_what_the_routes_give() {
 
 #[test]
 fn every_reference_in_it_resolves() {
-    let document = document(&api::routes());
+    let document = serde_json::to_value(api::routes().into_openapi()).unwrap();
     let text = document.to_string();
     let targets: Vec<_> = text.split(r##""$ref":"#"##).skip(1).collect();
     assert!(!targets.is_empty());

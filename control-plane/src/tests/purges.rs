@@ -7,7 +7,7 @@ use tindra_protocol::{
 };
 
 use super::rig::{Backend, Caller, poll};
-use crate::{api::KEPT_PURGES, store::args};
+use crate::{store::KEPT_PURGES, store::args};
 
 fn purge(tag: &str) -> Purge {
     Purge { site: "shop".parse().unwrap(), tags: Some(vec![tag.into()]) }

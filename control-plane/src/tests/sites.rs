@@ -22,8 +22,8 @@ pub(super) async fn variables_are_sealed_and_a_change_renames_them(backend: Back
     assert_eq!((&sent["GONE"], &sent["URL"]), (&json!("å\n"), &json!("http://shop.localhost")));
 
     let mut db = rig.control.store.db().await.unwrap();
-    let stored = db.all("SELECT variables FROM sites", args![], |row| row.text(0)).await.unwrap();
-    for text in [stored.concat(), format!("{:?}", rig.view())] {
+    let stored = db.all::<(String,)>("SELECT variables FROM sites", args![]).await.unwrap();
+    for text in [stored[0].0.clone(), format!("{:?}", rig.view())] {
         assert!(!text.contains("hunter2") && !text.contains(&hex::encode("hunter2")));
     }
 

@@ -11,9 +11,10 @@ use tindra_protocol::{
 };
 
 use super::{
-    HIT, STATUS,
+    Cache,
     policy::Policy,
-    store::{Draft, Found, Scope},
+    status::{HIT, STATUS},
+    store::{Draft, Found, Scope, Store},
     vary::Vary,
 };
 use crate::{
@@ -21,12 +22,13 @@ use crate::{
     failure::Failure,
     headers,
     path::Target,
-    request::{Request, Visit},
+    request::{Request, RequestContext},
 };
 
 /// One request in one named cache.
 pub(crate) struct Key<'v> {
-    visit: &'v Visit,
+    store: &'v Store,
+    context: &'v RequestContext,
     scope: Scope<'v>,
     request: Request,
 }
@@ -42,7 +44,8 @@ fn empty(status: StatusCode) -> Response {
 impl<'v> Key<'v> {
     /// `query` is the callback's, which names the cache. `deploy` is the caller's serial number.
     pub(crate) fn new(
-        visit: &'v Visit,
+        cache: &'v Cache,
+        context: &'v RequestContext,
         deploy: u64,
         query: &str,
         onward: &Onward,
@@ -56,17 +59,22 @@ impl<'v> Key<'v> {
         if let Some(list) = &onward.headers {
             request.headers = headers::from_instance(list)?;
         }
-        let parts =
-            ["caches", &visit.deploy.about.deploy_context, &name, &url[..url::Position::AfterPath]];
-        Ok(Self { visit, scope: Scope::new(visit, deploy, parts), request })
+        let parts = [
+            "caches",
+            &context.deploy.about.deploy_context,
+            &name,
+            &url[..url::Position::AfterPath],
+        ];
+        Ok(Self {
+            store: &cache.store,
+            context,
+            scope: Scope::new(context, deploy, parts),
+            request,
+        })
     }
 
     fn look(&self) -> (Vec<u8>, Found) {
-        self.visit.edge.cache.store.find(
-            &self.scope,
-            &self.visit.facts(&self.request),
-            Instant::now(),
-        )
+        self.store.find(&self.scope, &self.context.facts(&self.request), Instant::now())
     }
 
     pub(crate) fn find(&self) -> Response {
@@ -83,7 +91,7 @@ impl<'v> Key<'v> {
 
     /// A response that may not be kept, or is too large, is dropped without complaint.
     pub(crate) async fn put(&self, stored: Stored, mut content: Body) -> Result<Response, Failure> {
-        let store = &self.visit.edge.cache.store;
+        let store = self.store;
         let status = StatusCode::from_u16(stored.status).ok();
         let status =
             status.filter(|status| status.is_success() && *status != StatusCode::PARTIAL_CONTENT);
@@ -92,7 +100,7 @@ impl<'v> Key<'v> {
         let mut headers = headers::from_instance(&stored.headers)?;
         // A function reads and writes plain bytes, whatever a copied header says.
         headers.remove(header::CONTENT_ENCODING);
-        let asked_at = self.visit.deploy.purges.latest();
+        let asked_at = self.context.deploy.purges.latest();
         let policy = Policy::of(&headers, SystemTime::now());
         let policy = policy.filter(|policy| {
             policy.fresh_for >= Duration::from_secs(1) && policy.allows(&self.request.headers)
@@ -111,7 +119,7 @@ impl<'v> Key<'v> {
             let draft = Draft { status, headers, policy, vary, asked_at };
             store.put(
                 &self.scope,
-                &self.visit.facts(&self.request),
+                &self.context.facts(&self.request),
                 draft,
                 recorded,
                 Instant::now(),
@@ -122,7 +130,7 @@ impl<'v> Key<'v> {
 
     pub(crate) fn delete(&self) -> Response {
         let (key, found) = self.look();
-        self.visit.edge.cache.store.remove(&key);
+        self.store.remove(&key);
         let existed = matches!(found, Found::Fresh(_) | Found::Stale(_));
         empty(if existed { StatusCode::NO_CONTENT } else { StatusCode::NOT_FOUND })
     }

@@ -8,7 +8,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -21,14 +21,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    STATUS, Source,
     policy::Policy,
-    store::{Draft, Scope},
+    status::STATUS,
+    store::{Draft, Scope, Source, Store},
     vary::Vary,
 };
 use crate::{
     Response, headers,
-    request::{Request, Visit},
+    lifecycle::Lifecycle,
+    request::{Request, RequestContext},
     request_body::RequestBody,
 };
 
@@ -60,6 +61,14 @@ impl Drop for Lock {
     }
 }
 
+/// What a fill needs in order to store a response as it streams by.
+pub(super) struct Recorder {
+    pub store: Arc<Store>,
+    pub lifecycle: Arc<Lifecycle>,
+    /// How long a response is still read after its visitor has left.
+    pub abandon_after: Duration,
+}
+
 /// What to do with the response that a cached function or a proxy target is about to give.
 pub(crate) struct Fill {
     cache_status: &'static str,
@@ -68,6 +77,7 @@ pub(crate) struct Fill {
 }
 
 struct Keep {
+    recorder: Arc<Recorder>,
     request: Request,
     source: Source,
     asked_at: u64,
@@ -80,14 +90,21 @@ impl Fill {
     }
 
     pub(super) fn new(
-        visit: &Visit,
+        recorder: &Arc<Recorder>,
+        context: &RequestContext,
         request: &Request,
         source: Source,
         cache_status: &'static str,
         lock: Option<Lock>,
     ) -> Self {
         let request = Request { method: Method::GET, body: RequestBody::None, ..request.clone() };
-        let keep = Keep { request, source, asked_at: visit.deploy.purges.latest(), lock };
+        let keep = Keep {
+            recorder: recorder.clone(),
+            request,
+            source,
+            asked_at: context.deploy.purges.latest(),
+            lock,
+        };
         Self { cache_status, keep: Some(Box::new(keep)) }
     }
 
@@ -100,12 +117,12 @@ impl Fill {
     }
 
     /// Ends a fill whose functions passed the request on.
-    pub(crate) fn decline(self, visit: &Visit) {
-        self.keep.inspect(|keep| keep.give_up(visit));
+    pub(crate) fn decline(self, context: &RequestContext) {
+        self.keep.inspect(|keep| keep.give_up(context));
     }
 
     /// Labels the response and, if it may be kept, stores it as it streams by.
-    pub(crate) fn complete(self, visit: &Arc<Visit>, response: Response) -> Response {
+    pub(crate) fn complete(self, context: &Arc<RequestContext>, response: Response) -> Response {
         let (mut head, mut body) = response.into_parts();
         let plan = self.keep.and_then(|keep| {
             let policy = Policy::of_response(
@@ -118,12 +135,12 @@ impl Fill {
             // cache is in front of it. So it has to say that one may keep the response.
             let is_own = matches!(keep.source, Source::Functions);
             let policy = policy.filter(|policy| is_own || policy.public || policy.for_cdns);
-            let fits = body.size_hint().lower() <= visit.edge.cache.store.largest_body as u64;
+            let fits = body.size_hint().lower() <= keep.recorder.store.largest_body as u64;
             let found = policy.filter(|_| fits).zip(Vary::of(&head.headers));
             // These say nothing of the next response, and an error must not displace a stale entry.
             let is_passing = matches!(head.status.as_u16(), 206 | 304 | 500..);
             if found.is_none() && !is_passing && (is_own || keep.lock.is_some()) {
-                keep.give_up(visit);
+                keep.give_up(context);
             }
             Some((keep, found?))
         });
@@ -132,7 +149,8 @@ impl Fill {
             let draft = Draft { status, headers, policy, vary, asked_at };
             let (sender, pieces) = mpsc::unbounded_channel();
             let length = body.size_hint().exact();
-            visit.edge.spawn(keep.record(visit.clone(), draft, body, sender));
+            let lifecycle = keep.recorder.lifecycle.clone();
+            lifecycle.spawn(keep.record(context.clone(), draft, body, sender));
             body = Body::new(Relayed { pieces, rest: None, length });
         }
         head.headers.append(STATUS, HeaderValue::from_static(self.cache_status));
@@ -148,34 +166,30 @@ enum Piece {
 }
 
 impl Keep {
-    fn give_up(&self, visit: &Visit) {
-        let scope = Scope::of_response(visit, &self.request.target, &self.source);
-        visit.edge.cache.store.mark_uncacheable(
-            &scope,
-            &visit.facts(&self.request),
-            Instant::now(),
-        );
+    fn give_up(&self, context: &RequestContext) {
+        let scope = Scope::of_response(context, &self.request.target, &self.source);
+        self.recorder.store.mark_uncacheable(&scope, &context.facts(&self.request), Instant::now());
     }
 
     /// Reads the body as fast as it comes. The queue to the visitor holds no more than one entry may.
     async fn record(
         self: Box<Self>,
-        visit: Arc<Visit>,
+        context: Arc<RequestContext>,
         draft: Draft,
         mut body: Body,
         visitor: mpsc::UnboundedSender<Piece>,
     ) {
-        let store = &visit.edge.cache.store;
+        let store = &self.recorder.store;
         let (mut recorded, mut pieces) = (Vec::new(), 0);
         // An endless stream must not be read for ever on behalf of nobody.
         let mut abandoned = std::pin::pin!(async {
             visitor.closed().await;
-            tokio::time::sleep(visit.edge.config.timeouts.invoke).await;
+            tokio::time::sleep(self.recorder.abandon_after).await;
         });
         while !body.is_end_stream() {
             let frame = tokio::select! {
                 frame = body.frame() => frame,
-                () = &mut abandoned => return self.give_up(&visit),
+                () = &mut abandoned => return self.give_up(&context),
             };
             let data = match frame {
                 Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
@@ -186,12 +200,12 @@ impl Keep {
             pieces += 1;
             _ = visitor.send(Piece::Data(Bytes::copy_from_slice(&data)));
             if recorded.len().max(pieces * size_of::<Piece>()) > store.largest_body {
-                self.give_up(&visit);
+                self.give_up(&context);
                 return drop(visitor.send(Piece::Rest(body)));
             }
         }
-        let scope = Scope::of_response(&visit, &self.request.target, &self.source);
-        store.put(&scope, &visit.facts(&self.request), draft, recorded, Instant::now());
+        let scope = Scope::of_response(&context, &self.request.target, &self.source);
+        store.put(&scope, &context.facts(&self.request), draft, recorded, Instant::now());
         _ = visitor.send(Piece::Rest(tindra_net::body::empty()));
     }
 }

@@ -7,55 +7,69 @@ pub(crate) mod api;
 pub(crate) mod fill;
 mod policy;
 pub(crate) mod purge;
+pub(crate) mod purge_call;
+mod status;
 mod store;
 mod vary;
 
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use http::{HeaderName, HeaderValue, Method, header};
+use http::{HeaderValue, Method, header};
 use parking_lot::Mutex;
 use tindra_net::body;
-use tindra_protocol::SiteName;
+use tindra_protocol::{
+    SiteName,
+    api::{Purge, PurgeNews},
+};
 
+pub(crate) use self::store::Source;
 use self::{
-    fill::{Fill, Locks},
+    fill::{Fill, Locks, Recorder},
     purge::Purges,
+    status::{HIT, HIT_STALE, METHOD, MISS, STALE, STATUS},
     store::{Entry, Found, Scope, Store},
 };
 use crate::{
-    Response, Sizes,
+    Config, Response,
     coding::{self, Coding},
     headers,
+    lifecycle::Lifecycle,
     origin::{
-        blobs,
+        blobs::{self, Blobs},
         conditional::{self, Part},
     },
-    request::{Request, Visit},
+    request::{Request, RequestContext},
 };
-
-const STATUS: HeaderName = HeaderName::from_static("cache-status");
-const HIT: &str = "\"Netlify Edge\"; hit";
-const HIT_STALE: &str = "\"Netlify Edge\"; hit; fwd=stale";
-const MISS: &str = "\"Netlify Edge\"; fwd=miss";
-const STALE: &str = "\"Netlify Edge\"; fwd=stale";
-const METHOD: &str = "\"Netlify Edge\"; fwd=method";
 
 /// Fills that one request waits for. The first may only teach what the URL varies by.
 const MAX_WAITS: usize = 3;
 
 pub(crate) struct Cache {
-    store: Store,
+    store: Arc<Store>,
+    recorder: Arc<Recorder>,
+    blobs: Arc<Blobs>,
+    fill_timeout: Duration,
     locks: Arc<Locks>,
     purges: Mutex<HashMap<SiteName, Weak<Purges>>>,
 }
 
 impl Cache {
-    pub(crate) fn new(sizes: &Sizes) -> Self {
-        Self { store: Store::new(sizes), locks: Arc::default(), purges: Mutex::default() }
+    pub(crate) fn new(config: &Config, blobs: Arc<Blobs>, lifecycle: Arc<Lifecycle>) -> Self {
+        let store = Arc::new(Store::new(&config.sizes));
+        let recorder =
+            Recorder { store: store.clone(), lifecycle, abandon_after: config.timeouts.invoke };
+        Self {
+            store,
+            recorder: Arc::new(recorder),
+            blobs,
+            fill_timeout: config.timeouts.cache_fill,
+            locks: Arc::default(),
+            purges: Mutex::default(),
+        }
     }
 
     /// The record of purges that all of a site's deploys share.
@@ -70,14 +84,25 @@ impl Cache {
             purges
         })
     }
-}
 
-/// What makes the responses that are looked up.
-#[derive(Clone)]
-pub(crate) enum Source {
-    Functions,
-    /// A proxy rule's target, at this URL. Rules with conditions may send one path to several.
-    Proxy(Arc<str>),
+    pub(crate) fn take_purges(&self) -> Vec<Purge> {
+        let sites = self.purged_sites().into_iter();
+        sites.filter_map(|(site, purges)| purges.take_unshared(site)).collect()
+    }
+
+    pub(crate) fn apply_purges(&self, news: &PurgeNews) {
+        if news.everything {
+            self.purged_sites().iter().for_each(|(_, purges)| purges.purge(None));
+        }
+        for Purge { site, tags } in &news.purges {
+            self.purges_of(site).purge(tags.as_deref());
+        }
+    }
+
+    fn purged_sites(&self) -> Vec<(SiteName, Arc<Purges>)> {
+        let sites = self.purges.lock();
+        sites.iter().filter_map(|(site, purges)| Some((site.clone(), purges.upgrade()?))).collect()
+    }
 }
 
 pub(crate) enum Lookup {
@@ -88,7 +113,8 @@ pub(crate) enum Lookup {
 
 /// Looks for a response, waiting for it if another request is already fetching it.
 pub(crate) async fn look_up(
-    visit: &Visit,
+    cache: &Cache,
+    context: &RequestContext,
     request: &Request,
     source: Source,
     coding: Option<Coding>,
@@ -97,22 +123,25 @@ pub(crate) async fn look_up(
     if !request.only_reads() || request.websocket {
         return Lookup::Miss(Fill::passing(METHOD));
     }
-    let cache = &visit.edge.cache;
     let (scope, facts) =
-        (Scope::of_response(visit, &request.target, &source), visit.facts(request));
-    let fill = |status, lock| Fill::new(visit, request, source.clone(), status, lock);
+        (Scope::of_response(context, &request.target, &source), context.facts(request));
+    let fill =
+        |status, lock| Fill::new(&cache.recorder, context, request, source.clone(), status, lock);
     let mut waits = if may_wait { MAX_WAITS } else { 0 };
     loop {
         let now = Instant::now();
         let (key, found) = cache.store.find(&scope, &facts, now);
         let status = match found {
             Found::Fresh(entry) => {
-                return Lookup::Hit(respond(visit, request, &entry, coding, HIT).await, None);
+                return Lookup::Hit(
+                    respond(&cache.blobs, request, &entry, coding, HIT).await,
+                    None,
+                );
             }
             Found::Stale(entry) => {
                 let refresh = cache.locks.take(key).ok().map(|lock| fill(STALE, Some(lock)));
                 return Lookup::Hit(
-                    respond(visit, request, &entry, coding, HIT_STALE).await,
+                    respond(&cache.blobs, request, &entry, coding, HIT_STALE).await,
                     refresh,
                 );
             }
@@ -131,10 +160,7 @@ pub(crate) async fn look_up(
             Ok(lock) => return Lookup::Miss(fill(status, Some(lock))),
             Err(_) if waits == 0 => return Lookup::Miss(fill(status, None)),
             Err(other) => {
-                let ended = Box::pin(tokio::time::timeout(
-                    visit.edge.config.timeouts.cache_fill,
-                    other.cancelled(),
-                ));
+                let ended = Box::pin(tokio::time::timeout(cache.fill_timeout, other.cancelled()));
                 waits = if ended.await.is_ok() { waits - 1 } else { 0 };
             }
         }
@@ -142,7 +168,7 @@ pub(crate) async fn look_up(
 }
 
 async fn respond(
-    visit: &Visit,
+    blobs: &Blobs,
     request: &Request,
     entry: &Entry,
     coding: Option<Coding>,
@@ -151,7 +177,7 @@ async fn respond(
     let (mut status, mut headers) = (entry.status, entry.headers.clone());
     headers.insert(header::AGE, entry.age(Instant::now()).as_secs().into());
     headers.append(STATUS, HeaderValue::from_static(cache_status));
-    let (blobs, length) = (&visit.edge.blobs, entry.body.len() as u64);
+    let length = entry.body.len() as u64;
     let negotiable = coding::negotiable(&mut headers, Some(length));
     let coding =
         coding.filter(|_| negotiable && blobs.fits(length) && request.method == Method::GET);

@@ -15,7 +15,6 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use tindra_protocol::Digest;
 
 use super::{
-    Source,
     policy::Policy,
     purge::Purges,
     vary::{Vary, push},
@@ -25,13 +24,21 @@ use crate::{
     bounded::{Bounded, bounded},
     path::Target,
     plan::Facts,
-    request::Visit,
+    request::RequestContext,
 };
 
 /// How long requests stop waiting for one another after a response that could not be kept.
 const UNCACHEABLE_FOR: Duration = Duration::from_secs(30);
 /// What one header line costs beyond its text.
 const LINE_BYTES: usize = 128;
+
+/// What makes the responses that are looked up.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Functions,
+    /// A proxy rule's target, at this URL. Rules with conditions may send one path to several.
+    Proxy(Arc<str>),
+}
 
 /// One URL of one site, as one deploy sees it.
 pub(super) struct Scope<'v> {
@@ -41,23 +48,27 @@ pub(super) struct Scope<'v> {
 }
 
 impl<'v> Scope<'v> {
-    pub(super) fn of_response(visit: &'v Visit, target: &Target, source: &Source) -> Self {
+    pub(super) fn of_response(
+        context: &'v RequestContext,
+        target: &Target,
+        source: &Source,
+    ) -> Self {
         let source = match source {
             Source::Functions => "",
             Source::Proxy(url) => url,
         };
         Self::new(
-            visit,
-            visit.deploy.serial,
-            [visit.client.scheme(), visit.host.as_str(), target.path(), source],
+            context,
+            context.deploy.serial,
+            [context.client.scheme(), context.host.as_str(), target.path(), source],
         )
     }
 
-    pub(super) fn new(visit: &'v Visit, deploy: u64, parts: [&str; 4]) -> Self {
+    pub(super) fn new(context: &'v RequestContext, deploy: u64, parts: [&str; 4]) -> Self {
         let mut key = Vec::with_capacity(192);
-        push(&mut key, visit.deploy.site.as_str().as_bytes());
+        push(&mut key, context.deploy.site.as_str().as_bytes());
         parts.into_iter().for_each(|part| push(&mut key, part.as_bytes()));
-        Self { key, deploy, purges: &visit.deploy.purges }
+        Self { key, deploy, purges: &context.deploy.purges }
     }
 }
 

@@ -9,7 +9,7 @@ use tindra_protocol::{
     ErrorCode, SiteName,
     api::{DeployId, EdgeInquiry, Explanation, PurgeExchange},
     fleet::{self, Load, Trial},
-    format, link,
+    link,
 };
 
 use super::{
@@ -44,7 +44,7 @@ impl Calls {
     /// With JSON, or with nothing to say.
     async fn answer(&self, request: Request<Body>) -> Result<Option<Vec<u8>>, Refusal> {
         let (head, json) = request.into_parts();
-        format::check_call(&head.headers).map_err(|newer| {
+        fleet::check_format(&head.headers).map_err(|newer| {
             bad(format!("cannot read the control plane's call: {newer} on this edge"))
         })?;
         match (&head.method, head.uri.path()) {

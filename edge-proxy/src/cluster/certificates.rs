@@ -16,7 +16,7 @@ use tokio::{sync::watch, time::sleep};
 use super::vault::Vault;
 use crate::Tls;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// How long a new edge keeps its visitors waiting for its certificates.
 const FIRST_FETCH: Duration = Duration::from_secs(10);
 const CONCURRENT_FETCHES: usize = 8;
@@ -53,7 +53,7 @@ impl Certificates {
 
     /// Keeps up with the views, for as long as they come.
     pub(crate) async fn follow(mut self) {
-        let mut backoff = Backoff::new("update the certificates", LONGEST_PAUSE);
+        let mut backoff = Backoff::new("update the certificates", MAX_BACKOFF);
         // What `restore` fetched may not have been saved.
         let mut saved = None;
         loop {

@@ -9,7 +9,7 @@ use tindra_protocol::{
 };
 
 use super::follower::{Proxy, Recipe, Route};
-use crate::{Deploy, DeploySpec, Edge, Hosts, Member, Node, Topology};
+use crate::{ComputeNode, Deploy, DeploySpec, Edge, Hosts, Member, Topology};
 
 pub(super) struct Followed {
     pub(super) edge: Edge,
@@ -27,7 +27,7 @@ impl Proxy for Followed {
                 node.endpoint.parse::<Endpoint>().ok()?.secured(&self.credentials, Role::Agent);
             let weight = if node.draining { 0 } else { node.weight };
             Some(Member {
-                node: Node { id: node.id.clone(), endpoint, weight, release: node.release },
+                node: ComputeNode { id: node.id.clone(), endpoint, weight, release: node.release },
                 region: node.region.clone(),
                 fleet: node.fleet.clone(),
             })

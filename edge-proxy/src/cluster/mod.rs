@@ -37,6 +37,7 @@ pub struct ClusterEdge {
     about: EdgeReport,
     client: ControlClient,
     shipper: Shipper,
+    purges: Purges,
     /// Where visitors' certificates are kept.
     certificates: Vault,
     /// With the follower, all that answers the control plane or writes to the data folder.
@@ -86,10 +87,12 @@ impl ClusterEdge {
         tokio::spawn(edge.clone().serve_internal(agents));
         let purges = Purges::new(edge.clone(), client.clone());
         membership.spawn(purges.clone().keep_sharing());
-        membership
-            .spawn(Calls { edge: edge.clone(), follower: follower.clone(), purges }.serve(control));
+        membership.spawn(
+            Calls { edge: edge.clone(), follower: follower.clone(), purges: purges.clone() }
+                .serve(control),
+        );
         let certificates = Vault::new(&data.state(), "certificates", &key);
-        Ok(Self { follower, edge, about, client, shipper, certificates, membership })
+        Ok(Self { follower, edge, about, client, shipper, purges, certificates, membership })
     }
 
     /// Returns once the edge has something to serve: its last good state, or a first view.
@@ -129,6 +132,7 @@ impl ClusterEdge {
     pub async fn shut_down(mut self, grace: Duration) {
         self.edge.shutdown(grace).await;
         self.membership.shutdown().await;
+        self.purges.flush().await;
         drop(self.follower);
         let report = EdgeReport { leaving: true, ..self.about };
         let last = Poll { seen: u64::MAX, wait_ms: 0, report };
@@ -143,7 +147,7 @@ impl ClusterEdge {
         self.membership.shutdown().await;
         drop(self.follower);
         self.edge.shutdown(grace).await;
-        self.shipper.flush().await;
+        tokio::join!(self.shipper.flush(), self.purges.flush());
     }
 }
 

@@ -11,7 +11,7 @@ use crate::Edge;
 
 /// Between turns at the log, unless the control plane asks for one.
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
-const PURGE_PATIENCE: Duration = Duration::from_secs(10);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct Purges {
 #[derive(Default)]
 struct PurgeLog {
     seen: u64,
-    /// One for each site at most. They stay until the control plane has them.
+    /// They stay until the control plane has them.
     unsent: Vec<Purge>,
 }
 
@@ -45,6 +45,17 @@ impl Purges {
         }
     }
 
+    /// Passes on what is still unsent, before the edge ends.
+    pub(super) async fn flush(&self) {
+        let mut log = self.log.lock().await;
+        log.unsent.extend(self.edge.take_purges());
+        let is_needed = !log.unsent.is_empty();
+        drop(log);
+        if is_needed && let Err(error) = self.exchange().await {
+            tracing::warn!("other edges were not told of this one's last purges: {error:#}");
+        }
+    }
+
     /// Passes on this edge's purges, and carries out the others'.
     pub(super) async fn exchange(&self) -> Result<()> {
         let mut log = self.log.lock().await;
@@ -54,7 +65,7 @@ impl Purges {
         loop {
             let count = log.unsent.len().min(PurgeExchange::MAX_MADE);
             let turn = PurgeExchange { seen: log.seen, made: log.unsent[..count].to_vec() };
-            let news = self.client.post(PurgeExchange::PATH, &turn, PURGE_PATIENCE).await?;
+            let news = self.client.post(PurgeExchange::PATH, &turn, PURGE_TIMEOUT).await?;
             let news: PurgeNews = news.context("the control plane's answer is empty")?;
             self.edge.apply_purges(&news);
             log.seen = news.through;

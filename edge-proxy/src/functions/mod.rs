@@ -1,17 +1,16 @@
-//! Running functions: the call to a node, and the record that callbacks are held to.
+//! What running functions takes: the nodes, and the record that callbacks are held to.
 
-pub(crate) mod flights;
-pub(crate) mod invoke;
+pub(crate) mod invocations;
 pub(crate) mod token;
 
 use std::sync::Arc;
 
-use self::{flights::Flights, token::Signer};
+use self::{invocations::Invocations, token::Signer};
 use crate::{Config, SetupError, nodes::Nodes};
 
 pub(crate) struct Functions {
     pub nodes: Arc<Nodes>,
-    pub flights: Flights,
+    pub invocations: Arc<Invocations>,
     pub signer: Signer,
 }
 
@@ -19,7 +18,7 @@ impl Functions {
     pub(crate) fn new(config: &Config) -> Result<Self, SetupError> {
         Ok(Self {
             nodes: Nodes::new(config)?,
-            flights: Flights::new(config.timeouts.background),
+            invocations: Arc::new(Invocations::new(config.timeouts.background)),
             signer: Signer::new(&config.key),
         })
     }

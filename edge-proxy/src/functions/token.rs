@@ -16,7 +16,7 @@ const MAC_BYTES: usize = 18;
 const SERVICE_BYTES: usize = 32;
 
 pub(crate) struct Claims {
-    pub flight: u64,
+    pub invocation: u64,
     /// In seconds since the Unix epoch.
     pub issued: u64,
     /// The deploy's serial number.
@@ -29,16 +29,16 @@ pub(crate) struct Claims {
 pub(crate) struct Signer(hmac::Key);
 
 impl Signer {
-    pub(super) fn new(cluster_key: &[u8]) -> Self {
+    pub(crate) fn new(cluster_key: &[u8]) -> Self {
         let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, cluster_key), b"callback tokens");
         Self(hmac::Key::new(hmac::HMAC_SHA256, own.as_ref()))
     }
 
     /// In Base64: the numbers and the address at fixed places, the host, a slash, the site, and the MAC.
-    pub(super) fn sign(&self, claims: &Claims, site: &SiteName, service: &ServiceId) -> String {
+    pub(crate) fn sign(&self, claims: &Claims, site: &SiteName, service: &ServiceId) -> String {
         let mut bytes = Vec::with_capacity(256);
         bytes.put_slice(service.digest().as_bytes());
-        bytes.put_u64(claims.flight);
+        bytes.put_u64(claims.invocation);
         bytes.put_u64(claims.issued);
         bytes.put_u64(claims.deploy);
         bytes.put_u8(claims.depth);
@@ -65,12 +65,12 @@ impl Signer {
 
         let mut rest = signed.get(SERVICE_BYTES..)?;
         let mut number = || rest.try_get_u64().ok();
-        let (flight, issued, deploy) = (number()?, number()?, number()?);
+        let (invocation, issued, deploy) = (number()?, number()?, number()?);
         let (depth, https) = (rest.try_get_u8().ok()?, rest.try_get_u8().ok()? == 1);
         let ip = Ipv6Addr::from(rest.try_get_u128().ok()?).to_canonical();
         let (host, site) = str::from_utf8(rest).ok()?.split_once('/')?;
         let (client, host) = (Client { ip, https }, Host::parse(&host.parse().ok()?)?);
-        Some((Claims { flight, issued, deploy, depth, client, host }, site.into()))
+        Some((Claims { invocation, issued, deploy, depth, client, host }, site.into()))
     }
 }
 
@@ -85,12 +85,12 @@ mod tests {
         let service = |name| Digest::of(name).to_string().parse::<ServiceId>().unwrap();
         let client = Client { ip: "2001:db8::1".parse().unwrap(), https: true };
         let host = Host::parse(&"[::1]:80".parse().unwrap()).unwrap();
-        let claims = Claims { flight: 77, issued: 1000, deploy: 5, depth: 2, client, host };
+        let claims = Claims { invocation: 77, issued: 1000, deploy: 5, depth: 2, client, host };
         let signer = Signer::new(b"key");
         let token = signer.sign(&claims, &"blog".parse().unwrap(), &service("a"));
 
         let (read, site) = signer.verify(&token, &service("a")).unwrap();
-        assert_eq!((read.flight, read.issued, read.deploy, read.depth), (77, 1000, 5, 2));
+        assert_eq!((read.invocation, read.issued, read.deploy, read.depth), (77, 1000, 5, 2));
         assert_eq!((read.client, read.host.as_str(), &*site), (client, "[::1]:80", "blog"));
 
         assert!(signer.verify(&token, &service("b")).is_none());

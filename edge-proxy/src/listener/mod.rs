@@ -27,7 +27,7 @@ use self::{
     talk::Talk,
     watch::{Activity, Socket, Trouble},
 };
-use crate::{Sizes, Tls, client::Client, edge::Shared, front};
+use crate::{Sizes, Tls, client::Client, front, state::EdgeState};
 
 /// Requests in progress on one HTTP/2 connection.
 const MAX_STREAMS: u32 = 128;
@@ -42,7 +42,7 @@ const MIN_BUFFER_BYTES: usize = 8192;
 
 type Protocols = auto::Builder<TokioExecutor>;
 
-pub(crate) async fn accept(edge: &Arc<Shared>, listener: TcpListener, tls: Option<Tls>) {
+pub(crate) async fn accept(edge: &Arc<EdgeState>, listener: TcpListener, tls: Option<Tls>) {
     let protocols = Arc::new(protocols(&edge.config.sizes));
     while let Ok(permit) = edge.connections.clone().acquire_owned().await {
         let (stream, peer) = tindra_net::accept(&listener).await;
@@ -87,7 +87,7 @@ fn protocols(sizes: &Sizes) -> Protocols {
 }
 
 async fn converse<S>(
-    edge: &Arc<Shared>,
+    edge: &Arc<EdgeState>,
     protocols: &Protocols,
     stream: S,
     client: Client,

@@ -9,7 +9,7 @@ use tindra_protocol::{ErrorCode, link::LOAD_PATH};
 
 use super::{
     Nodes, Route, Workload,
-    link::Failed,
+    client::Failed,
     reply::Reply,
     send::{hung, no_node},
 };
@@ -80,28 +80,28 @@ impl Nodes {
                 named.map(|(node, _)| node).collect()
             }
         };
-        nodes.into_iter().filter_map(|node| Some((node, placer.link(node)?.clone()))).collect()
+        nodes.into_iter().filter_map(|node| Some((node, placer.route(node)?.clone()))).collect()
     }
 
     /// One request of the edge's own to one node, with no retry.
     pub(super) async fn ask(
         &self,
         workload: &Workload,
-        Route { link, release, .. }: &Route,
+        Route { client, release, .. }: &Route,
         request: http::request::Builder,
     ) -> Result<http::Response<Reply>, Failed> {
         let request = request.header(HOST, "agent").body(Bytes::new()).expect("the path is ours");
         let service = self.services.of(workload, *release);
-        let call = link.call(self.addressed(request, &service), || true);
+        let call = client.call(self.addressed(request, &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, call).await;
-        answer.map_err(|_| hung(link, self.prepare_timeout))?
+        answer.map_err(|_| hung(client, self.prepare_timeout))?
     }
 
     async fn post(&self, workload: &Workload, path: &str, route: &Route) -> Result<(), Failed> {
         match self.ask(workload, route, http::Request::post(path)).await?.status() {
             StatusCode::NO_CONTENT => Ok(()),
             status => {
-                Err(route.link.failed(Outcome::Interrupted, &format!("it answered {status}")))
+                Err(route.client.failed(Outcome::Interrupted, &format!("it answered {status}")))
             }
         }
     }
@@ -110,11 +110,11 @@ impl Nodes {
     pub(super) async fn warm(self: Arc<Self>, node: NodeKey) {
         let workloads = self.placer.lock().coming_to(node, Instant::now());
         for workload in workloads.iter().filter_map(std::sync::Weak::upgrade) {
-            let Some(route) = self.placer.lock().link(node).cloned() else { return };
+            let Some(route) = self.placer.lock().route(node).cloned() else { return };
             match self.post(&workload, LOAD_PATH, &route).await {
                 Ok(()) | Err((Outcome::SiteFault | Outcome::Refused, _)) => {}
                 Err((_, failure)) => {
-                    let (id, cause) = (&route.link.id, failure.cause.escape_debug());
+                    let (id, cause) = (&route.client.id, failure.cause.escape_debug());
                     return tracing::warn!("cannot warm node {id}: {cause}");
                 }
             }

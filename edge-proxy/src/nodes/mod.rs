@@ -1,32 +1,34 @@
 //! The compute nodes: connections to them, and the driver of `placement`, which decides who gets what.
 
+mod call;
 mod check;
-mod link;
+mod client;
 mod load;
 mod probe;
 mod ranking;
 mod reply;
 mod send;
 mod tally;
+mod topology;
 mod workload;
 
 use std::{
-    collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use http::HeaderValue;
-use tindra_net::{BriefLock, Endpoint};
+use tindra_net::BriefLock;
 use tindra_protocol::{
     Release, ServiceId,
     api::Breaker,
-    fleet::{EdgeReport, HotService, RegionShift},
+    fleet::{EdgeReport, HotService},
 };
 
+pub use self::topology::{ComputeNode, Member, Topology};
 use self::{
-    link::Link,
+    client::NodeClient,
     tally::{Tallies, Tally},
     workload::Services,
 };
@@ -36,39 +38,13 @@ pub(crate) use self::{
 };
 use crate::{
     Config, Placement, SetupError,
-    placement::{Candidate, NodeState, Placer},
+    placement::{NodeState, Placer},
 };
-
-#[derive(Clone, Debug)]
-pub struct Node {
-    /// Placement depends on it, so it should outlive the node's restarts.
-    pub id: String,
-    pub endpoint: Endpoint,
-    /// Its share of the services. With zero it finishes what it has, and gets nothing new.
-    pub weight: u32,
-    pub release: Release,
-}
-
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub node: Node,
-    pub region: String,
-    pub fleet: String,
-}
-
-/// The nodes, and how the operator has divided traffic between them.
-#[derive(Clone, Debug, Default)]
-pub struct Topology {
-    pub members: Vec<Member>,
-    /// A fleet that is not listed gets nothing, unless none is: then all nodes serve as one fleet.
-    pub shares: BTreeMap<String, u32>,
-    pub shifts: Vec<RegionShift>,
-}
 
 /// All that a request needs in order to go to one node.
 #[derive(Clone)]
 struct Route {
-    link: Arc<Link>,
+    client: Arc<NodeClient>,
     release: Release,
     tally: Arc<Tally>,
 }
@@ -104,30 +80,6 @@ impl Nodes {
             invoke_timeout: config.timeouts.invoke,
             prepare_timeout: config.timeouts.prepare,
         }))
-    }
-
-    pub(crate) fn set(self: &Arc<Self>, topology: Topology) {
-        let Topology { members, shares, shifts } = topology;
-        // A lone node has no stand-in, so there is nothing to gain from watching it.
-        let watched = members.len() > 1;
-        let mut placer = self.placer.lock();
-        let links: HashMap<_, _> = placer.nodes().map(|(_, is)| (&is.id, &is.link.link)).collect();
-        let candidate = |Member { node, region, fleet }| {
-            let Node { id, endpoint, weight, release } = node;
-            let kept = links.get(&id).filter(|link| *link.endpoint() == endpoint);
-            let link =
-                kept.map_or_else(|| Link::new(&id, endpoint, &self.settings), |&link| link.clone());
-            let link = Route { link, release, tally: self.tallies.of(&fleet) };
-            Candidate { id, region, fleet, weight, link }
-        };
-        let candidates = members.into_iter().map(candidate).collect();
-
-        for node in placer.set_nodes(candidates, &shares, &shifts, Instant::now()) {
-            tokio::spawn(self.clone().warm(node));
-        }
-        for (node, is) in placer.nodes().filter(|_| watched) {
-            probe::watch(self, node, &is.link.link);
-        }
     }
 
     /// A service's variables, as JSON.

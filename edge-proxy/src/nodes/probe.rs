@@ -11,7 +11,7 @@ use tindra_net::{Endpoint, Pool, SendError, body};
 use tindra_protocol::link::HEALTH_PATH;
 use tokio::time::{sleep, timeout};
 
-use super::{Nodes, link::Link};
+use super::{Nodes, client::NodeClient};
 use crate::placement::{NodeKey, NodeState};
 
 /// The least pause between two probes, however many requests fail.
@@ -19,19 +19,19 @@ const MIN_PAUSE: Duration = Duration::from_millis(25);
 /// Probes leave together, so many times in an interval. Waking for one costs more than the probe does.
 const BEATS: u32 = 16;
 
-/// Starts a link's prober, unless it has one.
-pub(super) fn watch(nodes: &Arc<Nodes>, node: NodeKey, link: &Arc<Link>) {
-    if !link.watched.swap(true, Ordering::Relaxed) {
+/// Starts a client's prober, unless it has one.
+pub(super) fn watch(nodes: &Arc<Nodes>, node: NodeKey, client: &Arc<NodeClient>) {
+    if !client.watched.swap(true, Ordering::Relaxed) {
         // A connection of its own keeps a full accept queue from looking like a dead node.
-        let pool = Pool::new(link.endpoint().clone());
-        let (nodes, link) = (Arc::downgrade(nodes), Arc::downgrade(link));
-        tokio::spawn(Prober { nodes, link, node, pool, silent_since: None, logged: None }.run());
+        let pool = Pool::new(client.endpoint().clone());
+        let (nodes, client) = (Arc::downgrade(nodes), Arc::downgrade(client));
+        tokio::spawn(Prober { nodes, client, node, pool, silent_since: None, logged: None }.run());
     }
 }
 
 struct Prober {
     nodes: Weak<Nodes>,
-    link: Weak<Link>,
+    client: Weak<NodeClient>,
     node: NodeKey,
     pool: Pool<Endpoint>,
     silent_since: Option<Instant>,
@@ -41,7 +41,7 @@ struct Prober {
 impl Prober {
     async fn run(mut self) -> Option<()> {
         let settings = self.nodes.upgrade()?.settings.clone();
-        let suspected = self.link.upgrade()?.suspected.clone();
+        let suspected = self.client.upgrade()?.suspected.clone();
         loop {
             let sent = Instant::now();
             let answered = self.ask_within(settings.probe_timeout).await;
@@ -87,10 +87,10 @@ impl Prober {
     }
 
     fn conclude(&mut self, answered: bool, sent: Instant) -> Option<()> {
-        let (nodes, link, now) = (self.nodes.upgrade()?, self.link.upgrade()?, Instant::now());
+        let (nodes, client, now) = (self.nodes.upgrade()?, self.client.upgrade()?, Instant::now());
         let mut placer = nodes.placer.lock();
         // What becomes of a node's old address says nothing about its new one.
-        if placer.link(self.node).is_some_and(|route| !Arc::ptr_eq(&route.link, &link)) {
+        if placer.route(self.node).is_some_and(|route| !Arc::ptr_eq(&route.client, &client)) {
             self.node = NodeKey::default();
         }
         let verdict = placer.probed(self.node, answered, now - sent, now);
@@ -99,12 +99,12 @@ impl Prober {
 
         self.silent_since = verdict.silent.then(|| self.silent_since.unwrap_or(sent));
         if let Some(since) = self.silent_since {
-            link.pool.close_idle();
+            client.pool.close_idle();
             if verdict.evacuate {
-                link.evacuated().notify_waiters();
+                client.evacuated().notify_waiters();
             }
             if now >= since + nodes.settings.give_up_after {
-                link.lost.notify_waiters();
+                client.lost.notify_waiters();
             }
         }
         if verdict.returned {

@@ -5,18 +5,9 @@ use std::time::Instant;
 use tindra_protocol::api::RankedNode;
 
 use super::{Nodes, Workload};
-use crate::{Deploy, Edge};
-
-impl Edge {
-    /// Every node that takes requests, as this edge ranks it for the deploy's functions.
-    pub fn ranking(&self, deploy: &Deploy) -> Vec<RankedNode> {
-        let workload = deploy.0.workload.as_ref();
-        workload.map(|workload| self.0.functions.nodes.ranking(workload)).unwrap_or_default()
-    }
-}
 
 impl Nodes {
-    fn ranking(&self, workload: &Workload) -> Vec<RankedNode> {
+    pub(crate) fn ranking(&self, workload: &Workload) -> Vec<RankedNode> {
         let mut placer = self.placer.lock();
         let ranked = placer.ranked(workload.job.service, Instant::now());
         let nodes = ranked.into_iter().map(|node| RankedNode {
@@ -25,7 +16,7 @@ impl Nodes {
             region: node.is.region.clone(),
             fleet: node.is.fleet.clone(),
             weight: node.is.weight,
-            service: self.services.of(workload, node.is.link.release).id.to_string(),
+            service: self.services.of(workload, node.is.route.release).id.to_string(),
             chosen: node.chosen,
             health: match node.state.symptom {
                 Some(symptom) => symptom.to_string(),

@@ -11,21 +11,21 @@ use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tindra_net::{Body, body::BoxError};
 
-use super::{link::Link, tally::Open};
+use super::{client::NodeClient, tally::Open};
 
 /// It breaks off if its node is lost.
 pub(super) struct Reply {
     ahead: Option<Result<Frame<Bytes>, BoxError>>,
     body: Body,
-    link: Arc<Link>,
+    client: Arc<NodeClient>,
     /// Made only once the body has had to wait.
     lost: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     open: Option<Open>,
 }
 
 impl Reply {
-    pub(super) fn new(body: Body, link: Arc<Link>) -> Self {
-        Self { ahead: None, body, link, lost: None, open: None }
+    pub(super) fn new(body: Body, client: Arc<NodeClient>) -> Self {
+        Self { ahead: None, body, client, lost: None, open: None }
     }
 
     /// Whether the head gave a length, so that a first piece is to come.
@@ -57,7 +57,7 @@ impl http_body::Body for Reply {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { ahead, body, link, lost, .. } = self.get_mut();
+        let Self { ahead, body, client, lost, .. } = self.get_mut();
         if ahead.is_some() {
             return Poll::Ready(ahead.take());
         }
@@ -65,12 +65,12 @@ impl http_body::Body for Reply {
             return Poll::Ready(frame);
         }
         let signal = lost.get_or_insert_with(|| {
-            let link = link.clone();
-            Box::pin(async move { link.lost.notified().await })
+            let client = client.clone();
+            Box::pin(async move { client.lost.notified().await })
         });
         ready!(signal.as_mut().poll(cx));
         *lost = None;
-        Poll::Ready(Some(Err(format!("node {} has fallen silent", link.id).into())))
+        Poll::Ready(Some(Err(format!("node {} has fallen silent", client.id).into())))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -7,39 +7,39 @@ use tindra_protocol::{ErrorCode, call, link};
 
 use super::{
     Nodes, Route, Service, Workload,
-    link::{Failed, Link},
+    client::{Failed, NodeClient},
     reply::Reply,
     tally::Open,
 };
 use crate::{
     Response,
     failure::Failure,
-    placement::{Attempt, Journey, Outcome},
+    placement::{Attempt, Outcome, RetryState},
     request::Request,
 };
 
 /// Hands its attempt back to the placer, even if the visitor leaves.
-struct Errand<'a> {
+struct AttemptGuard<'a> {
     nodes: &'a Nodes,
-    journey: Journey,
+    retries: RetryState,
     attempt: Option<Attempt>,
 }
 
-impl Errand<'_> {
+impl AttemptGuard<'_> {
     fn finish(&mut self, outcome: Outcome, now: Instant) {
         if let Some(attempt) = self.attempt.take() {
-            self.nodes.placer.lock().finish(&mut self.journey, attempt, outcome, now);
+            self.nodes.placer.lock().finish(&mut self.retries, attempt, outcome, now);
         }
     }
 
     fn retry(&mut self, repeatable: bool) -> Option<Route> {
         let mut placer = self.nodes.placer.lock();
-        self.attempt = placer.retry(&self.journey, repeatable, Instant::now());
-        placer.link(self.attempt?.node).cloned()
+        self.attempt = placer.retry(&self.retries, repeatable, Instant::now());
+        placer.route(self.attempt?.node).cloned()
     }
 }
 
-impl Drop for Errand<'_> {
+impl Drop for AttemptGuard<'_> {
     fn drop(&mut self) {
         if self.attempt.is_some() {
             self.finish(Outcome::Cancelled, Instant::now());
@@ -57,18 +57,18 @@ impl Nodes {
         invocation: impl Fn(&Service) -> http::Request<Bytes>,
     ) -> Result<Response, Failure> {
         let repeatable = || request.method.is_idempotent() && request.body.can_replay();
-        let (mut errand, mut route) = self.begin(workload).ok_or_else(no_node)?;
+        let (mut guard, mut route) = self.begin(workload).ok_or_else(no_node)?;
         loop {
-            let Route { link, release, tally } = route;
+            let Route { client, release, tally } = route;
             let (service, open) = (self.services.of(workload, release), Open::new(tally));
-            let began = errand.attempt.map_or_else(Instant::now, |attempt| attempt.began);
-            let call = link.call(self.addressed(invocation(&service), &service), repeatable);
-            let answer = request.body.patiently(self.invoke_timeout, pin!(call)).await;
-            let answer = answer.unwrap_or_else(|| Err(hung(&link, self.invoke_timeout)));
+            let began = guard.attempt.map_or_else(Instant::now, |attempt| attempt.began);
+            let call = client.call(self.addressed(invocation(&service), &service), repeatable);
+            let answer = request.body.with_timeout(self.invoke_timeout, pin!(call)).await;
+            let answer = answer.unwrap_or_else(|| Err(hung(&client, self.invoke_timeout)));
 
             let now = Instant::now();
             let outcome = answer.as_ref().map_or_else(|failed| failed.0, |_| Outcome::Answered);
-            errand.finish(outcome, now);
+            guard.finish(outcome, now);
             open.count(outcome, answer.as_ref().is_ok_and(is_an_error), now - began);
             let failure = match answer {
                 Ok(response) => return Ok(response.map(|body| body.holding(open))),
@@ -78,24 +78,28 @@ impl Nodes {
             if !outcome.allows_retry(repeatable()) {
                 return Err(failure);
             }
-            let mut next = errand.retry(repeatable());
+            let mut next = guard.retry(repeatable());
             // A node's death breaks more requests at once than the budget holds, and moving them is free
             // as soon as a probe has confirmed it.
-            if next.is_none() && outcome == Outcome::Interrupted && link.proves_dead().await {
-                next = errand.retry(repeatable());
+            if next.is_none() && outcome == Outcome::Interrupted && client.proves_dead().await {
+                next = guard.retry(repeatable());
             }
             let Some(next) = next else { return Err(failure) };
-            tracing::debug!("trying node {} after {}", next.link.id, failure.cause.escape_debug());
+            tracing::debug!(
+                "trying node {} after {}",
+                next.client.id,
+                failure.cause.escape_debug()
+            );
             route = next;
         }
     }
 
-    fn begin(&self, workload: &Arc<Workload>) -> Option<(Errand<'_>, Route)> {
+    fn begin(&self, workload: &Arc<Workload>) -> Option<(AttemptGuard<'_>, Route)> {
         let mut placer = self.placer.lock();
-        let (journey, attempt) =
+        let (retries, attempt) =
             placer.begin(workload.job, || Arc::downgrade(workload), Instant::now())?;
-        let route = placer.link(attempt.node)?.clone();
-        Some((Errand { nodes: self, journey, attempt: Some(attempt) }, route))
+        let route = placer.route(attempt.node)?.clone();
+        Some((AttemptGuard { nodes: self, retries, attempt: Some(attempt) }, route))
     }
 
     pub(super) fn addressed(
@@ -113,8 +117,8 @@ pub(super) fn no_node() -> Failure {
     Failure::new(ErrorCode::NoNode, "the edge knows no node that takes requests")
 }
 
-pub(super) fn hung(link: &Link, limit: std::time::Duration) -> Failed {
-    link.failed(Outcome::Hung, &format!("no answer within {limit:?}"))
+pub(super) fn hung(client: &NodeClient, limit: std::time::Duration) -> Failed {
+    client.failed(Outcome::Hung, &format!("no answer within {limit:?}"))
 }
 
 /// Whether the function threw, or answered with a server error.

@@ -53,7 +53,7 @@ impl Blobs {
         size <= self.largest_hot as u64
     }
 
-    pub(super) async fn read(&self, file: &StaticFile, range: Range<u64>) -> Result<Body, Failure> {
+    pub(crate) async fn read(&self, file: &StaticFile, range: Range<u64>) -> Result<Body, Failure> {
         if self.fits(file.size) {
             return Ok(body::full(slice(&self.load(file).await?, range)));
         }
@@ -66,7 +66,7 @@ impl Blobs {
     }
 
     /// All of a file that [`Blobs::fits`].
-    pub(super) async fn load(&self, file: &StaticFile) -> Result<Bytes, Failure> {
+    pub(crate) async fn load(&self, file: &StaticFile) -> Result<Bytes, Failure> {
         let (digest, key) = (file.digest, (file.digest, None));
         if let Some(content) = self.hot.get(&key) {
             return Ok(content);

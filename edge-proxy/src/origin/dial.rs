@@ -19,7 +19,7 @@ use crate::{Config, tls::roots::ROOTS};
 const MAX_SERVERS: usize = 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub https: bool,
     /// As in a URL.
     pub host: String,
@@ -31,7 +31,7 @@ struct Dialler {
     tls: LazyLock<TlsConnector>,
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     address: Address,
     dialler: Arc<Dialler>,
 }
@@ -48,7 +48,7 @@ impl Origins {
         Ok(Self { dialler, pools: Cache::new(MAX_SERVERS) })
     }
 
-    pub(super) fn pool(&self, address: &Address) -> Arc<Pool<Server>> {
+    pub(crate) fn pool(&self, address: &Address) -> Arc<Pool<Server>> {
         let server = || Server { address: address.clone(), dialler: self.dialler.clone() };
         let Ok(pool) = self
             .pools

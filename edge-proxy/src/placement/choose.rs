@@ -3,24 +3,24 @@
 use std::time::Instant;
 
 use super::{
-    Attempt, GroupKey, Journey, NodeKey, NodeOrder, Placer, Seed,
+    Attempt, GroupKey, NodeKey, NodeOrder, Placer, RetryState, Seed,
     groups::Groups,
     rendezvous::rank,
     service::{Place, Seat},
 };
 
 impl<L, W> Placer<L, W> {
-    pub(super) fn choose(&mut self, journey: &Journey, now: Instant) -> Option<Attempt> {
-        let wanted = self.fleet.if_up(journey.wanted);
-        wanted.and_then(|group| self.choose_in(group, journey, now)).or_else(|| {
-            let groups = self.fleet.fallbacks(journey.wanted, journey.job.service);
-            groups.into_iter().find_map(|group| self.choose_in(group, journey, now))
+    pub(super) fn choose(&mut self, retries: &RetryState, now: Instant) -> Option<Attempt> {
+        let wanted = self.fleet.if_up(retries.wanted);
+        wanted.and_then(|group| self.choose_in(group, retries, now)).or_else(|| {
+            let groups = self.fleet.fallbacks(retries.wanted, retries.job.service);
+            groups.into_iter().find_map(|group| self.choose_in(group, retries, now))
         })
     }
 
-    fn choose_in(&mut self, key: GroupKey, journey: &Journey, now: Instant) -> Option<Attempt> {
+    fn choose_in(&mut self, key: GroupKey, retries: &RetryState, now: Instant) -> Option<Attempt> {
         let Self { settings, fleet, services, rng, .. } = self;
-        let service = journey.job.service;
+        let service = retries.job.service;
         let place = services.get_mut(&service)?.place(key, now);
         fleet.rank(place, service);
         let Groups { nodes, groups, .. } = fleet;
@@ -33,7 +33,7 @@ impl<L, W> Placer<L, W> {
         });
         let ranked = || after.iter().chain(before).map(|&at| group.members[usize::from(at)]);
         // With every node down there is nothing to lose, so a first attempt goes ahead.
-        let allowed = |node: NodeKey| match &journey.failed[..] {
+        let allowed = |node: NodeKey| match &retries.failed[..] {
             [] => !nodes[node].breaker.is_ejected() || group.up == 0,
             failed => nodes[node].is_up() && failed.iter().all(|(tried, _)| tried.node != node),
         };

@@ -16,17 +16,17 @@ const IDLE_AFTER: Duration = Duration::from_secs(60);
 /// The first part of a ramp moves nothing, which leaves time for warming.
 const WARMING: f64 = 0.1;
 
-/// What placement knows of a node. `link` is the driver's.
+/// What placement knows of a node. `route` is the driver's.
 pub(crate) struct Candidate<L> {
     pub(crate) id: String,
     pub(crate) region: String,
     pub(crate) fleet: String,
     /// 0 gets no new requests.
     pub(crate) weight: u32,
-    pub(crate) link: L,
+    pub(crate) route: L,
 }
 
-pub(super) struct Node<L> {
+pub(super) struct PlacedNode<L> {
     pub(super) is: Candidate<L>,
     pub(super) seed: Seed,
     pub(super) group: Option<GroupKey>,
@@ -39,7 +39,7 @@ pub(super) struct Node<L> {
     pub(super) probe_time: Option<Duration>,
 }
 
-impl<L> Node<L> {
+impl<L> PlacedNode<L> {
     pub(super) fn is_up(&self) -> bool {
         !self.breaker.is_ejected() && !self.breaker.is_silent()
     }
@@ -73,7 +73,7 @@ impl Group {
 }
 
 pub(super) struct Groups<L> {
-    pub(super) nodes: SlotMap<NodeKey, Node<L>>,
+    pub(super) nodes: SlotMap<NodeKey, PlacedNode<L>>,
     pub(super) groups: SlotMap<GroupKey, Group>,
     by_name: HashMap<(Seed, Seed), GroupKey>,
     home: Seed,
@@ -152,7 +152,7 @@ impl<L> Groups<L> {
             self.nodes[key].is = is;
             return key;
         }
-        self.nodes.insert(Node {
+        self.nodes.insert(PlacedNode {
             seed: Seed::of(&is.id),
             is,
             group: None,

@@ -6,7 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attempt, Journey, NodeKey, Outcome, Placer, Symptom, breaker::Pulse, service::crawls};
+use super::{
+    Attempt, NodeKey, Outcome, Placer, RetryState, Symptom, breaker::Pulse, service::crawls,
+};
 
 /// What the driver should do after a probe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,13 +24,13 @@ pub(crate) struct Verdict {
 impl<L, W> Placer<L, W> {
     pub(crate) fn finish(
         &mut self,
-        journey: &mut Journey,
+        retries: &mut RetryState,
         attempt: Attempt,
         outcome: Outcome,
         now: Instant,
     ) {
-        let crawled = self.note_for_service(journey, attempt, outcome, now);
-        let site = journey.job.site;
+        let crawled = self.note_for_service(retries, attempt, outcome, now);
+        let site = retries.job.site;
         let alone = self.fleet.nodes.len() == 1;
         if let Some(node) = self.fleet.nodes.get_mut(attempt.node) {
             node.busy -= 1;
@@ -64,21 +66,21 @@ impl<L, W> Placer<L, W> {
             }
         }
         match outcome {
-            Outcome::Answered => self.blame_earlier_nodes(journey, now),
+            Outcome::Answered => self.blame_earlier_nodes(retries, now),
             Outcome::SiteFault | Outcome::Cancelled => {}
-            _ => journey.failed.push((attempt, outcome)),
+            _ => retries.failed.push((attempt, outcome)),
         }
     }
 
     /// Says whether the request crawled in a way that the service's own load does not explain.
     fn note_for_service(
         &mut self,
-        journey: &Journey,
+        retries: &RetryState,
         attempt: Attempt,
         outcome: Outcome,
         now: Instant,
     ) -> bool {
-        let Some(service) = self.services.get_mut(&journey.job.service) else { return false };
+        let Some(service) = self.services.get_mut(&retries.job.service) else { return false };
         let place = service.place(attempt.group, now);
         if attempt.warm {
             place.spread.end(now);
@@ -102,13 +104,13 @@ impl<L, W> Placer<L, W> {
     }
 
     /// Another node ran what these could not start, so the deploy was not at fault.
-    fn blame_earlier_nodes(&mut self, journey: &Journey, now: Instant) {
-        for (attempt, _) in journey.failed.iter().filter(|(_, how)| *how == Outcome::Refused) {
-            if let Some(service) = self.services.get_mut(&journey.job.service) {
+    fn blame_earlier_nodes(&mut self, retries: &RetryState, now: Instant) {
+        for (attempt, _) in retries.failed.iter().filter(|(_, how)| *how == Outcome::Refused) {
+            if let Some(service) = self.services.get_mut(&retries.job.service) {
                 service.place(attempt.group, now).take_seat(attempt.node, now).shun(now);
             }
             if let Some(node) = self.fleet.nodes.get_mut(attempt.node) {
-                node.breaker.troubled(journey.job.site, Symptom::Failing);
+                node.breaker.troubled(retries.job.site, Symptom::Failing);
                 self.review(attempt.node, now);
             }
         }

@@ -1,14 +1,16 @@
 //! Which node gets a request, and whether another gets it next.
 //!
 //! This is policy alone: it takes `now` and a seeded generator, does no I/O, and holds the driver's
-//! handles on nodes (`L`) and on services (`W`) without looking into them. `docs/placement.md` has the
+//! handles on nodes (`L`) and on services (`W`) without looking into them. `docs/scheduling.md` has the
 //! rules.
 
 mod breaker;
 mod budget;
 mod choose;
+mod decay;
 mod groups;
 mod health;
+mod keys;
 mod outcome;
 mod ranking;
 mod rendezvous;
@@ -35,7 +37,9 @@ pub use settings::{NodeOrder, Placement};
 pub use survey::NodeState;
 use tindra_protocol::fleet::RegionShift;
 
+pub(crate) use self::keys::NodeKey;
 use self::{budget::Budget, groups::Groups, service::Service};
+use self::{decay::decay, keys::GroupKey};
 
 /// Nodes that one request may try.
 pub(crate) const MAX_ATTEMPTS: usize = 3;
@@ -43,12 +47,6 @@ pub(crate) const MAX_ATTEMPTS: usize = 3;
 const MAX_SERVICES: usize = 65_536;
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 const REFRESH_AFTER: Duration = Duration::from_secs(1);
-
-slotmap::new_key_type! {
-    /// Names a node for as long as it is listed. Events that name a stale key are ignored.
-    pub(crate) struct NodeKey;
-    pub(crate) struct GroupKey;
-}
 
 /// What a request is for.
 #[derive(Clone, Copy, Debug)]
@@ -58,8 +56,8 @@ pub(crate) struct Job {
     pub(crate) site: Seed,
 }
 
-/// One request's way through the nodes.
-pub(crate) struct Journey {
+/// What one request has tried so far.
+pub(crate) struct RetryState {
     job: Job,
     /// The region and fleet that it drew.
     wanted: (Seed, Seed),
@@ -102,8 +100,8 @@ impl<L, W> Placer<L, W> {
         self.fleet.set(nodes, shares, shifts, now)
     }
 
-    pub(crate) fn link(&self, node: NodeKey) -> Option<&L> {
-        self.fleet.nodes.get(node).map(|node| &node.is.link)
+    pub(crate) fn route(&self, node: NodeKey) -> Option<&L> {
+        self.fleet.nodes.get(node).map(|node| &node.is.route)
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (NodeKey, &Candidate<L>)> {
@@ -116,7 +114,7 @@ impl<L, W> Placer<L, W> {
         job: Job,
         work: impl Fn() -> W,
         now: Instant,
-    ) -> Option<(Journey, Attempt)> {
+    ) -> Option<(RetryState, Attempt)> {
         let wanted = self.fleet.draw(&mut self.rng)?;
         if now >= self.swept + FORGET_AFTER || self.services.len() >= MAX_SERVICES {
             self.sweep(now);
@@ -130,9 +128,9 @@ impl<L, W> Placer<L, W> {
         service.budget.earn(self.settings.retry_percent);
         self.budget.earn(self.settings.retry_percent);
 
-        let journey = Journey { job, wanted, failed: Vec::new() };
-        let attempt = self.choose(&journey, now)?;
-        Some((journey, attempt))
+        let retries = RetryState { job, wanted, failed: Vec::new() };
+        let attempt = self.choose(&retries, now)?;
+        Some((retries, attempt))
     }
 
     /// Places a request again after its last attempt failed, if that is safe and within the budgets.
@@ -141,24 +139,24 @@ impl<L, W> Placer<L, W> {
     /// retry is paid for by the edge and by the service, so that one service cannot spend it all.
     pub(crate) fn retry(
         &mut self,
-        journey: &Journey,
+        retries: &RetryState,
         repeatable: bool,
         now: Instant,
     ) -> Option<Attempt> {
-        let &(last, outcome) = journey.failed.last()?;
-        if journey.failed.len() >= MAX_ATTEMPTS || !outcome.allows_retry(repeatable) {
+        let &(last, outcome) = retries.failed.last()?;
+        if retries.failed.len() >= MAX_ATTEMPTS || !outcome.allows_retry(repeatable) {
             return None;
         }
         let gone = self.fleet.nodes.get(last.node).is_none_or(|node| node.breaker.is_silent());
         if gone || outcome == Outcome::Unsent {
-            return self.choose(journey, now);
+            return self.choose(retries, now);
         }
-        if !self.budget.has_one() || !self.services.get(&journey.job.service)?.budget.has_one() {
+        if !self.budget.has_one() || !self.services.get(&retries.job.service)?.budget.has_one() {
             return None;
         }
-        let attempt = self.choose(journey, now)?;
+        let attempt = self.choose(retries, now)?;
         self.budget.spend();
-        self.services.get_mut(&journey.job.service)?.budget.spend();
+        self.services.get_mut(&retries.job.service)?.budget.spend();
         Some(attempt)
     }
 
@@ -173,14 +171,4 @@ impl<L, W> Placer<L, W> {
             }
         }
     }
-}
-
-/// Moves `since` on to `now`, and gives the part of a moving average over `span` that is left.
-fn fade(since: &mut Instant, now: Instant, span: Duration) -> f64 {
-    let elapsed = now.saturating_duration_since(*since);
-    if elapsed.is_zero() {
-        return 1.0;
-    }
-    *since = now;
-    (-elapsed.div_duration_f64(span)).exp()
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{GroupKey, NodeKey, budget::Budget, fade, spread::Spread};
+use super::{GroupKey, NodeKey, budget::Budget, decay, spread::Spread};
 
 const RATE_OVER: Duration = Duration::from_secs(10);
 const LATENCY_OVER: Duration = Duration::from_millis(600);
@@ -45,12 +45,12 @@ impl<W> Service<W> {
     }
 
     pub(super) fn count(&mut self, now: Instant) {
-        self.requests = self.requests * fade(&mut self.last_request, now, RATE_OVER) + 1.0;
+        self.requests = self.requests * decay(&mut self.last_request, now, RATE_OVER) + 1.0;
     }
 
     /// Requests a second.
     pub(super) fn rate(&self, now: Instant) -> f64 {
-        self.requests * fade(&mut { self.last_request }, now, RATE_OVER) / RATE_OVER.as_secs_f64()
+        self.requests * decay(&mut { self.last_request }, now, RATE_OVER) / RATE_OVER.as_secs_f64()
     }
 
     /// Takes in a warm response's time, and says whether it crawled.
@@ -126,7 +126,7 @@ impl Seat {
 
     /// `took` is absent for a request that may have waited for a start.
     pub(super) fn answered(&mut self, took: Option<Duration>, now: Instant) {
-        let kept = fade(self.answered.get_or_insert(now), now, LATENCY_OVER);
+        let kept = decay(self.answered.get_or_insert(now), now, LATENCY_OVER);
         if let Some(took) = took.map(|took| took.as_secs_f64()) {
             let kept = if self.latency == 0.0 { 0.0 } else { kept };
             self.latency = took + (self.latency - took) * kept;

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Placement, fade};
+use super::{Placement, decay};
 
 const AVERAGE_OVER: Duration = Duration::from_secs(1);
 
@@ -62,7 +62,7 @@ impl Spread {
 
     fn measure(&mut self, now: Instant) {
         let waiting = f64::from(self.waiting);
-        self.load = waiting + (self.load - waiting) * fade(&mut self.measured, now, AVERAGE_OVER);
+        self.load = waiting + (self.load - waiting) * decay(&mut self.measured, now, AVERAGE_OVER);
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Seed, fade};
+use super::{Seed, decay};
 
 const WINDOW: Duration = Duration::from_secs(3);
 /// Throttling begins when a fifth of the requests fail.
@@ -55,7 +55,7 @@ impl Throttle {
         }
         let excused = self.failures.iter().map(|(_, count)| *count).fold(0.0, f64::max);
         let offered = self.offered - excused;
-        if offered * fade(&mut { self.aged }, now, WINDOW) < MIN_OFFERED {
+        if offered * decay(&mut { self.aged }, now, WINDOW) < MIN_OFFERED {
             return 0.0;
         }
         ((offered - K * self.accepted) / (offered + 1.0)).clamp(0.0, MAX_DIVERTED)
@@ -63,7 +63,7 @@ impl Throttle {
 
     fn age(&mut self, now: Instant) {
         if now >= self.aged + WINDOW / 32 {
-            let kept = fade(&mut self.aged, now, WINDOW);
+            let kept = decay(&mut self.aged, now, WINDOW);
             self.offered *= kept;
             self.accepted *= kept;
             self.failures.iter_mut().for_each(|(_, count)| *count *= kept);

@@ -3,7 +3,8 @@
 use http::{HeaderName, HeaderValue};
 use tindra_protocol::manifest;
 
-use super::{DeployError, glob::Glob, prefix::PrefixIndex, rule_headers};
+use super::{glob::Glob, prefix::PrefixIndex};
+use crate::{DeployError, headers};
 
 pub(crate) struct HeaderRule {
     path: Glob,
@@ -35,4 +36,23 @@ impl HeaderRules {
             self.index.candidates([path]).into_iter().map(|number| &self.rules[number]);
         candidates.filter(|rule| rule.path.captures(path).is_some())
     }
+}
+
+/// The headers that a rule sets, less those that only the edge may.
+pub(super) fn rule_headers<'a>(
+    values: impl IntoIterator<Item = (&'a String, &'a String)>,
+    declared_at: &str,
+) -> Result<Vec<(HeaderName, HeaderValue)>, DeployError> {
+    let mut lines = Vec::new();
+    for (name, value) in values {
+        let line =
+            name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        let invalid =
+            || DeployError::at(declared_at, format!("{name:?}: {value:?} is not a valid header"));
+        let (name, value) = line.ok_or_else(invalid)?;
+        if !headers::is_internal(name.as_str()) && name != http::header::CONTENT_LENGTH {
+            lines.push((name, value));
+        }
+    }
+    Ok(lines)
 }

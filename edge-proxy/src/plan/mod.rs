@@ -3,9 +3,11 @@
 //! Nothing here does I/O, so live traffic and `explain` ask the same code.
 
 mod budget;
+mod facts;
 pub(crate) mod files;
 mod glob;
 mod header_rules;
+pub(crate) mod limit;
 mod literals;
 mod prefix;
 pub(crate) mod redirects;
@@ -13,51 +15,22 @@ pub(crate) mod routes;
 mod template;
 mod unguarded;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use tindra_protocol::{ErrorCode, manifest::Manifest};
 
+pub(crate) use self::facts::{Facts, Place};
 pub use self::unguarded::findings;
 use self::{
     files::{Files, Found, StaticFile},
     header_rules::HeaderRules,
     redirects::{Redirects, Rule},
-    routes::{Aliases, Link, Routes},
+    routes::{Aliases, Matched, Routes},
 };
 use crate::{
-    client::Host,
+    DeployError,
     failure::Failure,
-    headers,
     path::{self, Target},
 };
-
-/// Something in a deploy that an edge cannot serve.
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {problem}")]
-pub struct DeployError {
-    place: String,
-    problem: String,
-}
-
-impl DeployError {
-    pub(crate) fn at(place: &str, problem: impl ToString) -> Self {
-        Self { place: place.to_owned(), problem: problem.to_string() }
-    }
-}
-
-/// Finds the visitor's country when it is first needed.
-pub(crate) trait Place: Sync {
-    fn country(&self) -> Option<&str>;
-}
-
-/// All that routes and rules may look at.
-pub(crate) struct Facts<'a> {
-    pub method: &'a Method,
-    pub scheme: &'a str,
-    pub host: &'a Host,
-    pub target: &'a Target,
-    pub headers: &'a HeaderMap,
-    pub place: &'a dyn Place,
-}
 
 /// What the origin does with a request.
 pub(crate) enum Action<'p> {
@@ -95,7 +68,11 @@ impl Plan {
     }
 
     /// The functions to run, in order. `earlier` are those that have already had this request.
-    pub(crate) fn chain(&self, facts: &Facts<'_>, earlier: &[usize]) -> Result<Vec<Link>, Failure> {
+    pub(crate) fn chain(
+        &self,
+        facts: &Facts<'_>,
+        earlier: &[usize],
+    ) -> Result<Vec<Matched>, Failure> {
         if self.routes.is_empty() {
             return Ok(Vec::new());
         }
@@ -209,23 +186,4 @@ fn upstream_base(text: &str) -> Result<String, DeployError> {
             Err(DeployError::at("the upstream origin", problem))
         }
     }
-}
-
-/// The headers that a rule sets, less those that only the edge may.
-fn rule_headers<'a>(
-    values: impl IntoIterator<Item = (&'a String, &'a String)>,
-    declared_at: &str,
-) -> Result<Vec<(HeaderName, HeaderValue)>, DeployError> {
-    let mut lines = Vec::new();
-    for (name, value) in values {
-        let line =
-            name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
-        let invalid =
-            || DeployError::at(declared_at, format!("{name:?}: {value:?} is not a valid header"));
-        let (name, value) = line.ok_or_else(invalid)?;
-        if !headers::is_internal(name.as_str()) && name != http::header::CONTENT_LENGTH {
-            lines.push((name, value));
-        }
-    }
-    Ok(lines)
 }

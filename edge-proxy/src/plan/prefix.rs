@@ -1,10 +1,10 @@
 //! Finds the few patterns that could match a path, among thousands, by how they start.
 
 /// A trie from each pattern's literal start to its number.
-pub(super) struct PrefixIndex(Vec<Node>);
+pub(super) struct PrefixIndex(Vec<TrieNode>);
 
 #[derive(Default)]
-struct Node {
+struct TrieNode {
     children: Vec<(u8, usize)>,
     patterns: Vec<usize>,
 }
@@ -15,14 +15,14 @@ const MAX_DEPTH: usize = 64;
 impl PrefixIndex {
     /// Patterns are numbered in the order of their prefixes. Case is ignored.
     pub(super) fn new<P: AsRef<[u8]>>(prefixes: impl IntoIterator<Item = P>) -> Self {
-        let mut index = Self(vec![Node::default()]);
+        let mut index = Self(vec![TrieNode::default()]);
         for (pattern, prefix) in prefixes.into_iter().enumerate() {
             let mut at = 0;
             for &byte in prefix.as_ref().iter().take(MAX_DEPTH) {
                 at = index.child(at, byte).unwrap_or_else(|| {
                     let child = index.0.len();
                     index.0[at].children.push((byte.to_ascii_lowercase(), child));
-                    index.0.push(Node::default());
+                    index.0.push(TrieNode::default());
                     child
                 });
             }

@@ -6,12 +6,13 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use tindra_protocol::manifest;
 
 use super::{
-    DeployError, Facts, glob::Glob, prefix::PrefixIndex, rule_headers, template::Template,
+    DeployError, Facts, glob::Glob, header_rules::rule_headers, prefix::PrefixIndex,
+    template::Template,
 };
 use crate::{
     headers,
     path::{self, Target},
-    rate_limit::Limit,
+    plan::limit::Limit,
 };
 
 pub(crate) struct Rule {

@@ -9,7 +9,7 @@ use tindra_protocol::{
 };
 
 use super::{DeployError, Facts, budget::Budget, literals::PathMatcher, prefix::PrefixIndex};
-use crate::{headers, rate_limit::Limit};
+use crate::{headers, plan::limit::Limit};
 
 pub(crate) struct Function {
     pub name: String,
@@ -19,7 +19,7 @@ pub(crate) struct Function {
 
 /// A function's place in a chain.
 #[derive(Clone)]
-pub(crate) struct Link {
+pub(crate) struct Matched {
     pub route: usize,
     pub function: usize,
     pub cached: bool,
@@ -92,14 +92,19 @@ impl Routes {
         self.routes.is_empty()
     }
 
-    pub(crate) fn function(&self, link: &Link) -> &Function {
-        &self.functions[link.function]
+    pub(crate) fn function(&self, matched: &Matched) -> &Function {
+        &self.functions[matched.function]
     }
 
-    /// `context.params` for a link.
-    pub(crate) fn params<'a>(&'a self, link: &'a Link) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let names = self.routes[link.route].declared.params.iter();
-        names.zip(&link.groups).filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
+    /// `context.params` for a matched.
+    pub(crate) fn params<'a>(
+        &'a self,
+        matched: &'a Matched,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let names = self.routes[matched.route].declared.params.iter();
+        names
+            .zip(&matched.groups)
+            .filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
     }
 
     /// Every function with a matching route, once, uncached ones first.
@@ -111,13 +116,13 @@ impl Routes {
         facts: &Facts<'_>,
         aliases: &Aliases<'_>,
         earlier: &[usize],
-    ) -> Result<Vec<Link>, &manifest::Route> {
+    ) -> Result<Vec<Matched>, &manifest::Route> {
         let paths = aliases.paths.iter().map(|alias| &**alias).chain([facts.target.path()]);
-        let mut chain: Vec<Link> = Vec::new();
+        let mut chain: Vec<Matched> = Vec::new();
         let budget = &mut Budget::new();
         for number in self.index.candidates(paths) {
             let route @ Route { declared, function, .. } = &self.routes[number];
-            if chain.iter().any(|link| link.function == *function) {
+            if chain.iter().any(|matched| matched.function == *function) {
                 continue;
             }
             let aliases = if earlier.contains(function) { &Aliases::default() } else { aliases };
@@ -129,7 +134,7 @@ impl Routes {
                     let found = route.path.groups(path).map_err(|_| declared)?;
                     groups.extend(found.into_iter().map(|group| group.map(str::to_owned)));
                 }
-                chain.push(Link {
+                chain.push(Matched {
                     route: number,
                     function: *function,
                     cached: declared.cached,

@@ -134,7 +134,7 @@ fn pieces(text: &str, names: &[String]) -> Vec<Piece> {
     };
     let (mut pieces, mut start) = (Vec::new(), 0);
     for (colon, _) in text.match_indices(':') {
-        // The longest name that fits, so that `:os_:arch` has two and `:id2` is not `:id`.
+        // The longest name that fits, so that `:os_:arch` has two and `:id2` wins over `:id`.
         let fits =
             |(_, name): &(usize, &String)| !name.is_empty() && text[colon + 1..].starts_with(*name);
         let longest = names.iter().enumerate().filter(fits).max_by_key(|(_, name)| name.len());

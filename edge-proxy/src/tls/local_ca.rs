@@ -21,7 +21,7 @@ use tindra_net::{body::BoxError, provider};
 use tindra_protocol::Digest;
 use tindra_sys::Draft;
 
-use super::{Tls, TlsError};
+use super::TlsError;
 
 /// Issued certificates kept in memory.
 const MAX_LEAVES: usize = 1024;
@@ -33,9 +33,12 @@ pub(super) struct LocalCa {
 }
 
 impl LocalCa {
+    pub(super) fn certificate_file(folder: &Path) -> std::path::PathBuf {
+        folder.join("ca.pem")
+    }
+
     pub(super) fn open(folder: &Path) -> Result<Self, TlsError> {
-        let (key_path, certificate_path) =
-            (folder.join("ca.key"), Tls::local_ca_certificate(folder));
+        let (key_path, certificate_path) = (folder.join("ca.key"), Self::certificate_file(folder));
         let is_new = !key_path.exists();
         let read_key = || -> Result<_, BoxError> {
             if is_new {

@@ -1,6 +1,7 @@
 //! TLS for visitors.
 
 mod certificates;
+mod error;
 mod local_ca;
 pub(crate) mod pem_files;
 pub(crate) mod roots;
@@ -13,12 +14,13 @@ use std::{
 };
 
 use rustls::{ServerConfig, crypto::aws_lc_rs};
-use tindra_net::{CertificateError, HostCertificate, body::BoxError, error_chain, provider};
+use tindra_net::{CertificateError, HostCertificate, error_chain, provider};
 use tindra_protocol::api::CertificatePair;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{Accept, TlsAcceptor};
 
 pub(crate) use self::certificates::Coverage;
+pub use self::error::TlsError;
 use self::{
     certificates::{Certificates, unix_millis},
     local_ca::LocalCa,
@@ -27,23 +29,6 @@ use self::{
 
 /// Between two looks at an operator's files.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use {} as {what}", path.display())]
-pub struct TlsError {
-    path: PathBuf,
-    what: &'static str,
-    source: BoxError,
-}
-
-impl TlsError {
-    pub(super) fn about<E: Into<BoxError>>(
-        path: &Path,
-        what: &'static str,
-    ) -> impl FnOnce(E) -> Self {
-        move |source| Self { path: path.to_owned(), what, source: source.into() }
-    }
-}
 
 /// Certificates for a listener, which offers HTTP/2 and HTTP/1.1.
 #[derive(Clone)]
@@ -79,7 +64,7 @@ impl Tls {
 
     /// The certificate of the authority in `folder`, for clients to trust.
     pub fn local_ca_certificate(folder: &Path) -> PathBuf {
-        folder.join("ca.pem")
+        LocalCa::certificate_file(folder)
     }
 
     fn with(certificates: Arc<Certificates>) -> Self {

@@ -12,7 +12,7 @@ use std::{
 use futures_util::future::join_all;
 use http::{Request, Response};
 use parking_lot::Mutex;
-use tindra_edge::{Deploy, Hosts, Member, Node, Placement, Topology};
+use tindra_edge::{ComputeNode, Deploy, Hosts, Member, Placement, Topology};
 use tindra_net::{Body, Endpoint, body, serve_link};
 use tindra_protocol::{Digest, ErrorCode, MachineSpec, Release, fleet::FleetStats, link};
 use tokio::task::{JoinHandle, JoinSet};
@@ -50,7 +50,7 @@ impl Agent {
             }
         });
         let release = Release { runtime: Digest::of(fleet), platform: Digest::of(fleet) };
-        let node = Node { id: id.into(), endpoint, weight: 1, release };
+        let node = ComputeNode { id: id.into(), endpoint, weight: 1, release };
         Self { member: Member { node, region: "local".into(), fleet: fleet.into() }, script, task }
     }
 

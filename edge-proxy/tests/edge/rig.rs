@@ -15,7 +15,7 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use serde_json::Value;
 use tempfile::TempDir;
-use tindra_edge::{Config, DeploySpec, Edge, Hosts, Node};
+use tindra_edge::{ComputeNode, Config, DeploySpec, Edge, Hosts};
 use tindra_net::{
     Body, Connect, Endpoint, Pool,
     body::{self, BoxError},
@@ -118,7 +118,7 @@ impl Rig {
             }
         });
         let release = Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") };
-        edge.set_nodes(vec![Node { id: "node".into(), endpoint: node, weight: 1, release }]);
+        edge.set_nodes(vec![ComputeNode { id: "node".into(), endpoint: node, weight: 1, release }]);
         Self { edge, address, folder, invocations }
     }
 

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::error::{Context, Error, Result};
 
-pub(super) type Dir = BTreeMap<OsString, Node>;
+pub(super) type Dir = BTreeMap<OsString, TreeEntry>;
 
 #[derive(Debug)]
-pub(super) enum Node {
+pub(super) enum TreeEntry {
     Dir(Dir),
     Bytes(Vec<u8>),
     Host(HostFile),
@@ -34,7 +34,7 @@ pub(super) struct HostFile {
     modified: (i64, i64),
 }
 
-impl Node {
+impl TreeEntry {
     pub(super) fn kind(&self) -> Kind {
         match self {
             Self::Dir(_) => Kind::Dir,
@@ -52,7 +52,7 @@ impl Node {
 /// or link replaces an earlier one at its path.
 #[derive(Debug)]
 pub struct Tree {
-    pub(super) root: Node,
+    pub(super) root: TreeEntry,
 }
 
 impl Default for Tree {
@@ -63,11 +63,11 @@ impl Default for Tree {
 
 impl Tree {
     pub fn new() -> Self {
-        Self { root: Node::Dir(Dir::new()) }
+        Self { root: TreeEntry::Dir(Dir::new()) }
     }
 
     pub fn add_bytes(&mut self, path: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) -> Result<()> {
-        self.add(path.as_ref(), Node::Bytes(bytes.into()))
+        self.add(path.as_ref(), TreeEntry::Bytes(bytes.into()))
     }
 
     /// Adds the file at `host_path`, following links and keeping whether it is executable. Its contents
@@ -84,7 +84,7 @@ impl Tree {
             executable: found.mode() & 0o111 != 0,
             modified: (found.mtime(), found.mtime_nsec()),
         };
-        self.add(path.as_ref(), Node::Host(file))
+        self.add(path.as_ref(), TreeEntry::Host(file))
     }
 
     pub fn add_symlink(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
@@ -95,7 +95,7 @@ impl Tree {
                 "a link's target is 1 to 4,095 bytes, none of them zero",
             ));
         }
-        self.add(path.as_ref(), Node::Symlink(target.to_vec()))
+        self.add(path.as_ref(), TreeEntry::Symlink(target.to_vec()))
     }
 
     pub fn add_dir(&mut self, path: impl AsRef<Path>) -> Result<()> {
@@ -110,12 +110,12 @@ impl Tree {
         hasher.finish()
     }
 
-    fn add(&mut self, path: &Path, node: Node) -> Result<()> {
+    fn add(&mut self, path: &Path, node: TreeEntry) -> Result<()> {
         let is_dir = || bad(path, "a folder is already there");
         let names = names(path)?;
         let (name, parents) = names.split_last().ok_or_else(is_dir)?;
         let dir = self.dir_at(parents, path)?;
-        if let Some(Node::Dir(_)) = dir.get(*name) {
+        if let Some(TreeEntry::Dir(_)) = dir.get(*name) {
             return Err(is_dir());
         }
         dir.insert(name.into(), node);
@@ -126,11 +126,11 @@ impl Tree {
         let mut names = names.iter();
         let mut node = &mut self.root;
         loop {
-            let Node::Dir(dir) = node else {
+            let TreeEntry::Dir(dir) = node else {
                 return Err(bad(path, "a file or link is in the place of one of its folders"));
             };
             let Some(name) = names.next() else { return Ok(dir) };
-            node = dir.entry(name.into()).or_insert_with(|| Node::Dir(Dir::new()));
+            node = dir.entry(name.into()).or_insert_with(|| TreeEntry::Dir(Dir::new()));
         }
     }
 }
@@ -156,18 +156,20 @@ fn names(path: &Path) -> Result<Vec<&OsStr>> {
     Ok(names)
 }
 
-fn fingerprint(node: &Node, hasher: &mut Hasher) {
+fn fingerprint(node: &TreeEntry, hasher: &mut Hasher) {
     hasher.update(node.kind().mode().to_le_bytes());
     match node {
-        Node::Dir(dir) => {
+        TreeEntry::Dir(dir) => {
             hasher.update(dir.len().to_le_bytes());
             for (name, node) in dir {
                 hasher.update(Digest::of(name.as_bytes()).as_bytes());
                 fingerprint(node, hasher);
             }
         }
-        Node::Bytes(bytes) | Node::Symlink(bytes) => hasher.update(Digest::of(bytes).as_bytes()),
-        Node::Host(HostFile { path, size, modified, .. }) => {
+        TreeEntry::Bytes(bytes) | TreeEntry::Symlink(bytes) => {
+            hasher.update(Digest::of(bytes).as_bytes())
+        }
+        TreeEntry::Host(HostFile { path, size, modified, .. }) => {
             hasher.update(Digest::of(format!("{path:?} {size} {modified:?}")).as_bytes());
         }
     }

@@ -16,7 +16,7 @@ use super::{
         BLOCK, Dirent, INODE_BYTES, Inode, Kind, ROOT_NID, SLOT_BYTES, SUPERBLOCK_AT,
         SUPERBLOCK_BYTES, Superblock, encode_dir,
     },
-    tree::{HostFile, Node, Tree},
+    tree::{HostFile, Tree, TreeEntry},
 };
 use crate::error::{Context, Result};
 
@@ -66,16 +66,16 @@ impl Data<'_> {
 }
 
 /// Lists the nodes breadth first, so that a folder's inodes lie together.
-fn lay_out(root: &Node) -> Vec<Item<'_>> {
+fn lay_out(root: &TreeEntry) -> Vec<Item<'_>> {
     let nid = |index: usize| u64::from(ROOT_NID) + (index * INODE_BYTES / SLOT_BYTES) as u64;
     let mut queue = vec![(root, 0)];
     let mut items = Vec::new();
     while let Some(&(node, parent)) = queue.get(items.len()) {
         let index = items.len();
         let (links, data) = match node {
-            Node::Bytes(bytes) | Node::Symlink(bytes) => (1, Data::Memory(bytes.into())),
-            Node::Host(file) => (1, Data::Host(file)),
-            Node::Dir(dir) => {
+            TreeEntry::Bytes(bytes) | TreeEntry::Symlink(bytes) => (1, Data::Memory(bytes.into())),
+            TreeEntry::Host(file) => (1, Data::Host(file)),
+            TreeEntry::Dir(dir) => {
                 let mut entries = vec![
                     Dirent { name: b".", nid: nid(index), kind: Kind::Dir },
                     Dirent { name: b"..", nid: nid(parent), kind: Kind::Dir },

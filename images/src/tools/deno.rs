@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn npm_stands_in_for_a_release_that_cannot_be_had() {
         if on_path("npm").next().is_none() {
-            return writeln!(io::stderr(), "SKIPPED the npm route: npm is not installed").unwrap();
+            return crate::skip::skip("the npm route: npm is not installed");
         }
         let dir = tempfile::tempdir().unwrap();
         let source = source(dir.path(), serve_once(403, Vec::new()), "genuine");

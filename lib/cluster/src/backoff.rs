@@ -1,33 +1,33 @@
-//! Pauses between tries, which grow and are spread out so that a cluster never retries in step.
+//! Exponential backoff with jitter, so that a cluster never retries in step.
 
 use std::{fmt::Display, time::Duration};
 
-const FIRST: Duration = Duration::from_millis(100);
+const BASE: Duration = Duration::from_millis(100);
 
 /// The failures in a row of one kind of work. The log gets a line when their cause changes, and at their end.
 pub struct Backoff {
     what: String,
-    longest: Duration,
+    max: Duration,
     failures: u32,
     cause: String,
 }
 
 impl Backoff {
     /// `what` completes "cannot".
-    pub fn new(what: impl Into<String>, longest: Duration) -> Self {
-        Self { what: what.into(), longest, failures: 0, cause: String::new() }
+    pub fn new(what: impl Into<String>, max: Duration) -> Self {
+        Self { what: what.into(), max, failures: 0, cause: String::new() }
     }
 
-    /// How long to wait before the next try.
+    /// The delay before the next attempt.
     pub fn failed(&mut self, cause: impl Display) -> Duration {
         let cause = format!("{cause:#}");
         if cause != self.cause {
             tracing::warn!("cannot {}, and will keep trying: {cause}", self.what);
             self.cause = cause;
         }
-        let pause = pause(self.failures, self.longest, fastrand::f64());
+        let delay = delay(self.failures, self.max, fastrand::f64());
         self.failures = self.failures.saturating_add(1);
-        pause
+        delay
     }
 
     pub fn succeeded(&mut self) {
@@ -40,8 +40,8 @@ impl Backoff {
 }
 
 /// From half of a ceiling to all of it, as `random` goes from 0 to 1. The ceiling doubles with each failure.
-fn pause(earlier_failures: u32, longest: Duration, random: f64) -> Duration {
-    let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(longest);
+fn delay(earlier_failures: u32, max: Duration, random: f64) -> Duration {
+    let ceiling = BASE.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(max);
     ceiling.mul_f64(0.5 + random / 2.0)
 }
 
@@ -50,19 +50,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_double_up_to_the_longest_and_keep_their_spread() {
+    fn delays_double_up_to_the_maximum_and_keep_their_jitter() {
         let range = |failures| {
-            [0.0, 1.0].map(|random| pause(failures, Duration::from_secs(5), random).as_millis())
+            [0.0, 1.0].map(|random| delay(failures, Duration::from_secs(5), random).as_millis())
         };
         let expected = [[50, 100], [100, 200], [1600, 3200], [2500, 5000], [2500, 5000]];
         assert_eq!([0, 1, 5, 6, u32::MAX].map(range), expected);
     }
 
     #[test]
-    fn a_success_starts_the_pauses_over() {
+    fn a_success_resets_the_delay() {
         let mut backoff = Backoff::new("test", Duration::from_secs(5));
         assert!((0..10).map(|_| backoff.failed("no")).max().unwrap() > Duration::from_secs(2));
         backoff.succeeded();
-        assert!(backoff.failed("no") <= FIRST);
+        assert!(backoff.failed("no") <= BASE);
     }
 }

@@ -71,19 +71,19 @@ impl ControlClient {
         &self,
         path: &str,
         message: &impl Serialize,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<Option<T>, CallError> {
         let json = serde_json::to_vec(message).context("cannot write a message")?;
         let head = Request::post(path).header(CONTENT_TYPE, "application/json");
-        Ok(read(self.send(head, body::full(json), patience).await?).await?)
+        Ok(read(self.send(head, body::full(json), limit).await?).await?)
     }
 
-    /// A successful response, whose head came within `patience`.
+    /// A successful response, whose head came within `limit`.
     pub async fn send(
         &self,
         head: Builder,
         body: Body,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<Response<Body>, CallError> {
         let head = head.header(HOST, Role::Control.dns_name()).header(FORMAT_HEADER, FORMAT);
         let request = head.body(body).context("cannot write a request")?;
@@ -93,9 +93,9 @@ impl ControlClient {
             let response = replica.send(request).await.map_err(anyhow::Error::new)?;
             if response.status().is_success() { Ok(response) } else { Err(failure(response).await) }
         };
-        let cause = match timeout(patience, exchange).await {
+        let cause = match timeout(limit, exchange).await {
             Ok(Err(CallError::Failed(cause))) => cause,
-            Err(_) => anyhow!("no answer in {patience:?}"),
+            Err(_) => anyhow!("no answer in {limit:?}"),
             Ok(answered) => return answered,
         };
         // Calls that fail together move on once.

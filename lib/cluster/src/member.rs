@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Backoff, CALL_TIMEOUT, CallError, ControlClient, private_file};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// Keeps a clock that is ahead of the control plane's from renewing in a tight loop.
 const SOONEST_RENEWAL: Duration = Duration::from_millis(250);
 /// How often the wall clock is read while waiting to renew, since a suspended machine's timers stand still.
@@ -37,26 +37,26 @@ pub struct Joining {
     pub name: Option<String>,
     pub host: String,
     /// How long to keep trying a control plane that cannot be reached.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// What lies in the folder of keys, as one file so that key and certificate change together.
 #[derive(Clone, Serialize, Deserialize)]
-struct Papers {
+struct KeyFile {
     control: Vec<String>,
     key: String,
     issued: Issued,
 }
 
-impl Papers {
+impl KeyFile {
     const FORMAT: u64 = 1;
 
     fn load(path: &Path) -> Result<Option<Self>> {
         let Some(json) = private_file::read(path)? else { return Ok(None) };
         let path = path.display();
         format::check_json(&json, Self::FORMAT).with_context(|| format!("cannot read {path}"))?;
-        let papers = serde_json::from_slice(&json).map(Some);
-        papers.with_context(|| format!("{path} is damaged: remove it and join again"))
+        let key_file = serde_json::from_slice(&json).map(Some);
+        key_file.with_context(|| format!("{path} is damaged: remove it and join again"))
     }
 
     async fn save(&self, path: &Path) -> Result<()> {
@@ -73,7 +73,7 @@ impl Papers {
 #[derive(Clone)]
 pub struct Member {
     path: PathBuf,
-    papers: Papers,
+    key_file: KeyFile,
     control: Vec<Endpoint>,
     credentials: Credentials,
     client: ControlClient,
@@ -84,7 +84,7 @@ impl Member {
     pub async fn open(joining: Joining) -> Result<Self> {
         let Joining { role, name, token, .. } = &joining;
         let path = joining.keys.join(format!("{role}.json"));
-        let stored = Papers::load(&path)?;
+        let stored = KeyFile::load(&path)?;
         let mut control = joining.control.clone();
         if let (true, Some(stored)) = (control.is_empty(), &stored) {
             control = stored.control.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
@@ -107,26 +107,26 @@ impl Member {
             }
         }
 
-        let valid = |papers: &Papers| papers.issued.expires_at > unix_millis();
-        let papers = match (stored, token) {
+        let valid = |key_file: &KeyFile| key_file.issued.expires_at > unix_millis();
+        let key_file = match (stored, token) {
             (Some(stored), _) if valid(&stored) => stored,
             (stored, Some(token)) => {
                 let name = stored.map(|stored| stored.issued.identity.name).or(name.clone());
                 let name = name.unwrap_or_else(|| new_name(&joining.host));
-                let papers = join(&control, token, name, joining.patience).await?;
-                papers.save(&path).await?;
-                papers
+                let key_file = join(&control, token, name, joining.timeout).await?;
+                key_file.save(&path).await?;
+                key_file
             }
             (Some(_), None) => {
                 bail!("the certificate in {} has expired: give a new --join-token", path.display())
             }
             (None, None) => bail!("this {role} has not joined a cluster: give --join-token"),
         };
-        let credentials = papers.credentials()?;
+        let credentials = key_file.credentials()?;
         let secured = |replica: &Endpoint| replica.clone().secured(&credentials, Role::Control);
         let client = ControlClient::new(control.iter().map(secured));
-        client.status().certified_until(papers.issued.expires_at);
-        Ok(Self { path, papers, control, credentials, client })
+        client.status().certified_until(key_file.issued.expires_at);
+        Ok(Self { path, key_file, control, credentials, client })
     }
 
     pub fn name(&self) -> &str {
@@ -147,14 +147,14 @@ impl Member {
 
     /// The secret that a cluster's edges share.
     pub fn cluster_key(&self) -> Result<[u8; 32]> {
-        self.papers.issued.cluster_key.context("only an edge is given the cluster's key")
+        self.key_file.issued.cluster_key.context("only an edge is given the cluster's key")
     }
 
     /// Renews the certificate, with a new key, whenever it is due. It never returns.
     pub async fn keep_renewing(mut self) {
-        let mut backoff = Backoff::new("renew this node's certificate", LONGEST_PAUSE);
+        let mut backoff = Backoff::new("renew this node's certificate", MAX_BACKOFF);
         loop {
-            while let Some(left) = self.papers.issued.renew_at.checked_sub(unix_millis()) {
+            while let Some(left) = self.key_file.issued.renew_at.checked_sub(unix_millis()) {
                 sleep(Duration::from_millis(left + 1).min(CLOCK_CHECK)).await;
             }
             let pause = match self.renew().await {
@@ -162,7 +162,7 @@ impl Member {
                     backoff.succeeded();
                     SOONEST_RENEWAL
                 }
-                Err(_) if self.papers.issued.expires_at < unix_millis() => {
+                Err(_) if self.key_file.issued.expires_at < unix_millis() => {
                     backoff.failed("it has expired, so restart the node with a new --join-token")
                 }
                 Err(error) => backoff.failed(error),
@@ -180,9 +180,9 @@ impl Member {
         self.credentials.replace(&issued.certificate, &key)?;
         self.client.reconnect();
         self.client.status().certified_until(issued.expires_at);
-        self.papers = Papers { control: as_text(&self.control), key, issued };
+        self.key_file = KeyFile { control: as_text(&self.control), key, issued };
         tracing::info!("Renewed this node's certificate");
-        if let Err(error) = self.papers.save(&self.path).await {
+        if let Err(error) = self.key_file.save(&self.path).await {
             tracing::warn!("the new certificate will not outlast a restart: {error:#}");
         }
         Ok(())
@@ -193,14 +193,14 @@ async fn join(
     control: &[Endpoint],
     token: &JoinToken,
     name: String,
-    patience: Duration,
-) -> Result<Papers> {
+    timeout: Duration,
+) -> Result<KeyFile> {
     let client = ControlClient::new(control.iter().map(|replica| replica.clone().pinned(token.ca)));
     let (key, csr) = new_key()?;
     let request = fleet::Join { token: token.clone(), name, csr };
-    let give_up = Instant::now() + patience;
+    let give_up = Instant::now() + timeout;
     let what = format!("join the cluster at {}", as_text(control).join(", "));
-    let mut backoff = Backoff::new(&what, LONGEST_PAUSE);
+    let mut backoff = Backoff::new(&what, MAX_BACKOFF);
     let issued = loop {
         match client.post(fleet::JOIN_PATH, &request, CALL_TIMEOUT).await {
             Err(CallError::Failed(error)) if Instant::now() < give_up => {
@@ -210,9 +210,9 @@ async fn join(
         }
     };
     let issued = issued.context("the control plane sent no certificate")?;
-    let papers = Papers { control: as_text(control), key, issued };
-    papers.credentials()?;
-    Ok(papers)
+    let key_file = KeyFile { control: as_text(control), key, issued };
+    key_file.credentials()?;
+    Ok(key_file)
 }
 
 fn as_text(control: &[Endpoint]) -> Vec<String> {

@@ -91,8 +91,10 @@ impl HostCertificate {
 
 /// Drops what editors and pasting add: a byte-order mark, indentation and carriage returns.
 fn tidy(pem: &[u8]) -> String {
-    let text = String::from_utf8_lossy(pem);
-    text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect()
+    let text = encoding_rs::UTF_8.decode(pem).0;
+    text.lines()
+        .flat_map(|line| [line.trim_matches(|c: char| !c.is_ascii_graphic()), "\n"])
+        .collect()
 }
 
 #[cfg(test)]

@@ -5,25 +5,16 @@
 #[cfg(feature = "openapi")]
 mod schema;
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Limits, ParseError, SiteName, Variables,
+    Digest, Limits, SiteName, Variables,
     finding::Finding,
     fleet::{IsolationKind, JoinToken, NodeLoad, Role},
     manifest::Manifest,
 };
-
-/// Derives what every body needs.
-macro_rules! bodies {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-        $item
-    )*};
-}
 
 mod certificates;
 mod explain;
@@ -33,6 +24,7 @@ mod purges;
 mod rollouts;
 mod stats;
 
+pub use crate::deploy_id::DeployId;
 pub use certificates::{Certificate, CertificatePair};
 pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
 pub use logs::{LogEntry, LogPage};
@@ -40,39 +32,6 @@ pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
 pub use purges::{NewPurge, Purge, PurgeExchange, PurgeNews, Purged};
 pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
 pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
-
-/// Names a deploy of one site: 12 lower-case hex digits. The client picks it at random, so that it can
-/// repeat any step safely.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DeployId(pub [u8; 6]);
-
-impl fmt::Display for DeployId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for DeployId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl FromStr for DeployId {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let mut id = Self([0; 6]);
-        match hex::decode_to_slice(text, &mut id.0) {
-            Ok(()) if id.to_string() == text => Ok(id),
-            _ => {
-                Err(ParseError(format!("{text:?} is not a deploy's ID: 12 lower-case hex digits")))
-            }
-        }
-    }
-}
-
-crate::serde_as_text!(DeployId);
 
 impl NewSite {
     /// So that a deploy's ID, two hyphens and the name fit in one DNS label.

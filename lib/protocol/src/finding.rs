@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::Manifest;
-
 /// Names the finding that a deploy has no files, whether that leaves nothing to serve or removes the live ones.
 pub const NO_FILES: &str = "no-files";
 
@@ -32,18 +30,5 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} [{}]", self.message, self.name)
-    }
-}
-
-impl Manifest {
-    /// The finding if it is served by an edge that has no geo database.
-    pub fn finding_without_geo(&self) -> Option<Finding> {
-        let rule = self.redirects.iter().find(|rule| !rule.countries.is_empty())?;
-        let message = format!(
-            "{}: this `Country` rule would never match, because the server has no geo database\n    \
-             Have the operator give it one with --geo-db, or remove the rule",
-            rule.declared_at
-        );
-        Some(Finding::new("no-geo-database", message))
     }
 }

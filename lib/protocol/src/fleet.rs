@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
 pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
 
-use crate::{Digest, Release, SiteName, Variables, api::DeployId};
+use crate::{Digest, Release, SiteName, Variables, deploy_id::DeployId, format};
 
 /// The format of all the messages here. It rises only for a change that an older reader cannot ignore.
 pub const FORMAT: u64 = 1;
@@ -241,4 +241,10 @@ pub struct Trial {
     pub published: bool,
     /// All of them.
     pub variables: Variables,
+}
+
+/// Refuses a call between a node and the control plane, either way, that is in a later format.
+pub fn check_format(headers: &http::HeaderMap) -> Result<(), format::Newer> {
+    let found = headers.get(FORMAT_HEADER);
+    found.map_or(Ok(()), |found| format::check_text(found.as_bytes(), FORMAT))
 }

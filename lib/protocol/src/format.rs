@@ -4,10 +4,7 @@
 //! here before anything else of it is read, since the rest may have changed its shape. `docs/formats.md` lists
 //! them all.
 
-use http::HeaderMap;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-
-use crate::fleet;
 
 /// What a later release wrote. The caller says what that is.
 #[derive(Debug, thiserror::Error)]
@@ -23,19 +20,14 @@ pub fn check(found: u64, known: u64) -> Result<(), Newer> {
 
 /// For a number that stands alone. Damage is left for the caller, as it is by each function below.
 pub fn check_text(text: &[u8], known: u64) -> Result<(), Newer> {
-    let found = String::from_utf8_lossy(text).trim_start_matches('\u{feff}').trim().parse();
+    let found = encoding_rs::UTF_8.decode(text).0.trim().parse();
     found.map_or(Ok(()), |found| check(found, known))
-}
-
-/// For a call between a node and the control plane, either way.
-pub fn check_call(headers: &HeaderMap) -> Result<(), Newer> {
-    let found = headers.get(fleet::FORMAT_HEADER);
-    found.map_or(Ok(()), |found| check_text(found.as_bytes(), fleet::FORMAT))
 }
 
 /// For a [`Marked`] value.
 pub fn check_json(json: &[u8], known: u64) -> Result<(), Newer> {
-    serde_json::from_slice(json).map_or(Ok(()), |Mark { format }| check(format, known))
+    serde_json::from_str(&encoding_rs::UTF_8.decode(json).0)
+        .map_or(Ok(()), |Mark { format }| check(format, known))
 }
 
 /// For a value that is too large to read twice, or lies inside another. `format` must be its first field.

@@ -2,9 +2,13 @@
 //!
 //! This crate does no I/O and reads no clock. It must not know any other Tindra crate.
 
+#[macro_use]
+mod macros;
+
 pub mod api;
 pub mod call;
 pub mod context;
+mod deploy_id;
 mod digest;
 mod egress;
 mod error_code;

@@ -167,3 +167,16 @@ pub struct HeaderRule {
     pub values: BTreeMap<String, String>,
     pub declared_at: String,
 }
+
+impl Manifest {
+    /// The finding if it is served by an edge that has no geo database.
+    pub fn finding_without_geo(&self) -> Option<Finding> {
+        let rule = self.redirects.iter().find(|rule| !rule.countries.is_empty())?;
+        let message = format!(
+            "{}: this `Country` rule would never match, because the server has no geo database\n    \
+             Have the operator give it one with --geo-db, or remove the rule",
+            rule.declared_at
+        );
+        Some(Finding::new("no-geo-database", message))
+    }
+}

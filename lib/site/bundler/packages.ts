@@ -37,7 +37,7 @@ const UNUSED = /\.(d\.[cm]?ts|[cm]?[jt]s\.map)$/;
 
 export function manifestOf(dir: string): Manifest | undefined {
   try {
-    return JSON.parse(readFileSync(join(dir, "package.json"), "utf8").replace(/^\ufeff/, ""));
+    return JSON.parse(new TextDecoder().decode(readFileSync(join(dir, "package.json"))));
   } catch {
     return undefined;
   }

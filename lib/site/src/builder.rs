@@ -151,7 +151,12 @@ impl Builder {
         let redirects = redirects::load(site, &config)?;
         let headers = headers::load(site, &config)?;
         let listing = crate::files::list(site, &config, &self.options)?;
-        guards::in_misplaced_files(site, &config, listing.values().map(|(path, _)| &**path));
+        guards::in_misplaced_files(
+            site,
+            &config.base,
+            &config.publish,
+            listing.values().map(|(path, _)| &**path),
+        );
         let functions = functions::load(site, &config, &self.options, &mut self.bundler)?;
         let answers = |rule: &Redirect| rule.status / 100 == 3 || !rule.to.starts_with('/');
         if listing.is_empty()

@@ -12,11 +12,11 @@ use crate::{
 
 /// Percent-encoded, such a path is still within an edge's limit.
 const MAX_PAGE_BYTES: usize = 2048;
-/// What [`Node::page`] takes, for [`Node::must_be`].
+/// What [`Element::page`] takes, for [`Element::must_be`].
 pub(crate) const PAGE: &str = "a path starting with `/`, of up to 2,048 bytes";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub(crate) struct Element {
     /// The key that it stands under. The items of a list have the list's.
     pub key: String,
     pub place: Place,
@@ -30,12 +30,12 @@ pub(crate) enum Value {
     /// In decimal.
     Number(String),
     Text(String),
-    List(Vec<Node>),
-    Table(Vec<Node>),
+    List(Vec<Element>),
+    Table(Vec<Element>),
 }
 
 /// Equal wherever they stand, and whatever the order of a table's fields.
-impl PartialEq for Node {
+impl PartialEq for Element {
     fn eq(&self, other: &Self) -> bool {
         match (&self.value, &other.value) {
             (Value::Table(ours), Value::Table(theirs)) => {
@@ -47,7 +47,7 @@ impl PartialEq for Node {
     }
 }
 
-impl Node {
+impl Element {
     pub(crate) fn from_toml(source: &Rc<Source>) -> Result<Self> {
         let table = DeTable::parse(source.text()).map_err(|error| {
             let place = source.at(error.span().map_or(0, |span| span.start));
@@ -206,7 +206,7 @@ fn syntax_error(place: &Place, format: &str, cause: &str) -> Error {
     place.error(format!("this is not valid {format}: {cause}{hint}"))
 }
 
-fn toml_node(source: &Rc<Source>, key: &str, offset: usize, value: &DeValue<'_>) -> Node {
+fn toml_node(source: &Rc<Source>, key: &str, offset: usize, value: &DeValue<'_>) -> Element {
     let child = |key: &str, child: &toml::Spanned<DeValue<'_>>| {
         toml_node(source, key, child.span().start, child.get_ref())
     };
@@ -228,10 +228,10 @@ fn toml_node(source: &Rc<Source>, key: &str, offset: usize, value: &DeValue<'_>)
             )
         }
     };
-    Node { key: key.into(), place: source.at(offset), value }
+    Element { key: key.into(), place: source.at(offset), value }
 }
 
-fn json_node(source: &Rc<Source>, key: &str, json: &ast::Value<'_>) -> Node {
+fn json_node(source: &Rc<Source>, key: &str, json: &ast::Value<'_>) -> Element {
     let value = match json {
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(flag) => Value::Bool(flag.value),
@@ -248,7 +248,7 @@ fn json_node(source: &Rc<Source>, key: &str, json: &ast::Value<'_>) -> Node {
                 .collect(),
         ),
     };
-    Node { key: key.into(), place: source.at(json.start()), value }
+    Element { key: key.into(), place: source.at(json.start()), value }
 }
 
 #[cfg(test)]
@@ -259,10 +259,11 @@ mod tests {
 
     #[test]
     fn values_know_their_line_in_every_format() {
-        let toml = Node::from_toml(&Source::new("f", "[[a]]\nb = 1\n\n[[a]]\nb = 2")).unwrap();
-        let json = Node::from_json(&Source::new("f", "{\"a\":[\n{},\n\n{\n\"b\":2}]}")).unwrap();
+        let toml = Element::from_toml(&Source::new("f", "[[a]]\nb = 1\n\n[[a]]\nb = 2")).unwrap();
+        let json = Element::from_json(&Source::new("f", "{\"a\":[\n{},\n\n{\n\"b\":2}]}")).unwrap();
         let code = Source::new("f", "\nconfig = {\n\n a: [0, {\n b: 2 }] }").at(1);
-        let export = Node::from_export("config", &code, &serde_json::json!({"a": [0, {"b": 2}]}));
+        let export =
+            Element::from_export("config", &code, &serde_json::json!({"a": [0, {"b": 2}]}));
         for root in [toml, json, export] {
             let second = &root.get("a").unwrap().list().unwrap()[1];
             assert_eq!((second.place.line(), second.get("b").unwrap().place.line()), (4, 5));
@@ -272,10 +273,11 @@ mod tests {
     #[test]
     fn deep_nesting_is_refused() {
         let nested = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
-        assert!(Node::from_json(&Source::new("f", &nested)).is_err());
-        assert!(Node::from_toml(&Source::new("f", &format!("a = {nested}"))).is_err());
+        assert!(Element::from_json(&Source::new("f", &nested)).is_err());
+        assert!(Element::from_toml(&Source::new("f", &format!("a = {nested}"))).is_err());
         assert!(
-            Node::from_toml(&Source::new("f", &format!("{}a = 1", "a.".repeat(100_000)))).is_err()
+            Element::from_toml(&Source::new("f", &format!("{}a = 1", "a.".repeat(100_000))))
+                .is_err()
         );
     }
 
@@ -284,7 +286,7 @@ mod tests {
         #[test]
         fn any_text_parses_or_fails_with_a_line(text in "[\\[\\]{}\"':=,.#a1é \r\n\\\\]{0,40}") {
             let source = Source::new("f", &text);
-            for error in [Node::from_toml(&source), Node::from_json(&source)].into_iter().filter_map(Result::err) {
+            for error in [Element::from_toml(&source), Element::from_json(&source)].into_iter().filter_map(Result::err) {
                 prop_assert!(error.to_string()[2..].starts_with(|c: char| c.is_ascii_digit()), "{error}");
             }
         }

@@ -6,7 +6,7 @@ use tindra_protocol::Variables;
 
 use crate::{
     Error, Result,
-    document::{Node, Value},
+    document::{Element, Value},
     source::{Source, trim},
 };
 
@@ -47,10 +47,10 @@ fn is_masked(value: &str) -> bool {
 }
 
 fn parse_json(source: &Rc<Source>) -> Result<Variables> {
-    let Value::Table(fields) = Node::from_json(source).map_err(Error::unquoted)?.value else {
+    let Value::Table(fields) = Element::from_json(source).map_err(Error::unquoted)?.value else {
         return Ok(Variables::new());
     };
-    let variable = |field: &Node| {
+    let variable = |field: &Element| {
         let fault =
             |_| field.error(format!("the value of {} is not a string", field.key)).unquoted();
         Ok((field.key.clone(), field.scalar().map_err(fault)?.to_owned()))

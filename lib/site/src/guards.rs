@@ -5,7 +5,7 @@ use std::{path::Path, sync::LazyLock};
 use regex::Regex;
 use tindra_protocol::finding::Finding;
 
-use crate::{Error, config::Config, document::Node, inputs::Site, source::Place};
+use crate::{Error, document::Element, inputs::Site, source::Place};
 
 /// Loose, because the line may be dropped for a typing error in just these words.
 static GUARD_IN_LINE: LazyLock<Regex> = LazyLock::new(|| {
@@ -42,7 +42,7 @@ pub(crate) fn in_line(place: &Place) -> Option<Guard> {
     GUARD_IN_LINE.is_match(before_comment).then(|| Guard(place.clone()))
 }
 
-pub(crate) fn in_node(node: &Node) -> Option<Guard> {
+pub(crate) fn in_node(node: &Element) -> Option<Guard> {
     let is_guard = |key: &str| key == "function" || GUARD_IN_LINE.is_match(&format!("{key}="));
     node.find(&is_guard).map(|found| Guard(found.place.clone()))
 }
@@ -54,20 +54,21 @@ pub(crate) fn is_basic_auth(header: &str) -> bool {
 /// Rules are read only at the top of the publish folder. `published` are the files in that.
 pub(crate) fn in_misplaced_files<'a>(
     site: &mut Site,
-    config: &Config,
+    base: &Path,
+    publish: &Path,
     published: impl Iterator<Item = &'a Path>,
 ) {
     let is_rule_file = |path: &&Path| RULE_FILES.iter().any(|name| path.ends_with(name));
     let mut paths: Vec<_> = published.filter(is_rule_file).map(Path::to_owned).collect();
     for name in RULE_FILES {
-        paths.extend([&config.base, &site.root].map(|folder| folder.join(name)));
-        paths.extend(SOURCE_FOLDERS.map(|folder| config.base.join(folder).join(name)));
+        paths.extend([base, &site.root].map(|folder| folder.join(name)));
+        paths.extend(SOURCE_FOLDERS.map(|folder| base.join(folder).join(name)));
     }
     paths.sort();
     paths.dedup();
     for path in paths {
         let Ok(Some(file)) = site.read(&path) else { continue };
-        let proper = config.publish.join(path.file_stem().unwrap_or_default());
+        let proper = publish.join(path.file_stem().unwrap_or_default());
         let in_use = site.read(&proper).ok().flatten();
         // The build may have copied it there, and added to it.
         let is_used = |line: &str| in_use.iter().any(|used| used.text().contains(line));

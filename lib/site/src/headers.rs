@@ -10,7 +10,7 @@ use tindra_protocol::manifest::HeaderRule;
 use crate::{
     Result,
     config::Config,
-    document::Node,
+    document::Element,
     guards::{self, Guard},
     inputs::Site,
     source::{Place, Source},
@@ -81,7 +81,7 @@ impl Rules<'_> {
         Ok(())
     }
 
-    fn add_table(&mut self, node: &Node) -> Result<()> {
+    fn add_table(&mut self, node: &Element) -> Result<()> {
         if let Some(guard) = node.find(&guards::is_basic_auth) {
             self.site.findings.push(Guard::unsupported(&guard.place));
             // A warning could quote its passwords.

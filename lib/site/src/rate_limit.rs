@@ -4,13 +4,13 @@ use tindra_protocol::manifest::RateLimit;
 
 use crate::{
     Result,
-    document::{Node, PAGE},
+    document::{Element, PAGE},
 };
 
 /// The longest window, in seconds. An edge remembers each client for this long.
 const MAX_WINDOW: u32 = 3600;
 
-pub(crate) fn parse(node: &Node) -> Result<RateLimit> {
+pub(crate) fn parse(node: &Element) -> Result<RateLimit> {
     let mut rule = RateLimit {
         limit: 0,
         window_seconds: 60,
@@ -54,7 +54,7 @@ pub(crate) fn parse(node: &Node) -> Result<RateLimit> {
     Ok(rule)
 }
 
-fn count(node: &Node, most: u32) -> Result<u32> {
+fn count(node: &Element, most: u32) -> Result<u32> {
     let number = node.scalar().ok().and_then(|text| text.parse().ok());
     number
         .filter(|number| (1..=most).contains(number))

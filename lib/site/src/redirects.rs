@@ -11,7 +11,7 @@ use url::Url;
 use crate::{
     Result,
     config::{Config, unsupported::Feature},
-    document::Node,
+    document::Element,
     guards, headers,
     inputs::Site,
     rate_limit,
@@ -29,7 +29,7 @@ struct Rule {
 pub(crate) fn load(site: &mut Site, config: &Config) -> Result<Vec<Redirect>> {
     let file = site.read(&config.publish.join("_redirects"))?;
     let lines = file.iter().flat_map(|file| file.lines());
-    let table = |node: &Node| (node.place.clone(), guards::in_node(node), from_table(node));
+    let table = |node: &Element| (node.place.clone(), guards::in_node(node), from_table(node));
     let parsed =
         (config.first_redirects.iter().map(table))
             .chain(lines.map(|(place, line)| {
@@ -127,18 +127,19 @@ const KEYS: [&str; 15] = [
     "rate_limit",
 ];
 
-fn from_table(node: &Node) -> Result<Rule> {
+fn from_table(node: &Element) -> Result<Rule> {
     let any = |keys: &[&str]| keys.iter().find_map(|key| node.get(key));
-    let fields = |keys: &[&str]| Ok(any(keys).map(Node::fields).transpose()?.into_iter().flatten());
+    let fields =
+        |keys: &[&str]| Ok(any(keys).map(Element::fields).transpose()?.into_iter().flatten());
     let from = node.get("origin").map_or_else(|| node.require("from"), Ok)?;
     let mut rule = Rule::new(node.place.clone());
     if let Some(code) = node.get("status") {
         let parsed = code.scalar().ok().and_then(status);
         rule.redirect.status = parsed.ok_or_else(|| code.must_be("a status from 200 to 599"))?;
     }
-    rule.redirect.force = node.get("force").map_or(Ok(false), Node::flag)?;
+    rule.redirect.force = node.get("force").map_or(Ok(false), Element::flag)?;
     rule.redirect.signed =
-        any(&["signed", "sign", "signing"]).map(Node::text).transpose()?.map(Into::into);
+        any(&["signed", "sign", "signing"]).map(Element::text).transpose()?.map(Into::into);
     rule.redirect.rate_limit = node.get("rate_limit").map(rate_limit::parse).transpose()?;
     for field in fields(&["query", "params", "parameters"])? {
         rule.redirect.query.insert(field.key.clone(), field.scalar()?.into());
@@ -152,7 +153,7 @@ fn from_table(node: &Node) -> Result<Rule> {
             rule.condition(&field.key, item.text()?)?;
         }
     }
-    let to = any(&["to", "destination"]).map(Node::text).transpose()?;
+    let to = any(&["to", "destination"]).map(Element::text).transpose()?;
     rule.between(from.text()?.trim(), to.map(str::trim))
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Place {
 
 impl Source {
     pub(crate) fn new(name: impl Into<String>, text: &str) -> Rc<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let later = text.match_indices('\n').map(|(at, _)| at + 1);
         let line_starts = [0].into_iter().chain(later).collect();
         Rc::new(Self { name: name.into(), text, line_starts })
@@ -55,19 +55,15 @@ impl Source {
     }
 
     pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<Rc<Self>> {
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            _ => str::from_utf8(bytes).ok().map(str::to_owned),
-        };
-        if let Some(text) = text.filter(|text| !text.contains('\0')) {
-            return Ok(Self::new(name, &text));
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let source = Self::new(name, &text);
+        if !is_malformed && !text.contains('\0') {
+            return Ok(source);
         }
-        let lossy = Self::new(name, &String::from_utf8_lossy(bytes));
-        let offset = lossy.text.find(['\u{fffd}', '\0']).unwrap_or(0);
+        let offset = source.text.find(['\u{fffd}', '\0']).unwrap_or(0);
         // The line is not quoted: no parser has yet said whether it holds a secret.
         let error = Error::in_file(name, "this is not UTF-8 text; save the file as UTF-8");
-        Err(error.on_line(lossy.at(offset).line(), "", 0))
+        Err(error.on_line(source.at(offset).line(), "", 0))
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -141,11 +137,6 @@ pub(crate) fn trim(text: &str) -> &str {
 
 pub(crate) fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
 #[cfg(test)]

@@ -12,6 +12,9 @@ mod mount;
 mod process;
 mod random;
 mod seccomp;
+#[cfg(test)]
+#[path = "../../../tests/skip.rs"]
+mod skip;
 
 pub use descriptors::{activated_sockets, receive_descriptors, send_descriptors};
 pub use durable::Draft;

@@ -38,8 +38,7 @@ mod tests {
     fn the_length_is_that_of_the_installed_filter() {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
         if !nix::unistd::geteuid().is_root() || !status.contains("Seccomp:\t0") {
-            let why = b"SKIPPED reading a seccomp filter: it needs root, under no filter\n";
-            return io::Write::write_all(&mut io::stderr(), why).unwrap();
+            return crate::skip::skip("reading a seccomp filter: it needs root, under no filter");
         }
         let allow = sock_filter { code: 6, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
         let mut command = Command::new("sleep");

@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr};
 use serde_json::{Value, json};
 
 use super::browser::Browser;
-use crate::harness::{Dev, Reply, Request, Site, isolation, patient_flag, tindra};
+use crate::harness::{Dev, Reply, Request, Site, isolation, scaled_flag, tindra};
 
 /// What the site's `/hello` logs.
 pub(super) const MARKUP: &str =
@@ -92,10 +92,10 @@ impl Rig {
 
 /// They end where the data folder goes.
 fn agent_flags() -> Vec<String> {
-    let (isolation, patience) = (isolation(), patient_flag(60_000));
+    let (isolation, timeout) = (isolation(), scaled_flag(60_000));
     let flags = format!(
-        "--isolation {isolation} --pool-size 0 --no-shedding --load-timeout {patience} \
-         --busy-timeout {patience} --data-dir"
+        "--isolation {isolation} --pool-size 0 --no-shedding --load-timeout {timeout} \
+         --busy-timeout {timeout} --data-dir"
     );
     flags.split(' ').map(Into::into).collect()
 }

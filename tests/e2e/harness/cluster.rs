@@ -14,7 +14,7 @@ use std::{fs, net::SocketAddr, process::Command, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
-    Daemon, Load, Reply, Request, Site, in_microvm, isolation, patient_flag, tindra, wait_until,
+    Daemon, Load, Reply, Request, Site, in_microvm, isolation, scaled_flag, tindra, wait_until,
 };
 
 /// What to start. The TOML overrides the harness's own settings, for every process of that role.
@@ -86,12 +86,12 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn add_control(&mut self, toml: &str) -> &mut Daemon {
         // A loaded machine must not look like one that has lost its nodes.
-        let timeout = patient_flag(30_000);
+        let timeout = scaled_flag(30_000);
         let own = format!(
             "api_listen = '127.0.0.1:0'\nlisten = '127.0.0.1:0'\n\
              [timing]\nheartbeat = '{}'\ntick = '{}'\nnode_timeout = '{timeout}'",
-            patient_flag(300),
-            patient_flag(100),
+            scaled_flag(300),
+            scaled_flag(100),
         );
         let name = format!("control-{}", self.controls.len());
         let daemon = Daemon::spawn("control", &name, &[], &[&own, &self.plan.control, toml]);
@@ -120,8 +120,8 @@ impl Cluster {
     pub(crate) fn spawn_agent(&self, name: &str, toml: &str, prefix: &[&str]) -> Daemon {
         let mut own = self.joining("agent", name);
         own += &format!("isolation = '{}'\npool_size = 0\nleave_delay = '200ms'\n", isolation());
-        own += &format!("busy_timeout = '{}'\n", patient_flag(30_000));
-        own += &format!("load_timeout = '{}'\n", patient_flag(60_000));
+        own += &format!("busy_timeout = '{}'\n", scaled_flag(30_000));
+        own += &format!("load_timeout = '{}'\n", scaled_flag(60_000));
         if in_microvm() {
             own += "start_timeout = '300s'\n\
                     response_timeout = '300s'\nqueue_timeout = '300s'\ndrain_timeout = '300s'";

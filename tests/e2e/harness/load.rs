@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Reply, Request, Streaming, patient, wait_until};
+use super::{Reply, Request, Streaming, scaled, wait_until};
 
 /// Runs until it is finished or dropped.
 pub(crate) struct Load {
@@ -56,7 +56,7 @@ impl Load {
                     let number = shared.begun.fetch_add(1, SeqCst);
                     let result = request(number).try_stream().and_then(Streaming::finish);
                     shared.tally.lock().unwrap().add(number, result);
-                    thread::sleep(patient(pause));
+                    thread::sleep(scaled(pause));
                 }
             })
         };

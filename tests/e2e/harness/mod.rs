@@ -12,7 +12,7 @@
 //! |---|---|
 //! | `TINDRA_TEST_ISOLATION` | `process` (the default) or `firecracker` |
 //! | `TINDRA_TEST_ARGS` | more flags for `tindra dev`; a test's own flags override them |
-//! | `TINDRA_TEST_PATIENCE` | multiplies every deadline here |
+//! | `TINDRA_TEST_TIMEOUT` | multiplies every deadline here |
 //! | `TINDRA_TEST_ECHO` | if set, servers' logs are printed as they come |
 //! | `TINDRA_TEST_SEED_DIR` | a data folder that each fresh one starts as a linked copy of |
 
@@ -26,11 +26,11 @@ mod process;
 mod s3;
 mod server;
 mod site;
+#[path = "../../skip.rs"]
+mod skip;
 
 use std::{
-    env,
-    io::{self, Write},
-    thread,
+    env, thread,
     time::{Duration, Instant},
 };
 
@@ -44,21 +44,22 @@ pub(crate) use process::Process;
 pub(crate) use s3::S3Server;
 pub(crate) use server::{Dev, Ended, tindra};
 pub(crate) use site::Site;
+pub(crate) use skip::skip;
 
 /// How long anything may take. Only a failing test waits this long.
 pub(crate) fn deadline() -> Duration {
-    patient(Duration::from_secs(90))
+    scaled(Duration::from_secs(90))
 }
 
 /// `time`, stretched for a slow machine.
-pub(crate) fn patient(time: Duration) -> Duration {
-    let factor = env::var("TINDRA_TEST_PATIENCE").map_or(1.0, |factor| factor.parse().unwrap());
+pub(crate) fn scaled(time: Duration) -> Duration {
+    let factor = env::var("TINDRA_TEST_SLOWDOWN").map_or(1.0, |factor| factor.parse().unwrap());
     time.mul_f64(factor)
 }
 
 /// [`patient`] for a flag's value.
-pub(crate) fn patient_flag(millis: u64) -> String {
-    format!("{}ms", patient(Duration::from_millis(millis)).as_millis())
+pub(crate) fn scaled_flag(millis: u64) -> String {
+    format!("{}ms", scaled(Duration::from_millis(millis)).as_millis())
 }
 
 pub(crate) fn isolation() -> String {
@@ -78,16 +79,11 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
             return found;
         }
         assert!(Instant::now() < give_up, "gave up waiting for {what}");
-        thread::sleep(patient(Duration::from_millis(20)));
+        thread::sleep(scaled(Duration::from_millis(20)));
     }
 }
 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
-}
-
-/// Says that a test did not run, going around the test runner's capture so that it is seen.
-pub(crate) fn skip(why: &str) {
-    _ = writeln!(io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap_or("a test"));
 }

@@ -11,7 +11,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use super::{Process, Reply, Request, Site, isolation, patient_flag, wait_for, wait_until};
+use super::{Process, Reply, Request, Site, isolation, scaled_flag, wait_for, wait_until};
 
 /// The program under test, with no arguments.
 pub(crate) fn tindra() -> Command {
@@ -45,8 +45,8 @@ impl Site {
         let mut command = tindra();
         command.arg("dev").arg(self.path()).args(["--isolation", &isolation()]);
         // A loaded machine must not look like a function that is stuck.
-        command.args(["--busy-timeout", &patient_flag(30_000)]);
-        command.args(["--load-timeout", &patient_flag(60_000)]);
+        command.args(["--busy-timeout", &scaled_flag(30_000)]);
+        command.args(["--load-timeout", &scaled_flag(60_000)]);
         command.args(env::var("TINDRA_TEST_ARGS").unwrap_or_default().split_whitespace());
         command
     }

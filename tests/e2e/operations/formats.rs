@@ -34,7 +34,7 @@ use tokio::net::TcpListener;
 
 use crate::{
     certificates,
-    harness::{Request, Site, deadline, isolation, patient_flag, tindra, wait_for},
+    harness::{Request, Site, deadline, isolation, scaled_flag, tindra, wait_for},
     operations::up::{Up, succeed},
 };
 
@@ -168,8 +168,8 @@ fn up(home: &Site, more: &str) -> Command {
          log_format = 'json'\nisolation = '{}'\npool_size = 0\n\
          load_timeout = '{}'\nbusy_timeout = '{}'\n{more}",
         isolation(),
-        patient_flag(60_000),
-        patient_flag(30_000),
+        scaled_flag(60_000),
+        scaled_flag(30_000),
     );
     let file = home.root().join("up.toml");
     fs::write(&file, settings).unwrap();
@@ -211,9 +211,9 @@ fn stored_log(home: &Site) -> String {
 
 fn set_expiry(home: &Site, role: Role, expires_at: u64) {
     let file = home.data_dir().join(format!("keys/{role}.json"));
-    let mut papers: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
-    papers["issued"]["expires_at"] = expires_at.into();
-    fs::write(file, papers.to_string()).unwrap();
+    let mut key_file: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    key_file["issued"]["expires_at"] = expires_at.into();
+    fs::write(file, key_file.to_string()).unwrap();
 }
 
 /// It calls nobody.
@@ -225,7 +225,7 @@ fn edge(home: &Site) -> anyhow::Result<Member> {
         token: None,
         name: None,
         host: String::new(),
-        patience: Duration::ZERO,
+        timeout: Duration::ZERO,
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(Member::open(joining))

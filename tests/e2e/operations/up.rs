@@ -4,7 +4,7 @@ use std::{fs, net::SocketAddr, ops::Deref, process::Command};
 
 use serde_json::Value;
 
-use crate::harness::{Dev, Request, Site, isolation, patient_flag, tindra};
+use crate::harness::{Dev, Request, Site, isolation, scaled_flag, tindra};
 
 pub(crate) struct Up(pub(crate) Dev);
 
@@ -15,8 +15,8 @@ impl Up {
              metrics_listen = '127.0.0.1:0'\nlog_format = 'json'\nallow_egress = ['127.0.0.1/32']\n\
              isolation = '{}'\npool_size = 0\nload_timeout = '{}'\nbusy_timeout = '{}'\n",
             isolation(),
-            patient_flag(60_000),
-            patient_flag(30_000),
+            scaled_flag(60_000),
+            scaled_flag(30_000),
         );
         fs::write(home.root().join("up.toml"), settings).unwrap();
         let mut command = tindra();

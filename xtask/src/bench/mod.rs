@@ -4,7 +4,9 @@
 //! alone, by [`report`]. To measure more, add a row to [`workloads::ALL`].
 
 mod client;
+mod context;
 mod copies;
+mod flags;
 mod nginx;
 mod node;
 mod paced;
@@ -21,119 +23,18 @@ mod warm;
 mod workloads;
 mod wrk;
 
-use std::{
-    cell::RefCell,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, sync::atomic::Ordering::SeqCst, time::Instant};
 
 use anyhow::{Result, ensure};
-use clap::{builder::PossibleValuesParser, value_parser};
 
+pub(crate) use self::flags::Flags;
 use self::{
-    peers::Peer,
+    context::Bench,
+    flags::Part,
     report::{Figures, Results},
     tools::Programs,
 };
-use crate::{
-    cluster::{Cluster, Plan},
-    shell,
-};
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Part {
-    /// Throughput, latency and CPU time of each workload
-    Warm,
-    /// A wake, a first request and a burst, beside fresh Denos
-    Starts,
-    /// Memory while streaming to a slow reader
-    SlowReader,
-    /// Many sites, nodes and sleeping services
-    Scale,
-    /// Nothing, to write the report again with --keep
-    None,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Flags {
-    /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "warm,starts,slow-reader,scale")]
-    parts: Vec<Part>,
-    /// The workloads of the warm part [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::ALL.map(|one| one.id)))]
-    workloads: Vec<String>,
-    /// The peers of the warm part
-    #[arg(long, value_delimiter = ',', default_value = "tindra,chain,workerd,deno,nginx")]
-    peers: Vec<Peer>,
-    /// Measurements of each peer; half as many for bursts, and for workloads with no target
-    #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// The length of one measurement
-    #[arg(long, default_value = "0.8", value_parser = seconds)]
-    seconds: Duration,
-    /// Measurements of a start from nothing
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(1..=100))]
-    wakes: u16,
-    /// Sites in the large cluster
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u16).range(100..))]
-    sites: u16,
-    /// Nodes in the large cluster
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(1..))]
-    nodes: u16,
-    /// Run every site's function once before weighing its sleeping service, which takes minutes
-    #[arg(long)]
-    run_services: bool,
-    /// Where to write results.json, results.md and the charts [default: target/bench]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Keep that folder's earlier results for whatever is not measured now
-    #[arg(long)]
-    keep: bool,
-    /// Put the tables and charts into docs/performance.md too
-    #[arg(long)]
-    docs: bool,
-    /// Measure one node under recycling, overload and a shortage of memory instead
-    #[arg(long)]
-    node: bool,
-    #[command(flatten)]
-    program: shell::Program,
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text.parse().ok().filter(|number| (0.1..=3600.0).contains(number));
-    number.map(Duration::from_secs_f64).ok_or_else(|| "give a number from 0.1 to 3600".into())
-}
-
-/// What every part needs.
-struct Bench<'a> {
-    flags: &'a Flags,
-    programs: Programs,
-    stop: Arc<AtomicBool>,
-    /// Folders that take long to remove, which can wait until the results are out.
-    leftovers: RefCell<Vec<Arc<tempfile::TempDir>>>,
-}
-
-impl Bench<'_> {
-    /// A control plane, an edge and an agent as they are shipped, with metrics on.
-    fn cluster(&self, agent_flags: &str) -> Result<Cluster> {
-        let words = |text: &str| text.split_whitespace().map(String::from).collect();
-        Cluster::start(Plan {
-            agent_flags: words(&format!("--metrics-listen 0 --leave-delay 0s {agent_flags}")),
-            edge_flags: words("--metrics-listen 0"),
-            stop: self.stop.clone(),
-            ..Plan::new(&self.programs.tindra)
-        })
-    }
-
-    fn check_stop(&self) -> Result<()> {
-        ensure!(!self.stop.load(SeqCst), "stopped by a signal");
-        Ok(())
-    }
-}
+use crate::shell;
 
 /// Its name, with which the keys of its figures begin, and the measuring.
 type Job<'a> = (&'a str, Box<dyn Fn(&Bench, &mut Figures) -> Result<()>>);

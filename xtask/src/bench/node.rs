@@ -39,7 +39,7 @@ pub(super) fn run(programs: &Programs) -> Result<()> {
 }
 
 fn recycling(programs: &Programs) -> Result<()> {
-    let node = Node::start(programs, "--max-requests 500", 1)?;
+    let node = LoneAgent::start(programs, "--max-requests 500", 1)?;
     let replies = node.closed_loop(32, "/", |count, _| count < 100_000 / 32);
     let failed = replies.iter().filter(|reply| reply.status != 200).count();
     let instances: std::collections::HashSet<_> = replies.iter().map(|reply| &reply.body).collect();
@@ -53,7 +53,7 @@ fn recycling(programs: &Programs) -> Result<()> {
 
 fn overload(programs: &Programs, what: &str, flags: &str, sites: usize) -> Result<()> {
     const PATH: &str = "/?spin=10";
-    let node = Node::start(programs, flags, sites)?;
+    let node = LoneAgent::start(programs, flags, sites)?;
     let good = |replies: &[Reply]| {
         let good =
             replies.iter().filter(|reply| reply.status == 200 && reply.took <= WORTH_WAITING);
@@ -82,7 +82,7 @@ fn overload(programs: &Programs, what: &str, flags: &str, sites: usize) -> Resul
 
 fn shortage(programs: &Programs, order: &str) -> Result<()> {
     let flags = format!("--node-memory-mib 1024 --concurrency 1 --pool-size 8 --scheduler {order}");
-    let node = Node::start(programs, &flags, 8)?;
+    let node = LoneAgent::start(programs, &flags, 8)?;
     // Each burst of slow calls is followed by quick ones.
     let call = |number: usize| match number % 24 {
         slow @ ..6 => (slow % 3, "/?wait=400"),
@@ -104,13 +104,13 @@ struct Reply {
     took: Duration,
 }
 
-struct Node {
+struct LoneAgent {
     server: Server,
     sites: usize,
     _dir: tempfile::TempDir,
 }
 
-impl Node {
+impl LoneAgent {
     /// Serves the function as `site0`, `site1` and so on.
     fn start(programs: &Programs, flags: &str, sites: usize) -> Result<Self> {
         let dir = tempfile::tempdir()?;

@@ -21,7 +21,7 @@ use crate::http;
 
 /// A request that finds all of them busy waits, and that counts as its latency.
 const CONNECTIONS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const LAST_CHUNK: &[u8] = b"\r\n0\r\n\r\n";
 
 struct Line {
@@ -62,11 +62,11 @@ pub(super) fn run(
             busy.push(line);
             due += interval;
         }
-        let until = if due < end && !idle.is_empty() { due } else { end + PATIENCE };
+        let until = if due < end && !idle.is_empty() { due } else { end + TIMEOUT };
         let mut waits: Vec<_> =
             busy.iter().map(|line| PollFd::new(line.stream.as_fd(), PollFlags::POLLIN)).collect();
         ppoll(&mut waits, Some(until.saturating_duration_since(Instant::now()).into()), None)?;
-        ensure!(Instant::now() < end + PATIENCE, "responses were wrong, or never came");
+        ensure!(Instant::now() < end + TIMEOUT, "responses were wrong, or never came");
         let ready: Vec<_> = (0..waits.len()).filter(|&at| waits[at].any() != Some(false)).collect();
 
         for at in ready.into_iter().rev() {

@@ -6,7 +6,7 @@ use std::{path::Path, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result};
 
-use self::node::{GREETING, Node};
+use self::node::{DevServer, GREETING};
 use super::report::{self, Bound, Samples};
 
 const RESTORES: usize = 21;
@@ -37,10 +37,10 @@ const STAGES: [&str; 3] = ["restore", "handshake", "function"];
 pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
     let hello = format!("export default () => new Response('{GREETING}');");
     let no_pool = format!("{flags} --pool-size 0");
-    let booted = Node::start(tindra, &no_pool, &hello)?.request("booted")?.first_byte_ms;
+    let booted = DevServer::start(tindra, &no_pool, &hello)?.request("booted")?.first_byte_ms;
     let mut sites = Vec::new();
     for function in [hello, large_function()] {
-        let node = Node::start(tindra, flags, &function)?;
+        let node = DevServer::start(tindra, flags, &function)?;
         let pooled = node.request("pooled")?.first_byte_ms;
         node.wait_for_metric("snapshots_total{outcome=\"made\"} 2")?;
         node.wait_for_metric("now{of=\"instances\"} 0")?;
@@ -84,7 +84,7 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
 
 impl Figures {
     /// Gives its Firecracker's process ID.
-    fn add_a_clone_of(&mut self, node: &Node) -> Result<u32> {
+    fn add_a_clone_of(&mut self, node: &DevServer) -> Result<u32> {
         sleep(REST);
         let (before, own_before) = (node.firecrackers()?, node.own_faults()?);
         let timing = node.request("restored")?;
@@ -105,7 +105,7 @@ impl Figures {
         Ok(pid)
     }
 
-    fn add_warm_requests(&mut self, node: &Node, pid: u32) -> Result<()> {
+    fn add_warm_requests(&mut self, node: &DevServer, pid: u32) -> Result<()> {
         sleep(REST);
         for _ in 0..WARM_REQUESTS {
             self.warm.push(node.request("warm")?.first_byte_ms);

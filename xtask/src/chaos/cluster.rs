@@ -3,7 +3,7 @@
 
 use std::{
     fs,
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
@@ -23,18 +23,15 @@ use serde_json::json;
 
 use super::{
     history::History,
+    ports::{API_PORT, HTTP_PORT, address},
     sandbox,
     schedule::{EDGES, Role},
-    wait_until,
+    wait::wait_until,
 };
 use crate::cluster::{Api, Member};
 
 /// The control plane's. Each other process has the next, for calls from the cluster.
 const FIRST_PORT: u16 = 7000;
-pub(super) const API_PORT: u16 = 8079;
-/// The first edge's, for visitors.
-pub(super) const HTTP_PORT: u16 = 8080;
-pub(super) const WITNESS_PORT: u16 = 9000;
 /// Generic instances that each agent keeps.
 pub(super) const POOL: u64 = 1;
 const STOP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -78,7 +75,7 @@ response_timeout = '20s'
 drain_timeout = '10s'
 ";
 
-pub(super) struct Node {
+pub(super) struct ClusterNode {
     pub(super) name: String,
     pub(super) role: Role,
     pub(super) fleet: String,
@@ -97,7 +94,7 @@ pub(super) struct Cluster {
     token: String,
     agent_token: String,
     /// Those that serve, in the order that they started.
-    nodes: Mutex<Vec<Arc<Node>>>,
+    nodes: Mutex<Vec<Arc<ClusterNode>>>,
     next_port: AtomicU16,
     history: Mutex<History>,
     began: Instant,
@@ -106,10 +103,6 @@ pub(super) struct Cluster {
 /// A thread's panic ends the run, and the cluster must still be stopped.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(super) fn address(port: u16) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, port).into()
 }
 
 impl Cluster {
@@ -170,7 +163,7 @@ impl Cluster {
         name: &str,
         fleet: &str,
         settings: impl FnOnce(SocketAddr) -> String,
-    ) -> Result<Node> {
+    ) -> Result<ClusterNode> {
         let (port, disk) = (self.next_port.fetch_add(1, SeqCst), self.dir.join(name));
         sandbox::mount_disk(&disk)?;
         let file = disk.with_extension("toml");
@@ -182,22 +175,29 @@ impl Cluster {
         let mut member =
             Member::new(name.into(), command, disk.clone(), disk.with_extension("log"));
         member.spawn(false)?;
-        Ok(Node { name: name.into(), role, fleet: fleet.into(), port, disk, member: member.into() })
+        Ok(ClusterNode {
+            name: name.into(),
+            role,
+            fleet: fleet.into(),
+            port,
+            disk,
+            member: member.into(),
+        })
     }
 
     /// Faults may strike it once it serves.
-    fn admit(&self, node: Node) -> Result<()> {
+    fn admit(&self, node: ClusterNode) -> Result<()> {
         let ready = lock(&node.member).wait_for(None, &self.stop);
         lock(&self.nodes).push(Arc::new(node));
         ready
     }
 
-    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
+    pub(super) fn nodes(&self) -> Vec<Arc<ClusterNode>> {
         lock(&self.nodes).clone()
     }
 
     /// Stops the nodes that are `chosen` as an operator would, once their faults are over.
-    pub(super) fn retire(&self, chosen: impl Fn(&Node) -> bool) {
+    pub(super) fn retire(&self, chosen: impl Fn(&ClusterNode) -> bool) {
         let nodes: Vec<_> = lock(&self.nodes).extract_if(.., |node| chosen(node)).collect();
         for node in &nodes {
             let mut member = lock(&node.member);

@@ -14,10 +14,11 @@ use fastrand::Rng;
 use nix::sys::{signal::Signal, statvfs::statvfs};
 
 use super::{
-    cluster::{API_PORT, Cluster, HTTP_PORT, Node, WITNESS_PORT, lock},
+    cluster::{Cluster, ClusterNode, lock},
+    ports::{API_PORT, HTTP_PORT, WITNESS_PORT},
     sandbox::{resize_disk, tool},
     schedule::{EDGES, Fault, Harm, Role},
-    wait_until,
+    wait::wait_until,
 };
 use crate::usage::children;
 
@@ -73,12 +74,13 @@ pub(super) fn strike(cluster: &Cluster, fault: &Fault) -> Result<()> {
     .with_context(|| format!("cannot {fault}"))
 }
 
-fn victim(cluster: &Cluster, fault: &Fault) -> Option<Arc<Node>> {
+fn victim(cluster: &Cluster, fault: &Fault) -> Option<Arc<ClusterNode>> {
     let mut nodes = cluster.nodes();
     nodes.retain(|node| node.role == fault.role);
     if fault.role == Role::Agent {
         // One that already has a fault goes last.
-        let instances = |node: &Node| Some(children(node.member.try_lock().ok()?.pid()?).len());
+        let instances =
+            |node: &ClusterNode| Some(children(node.member.try_lock().ok()?.pid()?).len());
         nodes.sort_by_cached_key(|node| Reverse(instances(node)));
     }
     nodes.get(fault.rank).or(nodes.last()).cloned()
@@ -109,7 +111,7 @@ fn fill(disk: &Path) -> Result<()> {
 }
 
 /// Harms about half of the files that a node can get again.
-fn corrupt(node: &Node, rng: &mut Rng) {
+fn corrupt(node: &ClusterNode, rng: &mut Rng) {
     let mut files = Vec::new();
     let cached: &[_] = match node.role {
         Role::Edge => &["blobs", "state/view"],

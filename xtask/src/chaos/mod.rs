@@ -5,58 +5,34 @@
 mod check;
 mod cluster;
 mod faults;
+mod flags;
 mod history;
 mod operator;
+mod ports;
 mod report;
 mod sandbox;
 mod schedule;
 mod site;
 mod traffic;
 mod trial;
+mod wait;
 
 use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
 
 use self::cluster::Cluster;
-pub(crate) use self::sandbox::unavailable;
+pub(crate) use self::{flags::Flags, sandbox::unavailable};
 use crate::shell;
 
-/// How often a wait looks again.
-const TICK: Duration = Duration::from_millis(100);
 /// For all that comes before and after the faults. Past it, the run is killed.
 const OVERTIME: Duration = Duration::from_mins(15);
-
-#[derive(clap::Args)]
-pub(crate) struct Flags {
-    /// Decides the faults, the requests and the deploys
-    #[arg(long, value_name = "N")]
-    seed: u64,
-    /// How long faults go on. 30 is enough for one of every kind
-    #[arg(long, value_name = "N", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=3000))]
-    seconds: u64,
-    /// Agents in each fleet
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=8))]
-    nodes: u8,
-    /// Requests a second
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    rate: u32,
-    /// Keep the nodes' logs even if the run passes
-    #[arg(long)]
-    keep_logs: bool,
-    #[command(flatten)]
-    program: shell::Program,
-    /// The run's folder, given to the copy of the task that is inside the namespaces
-    #[arg(long, hide = true)]
-    inside: Option<PathBuf>,
-}
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     if let Some(dir) = &flags.inside {
@@ -117,14 +93,4 @@ fn keep_logs(dir: &Path, seed: u64) -> Result<PathBuf> {
         }
     }
     Ok(kept)
-}
-
-/// Whether `holds` came true within `limit`.
-fn wait_until(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !holds() {
-        let Some(left) = limit.checked_sub(began.elapsed()) else { return false };
-        thread::sleep(left.min(TICK));
-    }
-    true
 }

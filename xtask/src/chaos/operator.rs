@@ -14,7 +14,8 @@ use super::{
     cluster::Cluster,
     history::{Acknowledgement, Publication},
     schedule::{EDGES, Role},
-    site, wait_until,
+    site,
+    wait::wait_until,
 };
 use crate::shell;
 

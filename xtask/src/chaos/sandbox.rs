@@ -24,7 +24,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::TICK;
+use super::wait::TICK;
 use crate::shell;
 
 const NONE: Option<&str> = None;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::Result;
 
-use super::cluster::{WITNESS_PORT, address};
+use super::ports::{WITNESS_PORT, address};
 use crate::shell;
 
 pub(super) const SITES: [&str; 4] = ["ash", "birch", "cedar", "damson"];

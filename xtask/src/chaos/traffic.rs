@@ -15,8 +15,9 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::{
-    cluster::{Cluster, HTTP_PORT, WITNESS_PORT, address},
+    cluster::Cluster,
     history::{Ask, Outcome, Visit},
+    ports::{HTTP_PORT, WITNESS_PORT, address},
     schedule::EDGES,
     site::{Kind, SITES},
 };
@@ -24,7 +25,7 @@ use crate::http::{Connection, Response};
 
 pub(super) const MAX_IN_FLIGHT: usize = 48;
 /// The silence after which a request has hung. It is over all of the cluster's own limits together.
-const PATIENCE: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(100);
 /// Too much to travel with the request, so the function has to ask the edge for it.
 const LARGE_BODY_BYTES: usize = 100_000;
 
@@ -69,8 +70,8 @@ pub(super) fn visit(cluster: &Cluster, ask: Ask) -> Visit {
 
 fn send(ask: &Ask, number: usize) -> Result<Outcome> {
     let stream = TcpStream::connect(address(HTTP_PORT + u16::try_from(ask.edge)?))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     let deploy = ask.preview.as_ref().map(|(id, _)| format!("{id}--")).unwrap_or_default();
     let host = format!("{deploy}{}.localhost", ask.site);
     let query = if ask.kind.echoes() { format!("?{number}") } else { String::new() };

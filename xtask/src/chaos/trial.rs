@@ -13,13 +13,14 @@ use serde_json::json;
 use super::{
     Flags,
     check::{self, resting_processes},
-    cluster::{Cluster, Node, lock},
+    cluster::{Cluster, ClusterNode, lock},
     faults,
     history::{Ask, Holding, Publication, Visit},
     operator,
     schedule::{EDGES, Fault},
     site::{Kind, SITES},
-    traffic, wait_until,
+    traffic,
+    wait::wait_until,
 };
 use crate::usage::{Usage, children};
 
@@ -133,13 +134,13 @@ fn try_everything(cluster: &Cluster) -> Vec<Visit> {
     visits
 }
 
-fn pid(node: &Node) -> Option<u32> {
+fn pid(node: &ClusterNode) -> Option<u32> {
     lock(&node.member).pid()
 }
 
 /// A node that has ended is left out, and is reported when it is retired.
 fn holdings(cluster: &Cluster) -> Vec<Holding> {
-    let holding = |node: &Node| {
+    let holding = |node: &ClusterNode| {
         Some(Holding {
             name: node.name.clone(),
             role: node.role,

@@ -20,7 +20,8 @@ use nix::{
 };
 use serde_json::Value;
 
-use super::TICK;
+/// How often a wait looks for a signal.
+pub(super) const TICK: Duration = Duration::from_millis(50);
 
 /// A first start may download Deno and build the release's images.
 const START_TIMEOUT: Duration = Duration::from_mins(5);

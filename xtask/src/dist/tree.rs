@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::shell::{self, root};
 
 /// From the checkout, to the tree.
-const COPIED: [(&str, &str); 11] = [
+const COPIED: [(&str, &str); 13] = [
     ("xtask/packaging/in-subgroup", "lib/tindra/in-subgroup"),
     ("xtask/packaging/sysusers.conf", "lib/sysusers.d/tindra.conf"),
     ("xtask/packaging/config", "share/tindra/config"),
@@ -19,6 +19,8 @@ const COPIED: [(&str, &str); 11] = [
     ("xtask/packaging/copyright", "share/doc/tindra/copyright"),
     ("LICENSE", "share/doc/tindra/LICENSE"),
     ("README.md", "share/doc/tindra/README.md"),
+    ("CHANGELOG.md", "share/doc/tindra/CHANGELOG.md"),
+    ("CONTRIBUTING.md", "share/doc/tindra/CONTRIBUTING.md"),
     ("docs", "share/doc/tindra/docs"),
     ("examples", "share/doc/tindra/examples"),
     ("images/kernel", "share/doc/tindra/kernel"),

@@ -15,10 +15,10 @@ pub(super) const VERDICT: &str = "lab job ended with ";
 pub(super) const PULSE: &str = "lab machine is running";
 pub(super) const PULSE_PERIOD: Duration = Duration::from_secs(20);
 
-/// Hands each of the job's lines to `print`. Fails if the job does, or if nothing comes for `patience`.
+/// Hands each of the job's lines to `print`. Fails if the job does, or if nothing comes for `timeout`.
 pub(super) fn follow(
     port: impl Read + Send + 'static,
-    patience: Duration,
+    timeout: Duration,
     mut print: impl FnMut(&str),
 ) -> Result<()> {
     let (sender, lines) = mpsc::sync_channel(0);
@@ -27,7 +27,7 @@ pub(super) fn follow(
 
     let mut line = String::new();
     loop {
-        match lines.recv_timeout(patience) {
+        match lines.recv_timeout(timeout) {
             Ok(bytes) => line += String::from_utf8_lossy(&bytes?).trim_end_matches('\r'),
             Err(error) => {
                 print(&line);
@@ -35,7 +35,7 @@ pub(super) fn follow(
                     bail!("the lab's machine stopped before its job ended");
                 }
                 bail!(
-                    "the lab's machine has halted: it gave no sign of life for {patience:?}. \
+                    "the lab's machine has halted: it gave no sign of life for {timeout:?}. \
                      The fault is in QEMU or the kernel that it runs, so run the lab again"
                 );
             }

@@ -156,8 +156,9 @@ fn job_script(job: &Command) -> Result<String> {
     let quote = |word: &OsStr| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"));
     let mut words = vec!["TMPDIR=/run/tmp".to_owned()];
     let cache = ("TINDRA_CACHE_DIR".into(), tindra_images::cache_dir().into());
-    let passed =
-        std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME").chain([cache]);
+    let passed = std::env::vars_os()
+        .filter(|(name, _)| name == "PATH" || name == "HOME" || name == "TINDRA_STRICT_SKIPS")
+        .chain([cache]);
     words.extend(passed.map(|(name, value)| format!("{}={}", name.display(), quote(&value))));
     words.extend(std::iter::once(job.get_program()).chain(job.get_args()).map(quote));
     let dir = quote(std::env::current_dir()?.as_ref());

@@ -31,7 +31,7 @@ impl<W> Scheduler<W> {
             }
         }
         let phase = match instance.predecessor {
-            _ if instance.doomed => Phase::Stopping,
+            _ if instance.stop_requested => Phase::Stopping,
             Some(_) => Phase::Standby,
             None => Phase::Serving,
         };
@@ -98,7 +98,7 @@ impl<W> Scheduler<W> {
             service.back_off(self.now);
         }
         if instance.phase == Phase::Starting {
-            instance.doomed = true;
+            instance.stop_requested = true;
         } else {
             self.set_phase(key, Phase::Stopping);
         }

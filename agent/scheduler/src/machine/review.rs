@@ -9,7 +9,7 @@ use crate::service::Queues;
 use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, after, nanos};
 
 /// However soon room is expected, a request waits no longer than this before its service grows.
-const GROWTH_PATIENCE: Nanos = 50 * MILLISECOND;
+const GROWTH_TIMEOUT: Nanos = 50 * MILLISECOND;
 /// An instance that could not yield its memory in time is left alone for this long.
 const PINNED_FOR: Nanos = 10 * SECOND;
 
@@ -185,11 +185,11 @@ impl<W> Scheduler<W> {
         // Instances that are full of requests queueing for the CPU would only have to share it.
         let computing = service.flow.has_excess() && service.unanswered > service.in_flight / 2;
         if computing && service.serving > 0 && self.limiter.is_saturated(self.now) {
-            return (None, self.now + GROWTH_PATIENCE);
+            return (None, self.now + GROWTH_TIMEOUT);
         }
         let room_soon =
             service.expected_wait(self.config.concurrency).is_some_and(|wait| wait < start_time);
-        let impatient_at = oldest.arrived.max(service.last_start) + start_time.min(GROWTH_PATIENCE);
+        let impatient_at = oldest.arrived.max(service.last_start) + start_time.min(GROWTH_TIMEOUT);
         if room_soon && impatient_at > self.now {
             return (None, impatient_at);
         }

@@ -31,7 +31,7 @@ pub(crate) struct Claim {
 #[derive(Debug)]
 pub(crate) struct StartOrder {
     /// Requests this old go oldest first. With zero, that is first come, first served.
-    patience: Nanos,
+    starvation: Nanos,
     urgent: BTreeSet<(Nanos, ServiceKey)>,
     by_age: BTreeSet<(Nanos, ServiceKey)>,
     by_cost: BTreeSet<(u64, Nanos, ServiceKey)>,
@@ -41,7 +41,7 @@ pub(crate) struct StartOrder {
 impl StartOrder {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
-            patience: match config.order {
+            starvation: match config.order {
                 Order::FuncSched => nanos(config.starvation),
                 Order::Fcfs => 0,
             },
@@ -83,8 +83,8 @@ impl StartOrder {
 
     /// Every service with a claim, the next to start first.
     pub(crate) fn iter(&self, now: Nanos) -> impl Iterator<Item = ServiceKey> {
-        let aged = self.by_age.iter().take_while(move |(since, _)| now - since >= self.patience);
-        let cheap = self.by_cost.iter().filter(move |(_, since, _)| now - since < self.patience);
+        let aged = self.by_age.iter().take_while(move |(since, _)| now - since >= self.starvation);
+        let cheap = self.by_cost.iter().filter(move |(_, since, _)| now - since < self.starvation);
         let first = self.urgent.iter().chain(aged).map(|&(_, key)| key);
         first
             .chain(cheap.map(|&(.., key)| key))
@@ -96,7 +96,7 @@ impl StartOrder {
         match claim.need {
             Need::Urgent => true,
             Need::Replacement => false,
-            Need::Demand if now - claim.since.min(since) >= self.patience => claim.since < since,
+            Need::Demand if now - claim.since.min(since) >= self.starvation => claim.since < since,
             Need::Demand => claim.cost < cost,
         }
     }

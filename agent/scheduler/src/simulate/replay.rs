@@ -39,7 +39,7 @@ pub fn replay(trace: &Trace, workload: &Workload, config: Config, epoch: Instant
         freeze_after: None,
         ..config
     };
-    let mut node = Node {
+    let mut node = SimulatedNode {
         scheduler: Scheduler::new(config, workload.seed, epoch),
         start_time: nanos(workload.start_time),
         events: BTreeMap::new(),
@@ -96,7 +96,7 @@ enum Event {
     Finished(Grant),
 }
 
-struct Node {
+struct SimulatedNode {
     scheduler: Scheduler<Option<Request>>,
     start_time: Nanos,
     /// By time, then in the order they were scheduled.
@@ -105,7 +105,7 @@ struct Node {
     tally: Tally,
 }
 
-impl Node {
+impl SimulatedNode {
     fn schedule(&mut self, at: Nanos, event: Event) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), event);

@@ -1,4 +1,4 @@
-//! Reads one CSV file as tools and spreadsheets save it, and says where it is wrong.
+//! Reads one comma-separated file, and says where it is wrong.
 
 use std::io::{self, Read};
 
@@ -30,9 +30,6 @@ pub(super) struct Table {
     name: String,
     /// From the header on, with `\n` line ends.
     text: String,
-    delimiter: u8,
-    /// Some number has a decimal comma, so a point may separate thousands.
-    decimal_commas: bool,
     header: Vec<String>,
     header_line: usize,
 }
@@ -49,33 +46,22 @@ impl Table {
             Ok(())
         });
         read.map_err(|source| TraceError::Unreadable { file: name.clone(), source })?;
-        let mut text = decode(bytes);
+        // Only names can hold other than ASCII, and they are merely compared, so a lossy reading will do.
+        let mut text =
+            encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
 
         let mut offset = 0;
         for (index, line) in text.split_inclusive('\n').take(MAX_PREAMBLE + 1).enumerate() {
-            for delimiter in [b',', b';', b'\t', b'|'] {
-                let header: Vec<_> = line.split(char::from(delimiter)).map(simplify).collect();
-                if header.len() > 1
-                    && header.iter().any(|name| name == "hashfunction" || name == "hashapp")
-                {
-                    text.drain(..offset);
-                    let is_decimal =
-                        |three: &[u8]| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']);
-                    let decimal_commas =
-                        delimiter != b',' && text.as_bytes().windows(3).any(is_decimal);
-                    return Ok(Self {
-                        name,
-                        text,
-                        delimiter,
-                        decimal_commas,
-                        header,
-                        header_line: index + 1,
-                    });
-                }
+            let header: Vec<_> = line.split(',').map(simplify).collect();
+            if header.len() > 1
+                && header.iter().any(|name| name == "hashfunction" || name == "hashapp")
+            {
+                text.drain(..offset);
+                return Ok(Self { name, text, header, header_line: index + 1 });
             }
             offset += line.len();
         }
-        let problem = "expected a CSV header with a HashFunction or HashApp column".to_owned();
+        let problem = "expected a CSV header with a HashFunction or HashApp column, and commas between the columns".to_owned();
         Err(TraceError::Invalid { file: name, line: 1, problem })
     }
 
@@ -107,8 +93,7 @@ impl Table {
         mut visit: impl FnMut(Row<'_>) -> Result<(), TraceError>,
     ) -> Result<(), TraceError> {
         let mut builder = csv::ReaderBuilder::new();
-        let mut reader =
-            builder.delimiter(self.delimiter).flexible(true).from_reader(self.text.as_bytes());
+        let mut reader = builder.flexible(true).from_reader(self.text.as_bytes());
         let width =
             self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let mut record = StringRecord::new();
@@ -155,16 +140,10 @@ impl Row<'_> {
     /// A number from `0` to `max`. `what` names the column in errors.
     pub(super) fn number(&self, column: usize, what: &str, max: f64) -> Result<f64, TraceError> {
         let text = self.text(column);
-        let grouped = self.table.decimal_commas && text.contains('.');
-        let number = text.parse().ok().filter(|_| !grouped).or_else(|| {
-            // A decimal comma, unless it could as well separate thousands.
-            let (whole, fraction) = text.split_once(',')?;
-            let ambiguous = fraction.len() == 3 && whole.len() <= 3 && whole != "0";
-            format!("{whole}.{fraction}").parse().ok().filter(|_| !ambiguous)
-        });
+        let number = text.parse::<f64>().ok();
         number.filter(|number| (0.0..=max).contains(number)).ok_or_else(|| {
             let text: String = text.chars().take(QUOTED_CHARS).collect();
-            self.error(format!("{what} is {text:?}; expected a number from 0 to {max}, with no unit or thousands separator"))
+            self.error(format!("{what} is {text:?}; expected a number from 0 to {max}, with a decimal point, and no unit or thousands separator"))
         })
     }
 
@@ -185,23 +164,7 @@ impl Row<'_> {
 
 fn simplify(name: &str) -> String {
     name.chars()
-        .filter(|&c| !c.is_whitespace() && !matches!(c, '"' | '_' | '\u{feff}'))
+        .filter(|&c| !c.is_whitespace() && !matches!(c, '"' | '_'))
         .flat_map(char::to_lowercase)
         .collect()
-}
-
-/// Only names can hold other than ASCII, and they are merely compared, so a lossy reading will do.
-fn decode(bytes: Vec<u8>) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes[2..].as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>(),
-        )
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
-    };
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
 }

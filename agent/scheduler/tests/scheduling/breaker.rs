@@ -2,7 +2,7 @@
 
 use tindra_scheduler::{Config, Refusal};
 
-use crate::node::{End, Node, Work, io, ms, secs};
+use crate::node::{End, TestNode, Work, io, ms, secs};
 
 fn crash() -> Work {
     Work { crashes: true, ..io(ms(1)) }
@@ -10,7 +10,7 @@ fn crash() -> Work {
 
 #[test]
 fn crashes_with_responses_between_them_never_open_it() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let service = node.service(1);
     for _ in 0..10 {
         (0..4).for_each(|_| assert!(node.call(service, crash()).ran.is_some()));
@@ -20,7 +20,7 @@ fn crashes_with_responses_between_them_never_open_it() {
 
 #[test]
 fn instances_that_die_together_count_once() {
-    let mut node = Node::new(Config { concurrency: 1, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 1, ..Config::default() });
     let service = node.service(1);
     (0..8).for_each(|_| _ = node.send(service, Work { io: secs(1), ..crash() }));
     node.run(secs(1) + ms(100));
@@ -31,7 +31,7 @@ fn instances_that_die_together_count_once() {
 #[test]
 fn a_loop_fails_fast_backs_off_and_closes_after_a_good_probe() {
     for at_start in [false, true] {
-        let mut node = Node::new(Config::default());
+        let mut node = TestNode::new(Config::default());
         let (service, neighbour) = (node.service(1), node.service(1));
         node.starts_fail = at_start;
         (0..4).for_each(|_| _ = node.call(service, crash()));
@@ -54,7 +54,7 @@ fn a_loop_fails_fast_backs_off_and_closes_after_a_good_probe() {
 
 #[test]
 fn a_failed_start_fails_its_waiters_unless_another_instance_can_serve_them() {
-    let mut node = Node::new(Config { concurrency: 1, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 1, ..Config::default() });
     let (awake, asleep) = (node.service(1), node.service(2));
     node.call(awake, io(ms(1)));
     node.starts_fail = true;

@@ -2,7 +2,7 @@
 
 use tindra_scheduler::{Config, KeepAlive, Order, Refusal};
 
-use crate::node::{End, MIB, Node, Work, io, ms, secs};
+use crate::node::{End, MIB, TestNode, Work, io, ms, secs};
 
 fn room_for(instances: u64) -> Config {
     Config { memory_mib: instances * u64::from(MIB), ..Config::default() }
@@ -10,7 +10,7 @@ fn room_for(instances: u64) -> Config {
 
 #[test]
 fn ten_thousand_services_wake_within_the_slots_and_the_memory() {
-    let mut node = Node::new(Config { start_slots: 8, ..room_for(32) });
+    let mut node = TestNode::new(Config { start_slots: 8, ..room_for(32) });
     for tenant in 0..10_000 {
         let service = node.service(tenant);
         node.send(service, io(ms(1)));
@@ -22,7 +22,7 @@ fn ten_thousand_services_wake_within_the_slots_and_the_memory() {
 
 #[test]
 fn queues_are_bounded_by_service_by_tenant_and_by_node() {
-    let mut node = Node::new(Config { max_waiting: 40, ..Config::default() });
+    let mut node = TestNode::new(Config { max_waiting: 40, ..Config::default() });
     let mut accepted = |tenant, work| {
         let (service, before) = (node.service(tenant), node.scheduler.stats().waiting);
         (0..15).for_each(|_| _ = node.send(service, work));
@@ -38,7 +38,7 @@ fn queues_are_bounded_by_service_by_tenant_and_by_node() {
 
 #[test]
 fn a_wait_for_memory_times_out_but_a_wait_for_a_start_does_not() {
-    let mut node = Node::new(Config { queue_timeout: secs(2), ..room_for(1) });
+    let mut node = TestNode::new(Config { queue_timeout: secs(2), ..room_for(1) });
     node.start_time = secs(300);
     let (first, second) = (node.service(1), node.service(2));
     node.send(first, io(ms(1)));
@@ -51,7 +51,7 @@ fn a_wait_for_memory_times_out_but_a_wait_for_a_start_does_not() {
 
 #[test]
 fn a_cancelled_waiter_causes_no_start() {
-    let mut node = Node::new(Config { start_slots: 1, ..Config::default() });
+    let mut node = TestNode::new(Config { start_slots: 1, ..Config::default() });
     let (first, second) = (node.service(1), node.service(2));
     node.send(first, io(ms(1)));
     let left = node.send(second, io(ms(1)));
@@ -63,7 +63,7 @@ fn a_cancelled_waiter_causes_no_start() {
 /// With room for one instance, and that taken for `blocked` seconds, which of a slow service and a
 /// quick one that asks a little later runs first?
 fn quick_goes_first(order: Order, blocked: u64) -> bool {
-    let mut node = Node::new(Config { order, starvation: secs(5), ..room_for(1) });
+    let mut node = TestNode::new(Config { order, starvation: secs(5), ..room_for(1) });
     let [slow, quick, blocker] = [1, 2, 3].map(|tenant| node.service(tenant));
     node.call(slow, io(secs(2)));
     node.call(quick, io(ms(5)));
@@ -86,7 +86,7 @@ fn funcsched_takes_the_cheapest_until_a_request_starves_and_fcfs_the_oldest() {
 
 #[test]
 fn a_service_that_is_never_idle_cannot_keep_the_memory_for_ever() {
-    let mut node = Node::new(Config { starvation: secs(2), ..room_for(1) });
+    let mut node = TestNode::new(Config { starvation: secs(2), ..room_for(1) });
     let (hog, other) = (node.service(1), node.service(2));
     for _ in 0..8 {
         node.send(hog, Work { repeats: true, ..io(ms(20)) });
@@ -99,7 +99,7 @@ fn a_service_that_is_never_idle_cannot_keep_the_memory_for_ever() {
 
 #[test]
 fn background_work_is_not_cut_short_for_memory_and_another_instance_goes_instead() {
-    let mut node = Node::new(room_for(2));
+    let mut node = TestNode::new(room_for(2));
     let [working, idle, new] = [1, 2, 3].map(|tenant| node.service(tenant));
     node.call(working, Work { background: secs(100), ..io(ms(1)) });
     node.call(idle, io(ms(1)));
@@ -112,7 +112,7 @@ fn background_work_is_not_cut_short_for_memory_and_another_instance_goes_instead
 #[test]
 fn ttl_evicts_the_least_recent_and_greedy_dual_the_least_used() {
     for (keep_alive, survivors) in [(KeepAlive::Ttl, (0, 1)), (KeepAlive::GreedyDual, (1, 0))] {
-        let mut node = Node::new(Config { keep_alive, ..room_for(2) });
+        let mut node = TestNode::new(Config { keep_alive, ..room_for(2) });
         let [popular, recent, new] = [1, 2, 3].map(|tenant| node.service(tenant));
         (0..20).for_each(|_| _ = node.call(popular, io(ms(1))));
         node.call(recent, io(ms(1)));
@@ -124,7 +124,7 @@ fn ttl_evicts_the_least_recent_and_greedy_dual_the_least_used() {
 
 #[test]
 fn a_nested_request_overdraws_the_memory_that_its_parent_holds() {
-    let mut node = Node::new(room_for(1));
+    let mut node = TestNode::new(room_for(1));
     let (parent, child) = (node.service(1), node.service(1));
     node.send(parent, io(secs(60)));
     node.run(secs(1));
@@ -133,7 +133,7 @@ fn a_nested_request_overdraws_the_memory_that_its_parent_holds() {
 
 #[test]
 fn a_service_larger_than_the_budget_runs_alone() {
-    let mut node = Node::new(room_for(2));
+    let mut node = TestNode::new(room_for(2));
     let (small, huge) = (node.service(1), node.sized_service(2, 100 * MIB));
     node.call(small, io(ms(1)));
     assert!(node.call(huge, io(ms(1))).served());
@@ -142,7 +142,7 @@ fn a_service_larger_than_the_budget_runs_alone() {
 
 #[test]
 fn a_host_short_of_memory_sheds_idle_instances_and_stops_scaling_out() {
-    let mut node = Node::new(Config { concurrency: 1, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 1, ..Config::default() });
     for tenant in 0..8 {
         let service = node.service(tenant);
         node.call(service, io(ms(1)));

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tindra_scheduler::{Arrival, Config, KeepAlive, Refusal};
 
-use crate::node::{End, Node, Work, cpu, io, ms, secs};
+use crate::node::{End, TestNode, Work, cpu, io, ms, secs};
 
 #[test]
 fn a_service_is_cold_then_warm_then_thawed_then_gone() {
     for &keep_alive in KeepAlive::ALL {
-        let mut node = Node::new(Config { idle_timeout: secs(5), keep_alive, ..Config::default() });
+        let mut node =
+            TestNode::new(Config { idle_timeout: secs(5), keep_alive, ..Config::default() });
         let service = node.service(1);
         assert!(node.call(service, io(ms(1))).cold);
         let warm = node.call(service, io(ms(1)));
@@ -26,7 +27,7 @@ fn a_service_is_cold_then_warm_then_thawed_then_gone() {
 
 #[test]
 fn the_warm_path_emits_no_action_and_leaves_the_deadline_alone() {
-    let mut node = Node::new(Config {
+    let mut node = TestNode::new(Config {
         max_requests: Some(1_000_000),
         max_age: Some(secs(600)),
         ..Config::default()
@@ -49,7 +50,7 @@ fn the_warm_path_emits_no_action_and_leaves_the_deadline_alone() {
 
 #[test]
 fn a_crowd_at_a_sleeping_service_shares_one_start() {
-    let mut node = Node::new(Config { start_slots: 16, ..Config::default() });
+    let mut node = TestNode::new(Config { start_slots: 16, ..Config::default() });
     node.start_time = secs(200);
     let service = node.service(1);
     (0..1000).for_each(|_| _ = node.send(service, cpu(Duration::from_micros(200))));
@@ -61,7 +62,7 @@ fn a_crowd_at_a_sleeping_service_shares_one_start() {
 
 #[test]
 fn a_service_grows_with_concurrency_up_to_its_limit_and_spares_age_out() {
-    let mut node = Node::new(Config {
+    let mut node = TestNode::new(Config {
         concurrency: 10,
         max_instances: 4,
         idle_timeout: secs(5),
@@ -82,7 +83,7 @@ fn a_service_grows_with_concurrency_up_to_its_limit_and_spares_age_out() {
 #[test]
 fn requests_racing_the_idle_deadline_lose_no_stream_or_background_work() {
     for offset in 0..120 {
-        let mut node = Node::new(Config {
+        let mut node = TestNode::new(Config {
             idle_timeout: ms(40),
             freeze_after: Some(ms(20)),
             ..Config::default()
@@ -100,7 +101,7 @@ fn requests_racing_the_idle_deadline_lose_no_stream_or_background_work() {
 
 #[test]
 fn a_request_that_comes_while_an_expired_instance_settles_reuses_it() {
-    let mut node = Node::new(Config { idle_timeout: secs(1), ..Config::default() });
+    let mut node = TestNode::new(Config { idle_timeout: secs(1), ..Config::default() });
     let service = node.service(1);
     node.call(service, Work { background: secs(10), ..io(ms(1)) });
     node.run(secs(5));
@@ -111,7 +112,7 @@ fn a_request_that_comes_while_an_expired_instance_settles_reuses_it() {
 
 #[test]
 fn a_service_can_fetch_itself_at_a_concurrency_of_one() {
-    let mut node = Node::new(Config { concurrency: 1, max_instances: 1, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 1, max_instances: 1, ..Config::default() });
     let service = node.service(1);
     node.send(service, io(secs(5)));
     node.run(secs(1));
@@ -124,7 +125,7 @@ fn a_service_can_fetch_itself_at_a_concurrency_of_one() {
 
 #[test]
 fn a_shutdown_finishes_accepted_and_nested_work_and_refuses_the_rest() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let (busy, waking) = (node.service(1), node.service(2));
     node.send(busy, Work { stream: secs(3), background: secs(1), ..io(ms(1)) });
     node.run(secs(1));
@@ -144,7 +145,7 @@ fn a_shutdown_finishes_accepted_and_nested_work_and_refuses_the_rest() {
 #[test]
 fn sleeping_services_are_forgotten_by_number_and_by_age() {
     let mut node =
-        Node::new(Config { max_services: 3, forget_after: secs(100), ..Config::default() });
+        TestNode::new(Config { max_services: 3, forget_after: secs(100), ..Config::default() });
     let [awake, first, second] = [1, 2, 3].map(|tenant| node.service(tenant));
     node.call(awake, io(ms(1)));
     let third = node.service(4);
@@ -158,7 +159,7 @@ fn sleeping_services_are_forgotten_by_number_and_by_age() {
 #[test]
 fn the_histogram_lets_go_early_and_prewarms_only_when_asked() {
     let pause_then_call = |prewarm, idle_timeout| {
-        let mut node = Node::new(Config {
+        let mut node = TestNode::new(Config {
             keep_alive: KeepAlive::Histogram,
             prewarm,
             idle_timeout,

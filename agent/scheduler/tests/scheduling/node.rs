@@ -100,7 +100,7 @@ enum Event {
     Finish(usize),
 }
 
-pub(crate) struct Node {
+pub(crate) struct TestNode {
     pub(crate) scheduler: Scheduler<usize>,
     pub(crate) now: Duration,
     pub(crate) start_time: Duration,
@@ -125,7 +125,7 @@ pub(crate) struct Node {
     computed: Duration,
 }
 
-impl Node {
+impl TestNode {
     pub(crate) fn new(config: Config) -> Self {
         let epoch = Instant::now();
         Self {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tindra_scheduler::{Config, Overload, ServiceKey};
 
-use crate::node::{Node, Request, Work, cpu, io, ms, secs};
+use crate::node::{Request, TestNode, Work, cpu, io, ms, secs};
 
 fn arrived(
-    node: &Node,
+    node: &TestNode,
     service: ServiceKey,
     seconds: Range<u64>,
 ) -> impl Iterator<Item = &Request> {
@@ -18,7 +18,7 @@ fn arrived(
 }
 
 /// Requests a second that were served within `deadline`.
-fn goodput(node: &Node, service: ServiceKey, seconds: Range<u64>, deadline: Duration) -> u64 {
+fn goodput(node: &TestNode, service: ServiceKey, seconds: Range<u64>, deadline: Duration) -> u64 {
     let span = seconds.end - seconds.start;
     arrived(node, service, seconds)
         .filter(|request| request.served() && request.took() <= deadline)
@@ -30,7 +30,7 @@ fn goodput(node: &Node, service: ServiceKey, seconds: Range<u64>, deadline: Dura
 fn closed_loops_at_full_cpu_are_never_held_back() {
     for clients in [32, 64] {
         for each in [Duration::from_micros(200), ms(5), ms(100), secs(2)] {
-            let mut node = Node::new(Config::default());
+            let mut node = TestNode::new(Config::default());
             let service = node.service(1);
             (0..50).for_each(|_| _ = node.call(service, cpu(each)));
             (0..clients).for_each(|_| _ = node.send(service, Work { repeats: true, ..cpu(each) }));
@@ -45,7 +45,7 @@ fn closed_loops_at_full_cpu_are_never_held_back() {
 
 #[test]
 fn a_large_closed_loop_of_quick_requests_queues_and_recovers_from_a_stall() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let (service, stall) = (node.service(1), node.service(2));
     let work = cpu(Duration::from_micros(200));
     (0..2000).for_each(|_| _ = node.call(service, work));
@@ -61,7 +61,7 @@ fn a_large_closed_loop_of_quick_requests_queues_and_recovers_from_a_stall() {
 
 #[test]
 fn streams_and_slow_upstreams_are_not_shed_on_a_saturated_node() {
-    let mut node = Node::new(Config { concurrency: 1000, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 1000, ..Config::default() });
     node.other_cpu_per_mille = 1000;
     for work in [Work { stream: secs(30), ..io(ms(1)) }, io(secs(2)), io(secs(25))] {
         let service = node.service(1);
@@ -79,7 +79,7 @@ fn at_three_times_capacity_goodput_holds_refusals_are_quick_and_it_recovers() {
         [(1, ms(500), true), (5, secs(1), true), (5, secs(1), false), (20, secs(3), false)]
     {
         let capacity = 1000 / each;
-        let mut node = Node::new(Config::default());
+        let mut node = TestNode::new(Config::default());
         let (service, work) = (node.service(1), cpu(ms(each.into())));
         node.plan(service, work, if warmed { capacity / 2 } else { 0 }, secs(5));
         node.run(secs(5));
@@ -98,7 +98,7 @@ fn at_three_times_capacity_goodput_holds_refusals_are_quick_and_it_recovers() {
 
 #[test]
 fn without_the_overload_control_the_same_flood_ruins_goodput() {
-    let mut node = Node::new(Config { overload: None, ..Config::default() });
+    let mut node = TestNode::new(Config { overload: None, ..Config::default() });
     let service = node.service(1);
     node.plan(service, cpu(ms(5)), 600, secs(30));
     node.wind_down();
@@ -107,7 +107,7 @@ fn without_the_overload_control_the_same_flood_ruins_goodput() {
 
 #[test]
 fn the_flooding_tenant_is_shed_and_its_neighbours_and_nested_requests_are_not() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let floods = [1; 4].map(|tenant| node.service(tenant));
     let (open_loop, closed_loop) = (node.service(2), node.service(3));
     node.plan(open_loop, cpu(ms(2)), 40, secs(20));
@@ -129,7 +129,7 @@ fn the_flooding_tenant_is_shed_and_its_neighbours_and_nested_requests_are_not() 
 
 #[test]
 fn a_service_swamped_at_its_instance_limit_is_shed_though_the_cpu_has_room() {
-    let mut node = Node::new(Config { concurrency: 4, max_instances: 2, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 4, max_instances: 2, ..Config::default() });
     let service = node.service(1);
     node.plan(service, io(ms(40)), 600, secs(20));
     node.wind_down();
@@ -140,7 +140,7 @@ fn a_service_swamped_at_its_instance_limit_is_shed_though_the_cpu_has_room() {
 fn requests_that_queue_inside_a_services_last_instance_count_as_its_backlog() {
     // As on a host with a second core, which stays idle.
     let overload = Some(Overload { cpu_per_mille: u32::MAX, ..Overload::default() });
-    let mut node = Node::new(Config { max_instances: 1, overload, ..Config::default() });
+    let mut node = TestNode::new(Config { max_instances: 1, overload, ..Config::default() });
     let (service, work) = (node.service(1), cpu(ms(10)));
     for (rate, seconds) in [(50, 5), (300, 40), (70, 15)] {
         node.plan(service, work, rate, secs(seconds));
@@ -154,7 +154,7 @@ fn requests_that_queue_inside_a_services_last_instance_count_as_its_backlog() {
 
 #[test]
 fn the_limit_stays_on_while_samples_are_late() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let start = node.instant();
     node.scheduler.set_pressure(1000, false, start);
     node.scheduler.tick(start + secs(10));
@@ -166,7 +166,7 @@ fn the_limit_stays_on_while_samples_are_late() {
 
 #[test]
 fn a_service_that_queues_for_a_saturated_cpu_does_not_scale_out() {
-    let mut node = Node::new(Config { concurrency: 8, ..Config::default() });
+    let mut node = TestNode::new(Config { concurrency: 8, ..Config::default() });
     node.other_cpu_per_mille = 1000;
     let service = node.service(1);
     (0..50).for_each(|_| _ = node.call(service, cpu(ms(5))));
@@ -181,7 +181,7 @@ fn a_service_that_queues_for_a_saturated_cpu_does_not_scale_out() {
 
 #[test]
 fn the_requests_admitted_from_a_flood_are_spread_over_the_instances() {
-    let mut node = Node::new(Config::default());
+    let mut node = TestNode::new(Config::default());
     let service = node.service(1);
     (0..200).for_each(|_| _ = node.send(service, io(ms(100))));
     node.run(secs(1));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tindra_scheduler::{Config, KeepAlive, Order, Overload};
 
-use crate::node::{MIB, Node, Work, ms, secs};
+use crate::node::{MIB, TestNode, Work, ms, secs};
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -46,7 +46,7 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
         let config = config(rng);
         println!("seed {seed}");
         let faults = rng.bool();
-        let mut node = Node::new(config.clone());
+        let mut node = TestNode::new(config.clone());
         let mut services: Vec<_> =
             (0..5).map(|index| node.sized_service(index % 3, rng.u32(1..=2 * MIB))).collect();
         for _ in 0..500 {

@@ -2,18 +2,18 @@
 
 use tindra_scheduler::Config;
 
-use crate::node::{MIB, Node, Work, io, ms, secs};
+use crate::node::{MIB, TestNode, Work, io, ms, secs};
 
 /// A node on which one service has been woken, and has `clients` calling it back to back.
-fn under_load(config: Config, clients: usize) -> Node {
-    let mut node = Node::new(config);
+fn under_load(config: Config, clients: usize) -> TestNode {
+    let mut node = TestNode::new(config);
     let service = node.service(1);
     node.call(service, io(ms(2)));
     (0..clients).for_each(|_| _ = node.send(service, Work { repeats: true, ..io(ms(2)) }));
     node
 }
 
-fn assert_unnoticed(node: &mut Node) {
+fn assert_unnoticed(node: &mut TestNode) {
     node.wind_down();
     node.assert_all_served();
     assert!(node.requests[1..].iter().all(|request| request.waited().is_zero() && !request.cold));
@@ -125,7 +125,7 @@ fn with_no_memory_to_spare_a_replacement_overdraws_it_after_the_extension() {
 #[test]
 fn a_retired_instance_drains_its_streams_up_to_the_timeout() {
     for (stream, cut_short) in [(50, false), (70, true)] {
-        let mut node = Node::new(Config {
+        let mut node = TestNode::new(Config {
             max_requests: Some(1),
             drain_timeout: secs(60),
             ..Config::default()
@@ -141,7 +141,7 @@ fn a_retired_instance_drains_its_streams_up_to_the_timeout() {
 
 #[test]
 fn a_burst_far_from_the_limit_starts_no_replacement() {
-    let mut node = Node::new(Config { max_requests: Some(10_000), ..Config::default() });
+    let mut node = TestNode::new(Config { max_requests: Some(10_000), ..Config::default() });
     let service = node.service(1);
     (0..100).for_each(|_| _ = node.send(service, io(ms(1))));
     node.wind_down();

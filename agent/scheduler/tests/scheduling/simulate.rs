@@ -80,10 +80,9 @@ fn memory_given_by_application_is_divided_and_unmatched_functions_are_counted() 
 
 #[test]
 fn files_as_spreadsheets_save_them_read_like_clean_ones() {
-    let edits: [fn(&str) -> Vec<u8>; 6] = [
+    let edits: [fn(&str) -> Vec<u8>; 5] = [
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
-        |text| text.replace(',', ";").replace('.', ",").into(),
-        |text| text.replace(',', " \t ").to_uppercase().into(),
+        |text| text.replace(',', " ,\t").to_uppercase().into(),
         |text| format!("My export\n\n{}\n,,\n# end", text.replace('\n', ",\n\n")).into(),
         |text| {
             format!("\"{}", text.replace(',', "\",\"").replace('\n', "\"\n\""))
@@ -122,14 +121,14 @@ fn errors_name_the_file_the_line_and_the_cause() {
             "title\r\nHashFunction,7\r\n\r\nf,1\r\n\r\ng,-1\r\n",
             "invocations.csv:6: the count for minute 7 is \"-1\"",
         ),
-        (0, "HashFunction;7\nf;1.000\n", "invocations.csv:2: the count for minute 7 is \"1.000\""),
+        (0, "HashFunction;7\nf;1\n", "invocations.csv:1: expected a CSV header"),
         (
             0,
             "HashFunction,1,2\nf,1\n",
             "invocations.csv:2: the row has 2 fields, but the header has 3",
         ),
         (0, "HashFunction,one,2\nf,1,1\n", "invocations.csv:1: column 2 is named \"one\""),
-        (1, "HashFunction;Average\nf;3,5\ng;6.108\n", "durations.csv:3: Average is \"6.108\""),
+        (1, "HashFunction,Average\nf,\"3,5\"\n", "durations.csv:2: Average is \"3,5\""),
         (1, "HashFunction,Mean\nf,1\n", "durations.csv:1: there is no Average column"),
         (1, "HashFunction,Average\nf,NaN\n", "durations.csv:2: Average is \"NaN\""),
         (

@@ -52,14 +52,22 @@ impl Connect for Socket {
 
 pub(super) struct Api {
     pool: Pool<Socket>,
-    patience: Duration,
+    timeout: Duration,
+}
+
+/// The API of one Firecracker process, and its jail.
+pub(super) struct Controls {
+    pub(super) api: Api,
+    /// The jail's root on the host. Once a guest has run, nothing in it is to be trusted.
+    pub(super) root: std::path::PathBuf,
+    pub(super) uid: u32,
 }
 
 impl Api {
-    pub(super) async fn connect(jail: Arc<SocketDir>, patience: Duration) -> io::Result<Self> {
+    pub(super) async fn connect(jail: Arc<SocketDir>, timeout: Duration) -> io::Result<Self> {
         let pool = Pool::new(Socket(jail));
         pool.preconnect().await?;
-        Ok(Self { pool, patience })
+        Ok(Self { pool, timeout })
     }
 
     pub(super) async fn put(&self, path: &str, body: &impl Serialize) -> Result<()> {
@@ -82,7 +90,7 @@ impl Api {
             let fault: Fault = serde_json::from_slice(&reply.map_err(anyhow::Error::from_boxed)?)?;
             bail!(fault.fault_message)
         };
-        let result = timeout(self.patience, exchange).await.map_err(Into::into).flatten();
+        let result = timeout(self.timeout, exchange).await.map_err(Into::into).flatten();
         result.with_context(|| format!("Firecracker failed {method} {path}"))
     }
 }

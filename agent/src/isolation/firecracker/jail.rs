@@ -14,20 +14,18 @@ use tindra_protocol::{Digest, guest::OOM_SCORE};
 use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
 use super::{
-    api::{self, Api, Logger},
-    seccomp,
-    vmm::{Controls, Vmm},
+    api::{self, Api, Controls, Logger},
+    seccomp::{self, PROGRAM},
+    vmm::Vmm,
 };
 use crate::{
     FirecrackerConfig,
-    agent::Node,
     instance::Channel,
     isolation::machine::Machines,
+    state::AgentState,
     store::{Pinned, Store},
 };
 
-/// The jailer names a jail's parent folder after the program, and Firecracker's main thread has this name.
-pub(super) const PROGRAM: &str = "firecracker";
 /// Firecracker prints this once its API socket takes calls, and that thread has its seccomp filter.
 const API_READY: &str = "API server started";
 
@@ -37,12 +35,12 @@ pub(super) struct Jailer {
     /// Holds a copy of Firecracker, so that an upgrade on the host cannot change it under our snapshots.
     program_dir: Pinned,
     needs_seccomp: bool,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Jailer {
     pub(super) fn new(
-        node: &Node,
+        node: &AgentState,
         machines: Arc<Machines>,
         programs: &FirecrackerConfig,
         firecracker: Digest,
@@ -53,7 +51,7 @@ impl Jailer {
             jailer: programs.jailer.clone(),
             program_dir: store_program(&node.store, &programs.firecracker, &name)?,
             needs_seccomp: !programs.allow_without_seccomp,
-            patience: node.config.timeouts.start,
+            timeout: node.config.timeouts.start,
         })
     }
 
@@ -93,7 +91,7 @@ impl Jailer {
         command.args(["--", "--api-sock", api::SOCKET]);
         let machine = self.machines.launch(slot, command, Signal::SIGKILL, channel)?;
 
-        if timeout(self.patience, machine.output.wait_for(API_READY)).await != Ok(true) {
+        if timeout(self.timeout, machine.output.wait_for(API_READY)).await != Ok(true) {
             return Err(machine.output.explain(anyhow::anyhow!("Firecracker did not start")).await);
         }
         let (cgroup, pid) = (machine.cgroup.clone(), machine.pid);
@@ -101,7 +99,7 @@ impl Jailer {
             .await?
             .context("cannot put Firecracker in its cgroup")?;
         fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE)?;
-        let api = Api::connect(machine.channel.dir.clone(), self.patience).await?;
+        let api = Api::connect(machine.channel.dir.clone(), self.timeout).await?;
         // A restore would print nine lines. And it is the first call that pages in the API's code.
         api.put("/logger", &Logger { level: "Warning" }).await?;
         Ok(Vmm {

@@ -37,12 +37,11 @@ use super::{
     spares::{Fill, Spares},
 };
 use crate::{
-    FirecrackerConfig,
-    agent::Node,
-    host,
+    FirecrackerConfig, host,
     images::ImageSet,
     instance::Guest,
     service::{Service, Snapshotting},
+    state::AgentState,
     store::Pinned,
 };
 
@@ -52,7 +51,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_SNAPSHOTS_AT_ONCE: usize = 4;
 
 pub(super) struct MicroVms {
-    node: Arc<Node>,
+    node: Arc<AgentState>,
     jailer: Jailer,
     kernel: Pinned,
     /// A digest of all on this node that a snapshot depends on.
@@ -67,7 +66,7 @@ pub(super) struct MicroVms {
 
 impl MicroVms {
     pub(super) async fn new(
-        node: Arc<Node>,
+        node: Arc<AgentState>,
         machines: Arc<Machines>,
         programs: &FirecrackerConfig,
     ) -> Result<Arc<Self>> {
@@ -249,7 +248,7 @@ impl MicroVms {
         spec: &MachineSpec,
         images: &ImageSet,
         purpose: Purpose,
-    ) -> Result<(Guest, vmm::Controls, Option<Pinned>)> {
+    ) -> Result<(Guest, api::Controls, Option<Pinned>)> {
         let vmm = async || match purpose {
             Purpose::Serve => self.vmm().await,
             Purpose::Snapshot => self.jailer.spawn().await,

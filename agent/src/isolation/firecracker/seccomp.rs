@@ -5,9 +5,10 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 
-use super::jail::PROGRAM;
 use crate::host;
 
+/// The jailer names a jail's parent folder after the program, and Firecracker's main thread has this name.
+pub(super) const PROGRAM: &str = "firecracker";
 const API_THREAD: &str = "fc_api";
 /// Other builds install a filter that only checks the architecture, in under ten instructions. The real one
 /// has at least one for each of some thirty system calls.

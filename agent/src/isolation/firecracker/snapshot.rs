@@ -17,12 +17,14 @@ use nix::{
 };
 use tokio::task::spawn_blocking;
 
-use super::vmm::{Controls, DEVICES};
+use super::api::Controls;
 use crate::{
     instance::Guest,
     store::{Pinned, Store},
 };
 
+/// In this order they are `/dev/pmem0` to `/dev/pmem2`.
+pub(super) const DEVICES: [&str; 3] = ["runtime", "platform", "function"];
 pub(super) const STATE: &str = "state";
 pub(super) const MEMORY: &str = "memory";
 const SIZES: &str = "sizes";

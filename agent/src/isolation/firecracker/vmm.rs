@@ -3,12 +3,7 @@
 //! A snapshot records its devices' paths, and there is no way to override them. So every jail has its files
 //! under the same names, as hard links to the store's.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Instant,
-};
+use std::{fs, path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use firecracker_rs_sdk::models::{
@@ -21,22 +16,21 @@ use tindra_protocol::{
 };
 
 use super::{
-    api::{Api, Pmem, SnapshotLoad},
-    seccomp, snapshot,
+    api::{Controls, Pmem, SnapshotLoad},
+    seccomp,
+    snapshot::{self, DEVICES},
 };
 use crate::{
-    agent::Node,
     images::ImageSet,
     instance::{Guest, Listeners},
     isolation::Machine,
+    state::AgentState,
     store::Pinned,
 };
 
 /// `reboot=k` and `panic=1` end the process when the guest ends.
 pub(super) const BOOT_ARGUMENTS: &str = "reboot=k panic=1 console=ttyS0 quiet loglevel=1 swiotlb=noforce \
      pci=off root=/dev/pmem0 ro rootfstype=erofs rootflags=dax=always";
-/// In this order they are `/dev/pmem0` to `/dev/pmem2`.
-pub(super) const DEVICES: [&str; 3] = ["runtime", "platform", "function"];
 const KERNEL: &str = "kernel";
 const GUEST_CID: u32 = 3;
 /// What Firecracker itself may use, beyond the guest's memory.
@@ -48,13 +42,6 @@ pub(super) enum Purpose {
     Serve,
     /// Dirty pages are tracked, which is slower to run but lets the snapshot hold only those.
     Snapshot,
-}
-
-pub(super) struct Controls {
-    pub(super) api: Api,
-    /// The jail's root on the host. Once a guest has run, nothing in it is to be trusted.
-    pub(super) root: PathBuf,
-    pub(super) uid: u32,
 }
 
 pub(super) struct Vmm {
@@ -75,7 +62,7 @@ impl Vmm {
 
     pub(super) async fn boot(
         mut self,
-        node: &Arc<Node>,
+        node: &Arc<AgentState>,
         spec: &MachineSpec,
         images: &ImageSet,
         kernel: &Pinned,
@@ -120,7 +107,7 @@ impl Vmm {
     /// The memory file is mapped, not read: clones share its pages until they write to them.
     pub(super) async fn restore(
         mut self,
-        node: &Arc<Node>,
+        node: &Arc<AgentState>,
         spec: &MachineSpec,
         images: &ImageSet,
         stored: &Pinned,

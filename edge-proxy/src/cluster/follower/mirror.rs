@@ -26,11 +26,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Following, Progress, Proxy, Recipe, Route,
-    recipe::{BuildError, Builder},
+    builder::{BuildError, Builder},
 };
 use crate::cluster::vault::Vault;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// Outcomes that wait for the mirror. Tasks with more to tell wait their turn.
 const MAX_OUTCOMES: usize = 1024;
 
@@ -154,7 +154,7 @@ impl<P: Proxy> Mirror<P> {
         if self.view.version > 0 {
             views.mark_changed();
         }
-        let (mut saving, mut save_again) = (Backoff::new("save the view", LONGEST_PAUSE), None);
+        let (mut saving, mut save_again) = (Backoff::new("save the view", MAX_BACKOFF), None);
         let mut saved = 0;
         loop {
             tokio::select! {
@@ -218,9 +218,9 @@ impl<P: Proxy> Mirror<P> {
     /// `place` is a deploy's position among the view's sites and their deploys.
     fn start(&self, need: Need, place: (usize, usize)) -> Task {
         let (builder, view, tell) = (self.builder.clone(), self.view.clone(), self.tell.clone());
-        let give_up = Instant::now() + self.settings.fetch_patience;
+        let give_up = Instant::now() + self.settings.fetch_timeout;
         let running = tokio::spawn(async move {
-            let mut backoff = Backoff::new(format!("fetch {need}"), LONGEST_PAUSE);
+            let mut backoff = Backoff::new(format!("fetch {need}"), MAX_BACKOFF);
             let mut awaited = true;
             let outcome = loop {
                 let result = match &need {

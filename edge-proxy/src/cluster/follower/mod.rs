@@ -4,10 +4,14 @@
 //! replaces files that are lost. No request waits for any of it.
 
 mod blobs;
+mod builder;
 mod guard;
 mod mirror;
+mod progress;
+mod proxy;
 mod recipe;
 mod repair;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -21,10 +25,9 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use tindra_cluster::{Backoff, ControlClient};
 use tindra_protocol::{
-    Digest, SiteName, Variables,
+    SiteName,
     api::DeployId,
-    fleet::{self, EdgeReport, NodeView, Poll, Trial, Unserved, View},
-    manifest::Manifest,
+    fleet::{self, EdgeReport, Poll, Trial, View},
 };
 use tokio::{
     sync::watch,
@@ -32,86 +35,30 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub(crate) use self::recipe::{BuildError, Recipe};
+pub use self::settings::Following;
 use self::{
     blobs::Blobs,
+    builder::Builder,
     guard::{Guard, Refusal},
     mirror::Mirror,
-    recipe::Builder,
+    progress::Progress,
+};
+pub(crate) use self::{
+    builder::BuildError,
+    proxy::{Proxy, Route},
+    recipe::Recipe,
 };
 use super::vault::Vault;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// How much longer than it was asked to the control plane may hold a poll.
 const POLL_SLACK: Duration = Duration::from_secs(10);
 /// Most views are applied within this. Waiting for that saves breaking off a poll to report it.
 const QUICK_APPLY: Duration = Duration::from_millis(100);
 /// How long an edge that has lost part of its last good state keeps visitors waiting while it gets it back.
-const RESTORE_PATIENCE: Duration = Duration::from_secs(5);
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a call from the control plane that names a view still on its way.
 const VIEW_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// The edge that a [`Follower`] keeps up to date.
-pub(crate) trait Proxy: Send + Sync + 'static {
-    type Deploy: Clone + Send + Sync + 'static;
-
-    /// `nodes` are those of `view` that can be sent requests.
-    fn set_nodes(&self, view: &View, nodes: Vec<&NodeView>);
-    /// Called once every blob that `manifest` names is in the folder. It may block.
-    fn compile(
-        &self,
-        recipe: &Recipe,
-        manifest: Manifest,
-        variables: Variables,
-    ) -> Result<Self::Deploy>;
-    fn route(&self, hosts: Vec<String>, route: Route<'_, Self::Deploy>);
-    /// All but how far it has got with the view.
-    fn report(&self) -> EdgeReport;
-}
-
-/// Where some hosts lead.
-pub(crate) enum Route<'d, D> {
-    To(&'d D),
-    /// To a deploy that is closed.
-    Closed,
-    Nowhere,
-}
-
-#[derive(Clone, Debug)]
-pub struct Following {
-    /// The longest that a poll waits for a new view.
-    pub poll_wait: Duration,
-    /// How long views must stay near-empty to be believed.
-    pub doubt: Duration,
-    /// How long a deploy or an image that cannot be fetched keeps its view from counting as applied.
-    pub fetch_patience: Duration,
-    /// An unused blob is removed after one or two of these.
-    pub sweep_interval: Duration,
-    /// Blobs that stay though no view needs them.
-    pub keep: Vec<Digest>,
-}
-
-impl Default for Following {
-    fn default() -> Self {
-        Self {
-            poll_wait: Duration::from_secs(10),
-            doubt: Duration::from_secs(30),
-            fetch_patience: Duration::from_secs(60),
-            sweep_interval: Duration::from_secs(600),
-            keep: Vec::new(),
-        }
-    }
-}
-
-/// The last view that was applied.
-struct Progress<D> {
-    applied: u64,
-    /// The last that would also outlast a restart. It is this that the control plane is told.
-    saved: u64,
-    /// Each of its deploys, which is `None` if it is closed, or why the edge does not have it.
-    deploys: HashMap<(SiteName, DeployId), Result<Option<D>, String>>,
-    unserved: Vec<Unserved>,
-}
 
 /// Follows the view until it is dropped.
 pub(crate) struct Follower<P: Proxy> {
@@ -119,7 +66,7 @@ pub(crate) struct Follower<P: Proxy> {
     views: watch::Receiver<Arc<View>>,
     progress: watch::Receiver<Progress<P::Deploy>>,
     /// The longest that [`Self::ready`] waits for a view.
-    patience: Duration,
+    timeout: Duration,
     _tasks: JoinSet<()>,
 }
 
@@ -138,10 +85,10 @@ impl<P: Proxy> Follower<P> {
         let proxy = builder.proxy.clone();
         let mirror = Mirror::restore(builder.clone(), vault, settings.clone()).await;
 
-        let patience = match mirror.view().version {
+        let timeout = match mirror.view().version {
             0 => Duration::MAX,
             _ if mirror.is_whole() => Duration::ZERO,
-            _ => RESTORE_PATIENCE,
+            _ => RESTORE_TIMEOUT,
         };
         let (believed, views) = watch::channel(mirror.view());
         let (tell, progress) = watch::channel(Progress {
@@ -154,12 +101,12 @@ impl<P: Proxy> Follower<P> {
         tasks.spawn(mirror.run(views.clone(), tell));
         tasks.spawn(repair::run(builder.clone(), views.clone(), progress.clone()));
         tasks.spawn(poll(proxy, client, settings, believed, progress.clone()));
-        Ok(Self { builder, views, progress, patience, _tasks: tasks })
+        Ok(Self { builder, views, progress, timeout, _tasks: tasks })
     }
 
     /// Returns once the edge has something to serve: its last good state, or a first view.
     pub(crate) async fn ready(&self) {
-        _ = timeout(self.patience, self.applied(1)).await;
+        _ = timeout(self.timeout, self.applied(1)).await;
     }
 
     /// Returns once the edge serves this version of the view, or a later one.
@@ -215,7 +162,7 @@ async fn poll<P: Proxy>(
     believed: watch::Sender<Arc<View>>,
     mut progress: watch::Receiver<Progress<P::Deploy>>,
 ) {
-    let mut backoff = Backoff::new("follow the view", LONGEST_PAUSE);
+    let mut backoff = Backoff::new("follow the view", MAX_BACKOFF);
     let mut guard = Guard::new(settings.doubt);
     let mut seen = believed.borrow().version;
     let mut doubted: Option<(View, Instant)> = None;

@@ -17,18 +17,18 @@ use tindra_protocol::{
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use super::{Progress, Proxy, blobs::MAX_DOWNLOADS, recipe::Builder};
+use super::{Progress, Proxy, blobs::MAX_DOWNLOADS, builder::Builder};
 
 /// A look costs one `stat`, unless the folder has changed.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub(super) async fn run<P: Proxy>(
     builder: Arc<Builder<P>>,
     views: watch::Receiver<Arc<View>>,
     progress: watch::Receiver<Progress<P::Deploy>>,
 ) {
-    let mut backoff = Backoff::new("replace a lost file", LONGEST_PAUSE);
+    let mut backoff = Backoff::new("replace a lost file", MAX_BACKOFF);
     // What one look finds is fetched as a batch. Later looks do not wait for it, as an image takes long.
     let mut batches = JoinSet::<(HashSet<Digest>, Result<()>)>::new();
     let mut fetching = HashSet::<Digest>::new();

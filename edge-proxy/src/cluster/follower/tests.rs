@@ -306,7 +306,7 @@ async fn a_wrong_blob_holds_back_its_own_site_and_nothing_else() {
 async fn a_deploy_that_cannot_be_served_leaves_the_last_one_and_says_why() {
     let stage = Stage::new();
     let follower =
-        stage.follow(Following { fetch_patience: Duration::ZERO, ..Following::default() }).await;
+        stage.follow(Following { fetch_timeout: Duration::ZERO, ..Following::default() }).await;
     stage.applied(stage.publish(0, "one")).await;
     for (text, served, cause) in [("unusable", "unusable", "bad pattern"), ("two", "owt", "digest")]
     {
@@ -328,7 +328,7 @@ async fn a_deploy_that_cannot_be_served_leaves_the_last_one_and_says_why() {
 #[tokio::test]
 async fn a_later_manifest_asks_for_an_upgrade_and_does_not_hold_back_the_view() {
     let stage = Stage::new();
-    let for_ever = Following { fetch_patience: Duration::from_secs(3600), ..Following::default() };
+    let for_ever = Following { fetch_timeout: Duration::from_secs(3600), ..Following::default() };
     let follower = stage.follow(for_ever).await;
     stage.applied(stage.publish(0, "one")).await;
     let manifest = stage.store(r#"{"format":999,"files":"of another shape"}"#);
@@ -404,7 +404,7 @@ async fn a_deploy_that_is_still_being_fetched_keeps_what_it_has() {
     let stage = Stage::new();
     let settings = Following {
         sweep_interval: Duration::from_millis(10),
-        fetch_patience: Duration::ZERO,
+        fetch_timeout: Duration::ZERO,
         ..Following::default()
     };
     let _follower = stage.follow(settings).await;

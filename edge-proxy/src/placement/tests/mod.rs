@@ -8,7 +8,7 @@ use super::*;
 
 const MILLI: Duration = Duration::from_millis(1);
 
-/// An edge in the region `home`. A node's link is its ID, and a service's handle is its number.
+/// An edge in the region `home`. A node's route is its ID, and a service's handle is its number.
 struct Rig {
     placer: Placer<String, u32>,
     now: Instant,
@@ -25,7 +25,7 @@ fn job(service: u32) -> Job {
 fn candidate(text: &str) -> Candidate<String> {
     let mut words = text.split(' ').chain(["home", "blue"]).map(String::from);
     let [id, region, fleet] = std::array::from_fn(|_| words.next().unwrap());
-    Candidate { link: id.clone(), id, region, fleet, weight: 1 }
+    Candidate { route: id.clone(), id, region, fleet, weight: 1 }
 }
 
 impl Rig {
@@ -59,7 +59,7 @@ impl Rig {
     }
 
     fn id(&self, node: NodeKey) -> String {
-        self.placer.link(node).unwrap().clone()
+        self.placer.route(node).unwrap().clone()
     }
 
     fn key(&self, id: &str) -> NodeKey {
@@ -75,7 +75,7 @@ impl Rig {
         ids.filter(|id| self.state(id).ejected).collect()
     }
 
-    fn begin(&mut self, service: u32) -> (Journey, Attempt) {
+    fn begin(&mut self, service: u32) -> (RetryState, Attempt) {
         self.placer.begin(job(service), || service, self.now).unwrap()
     }
 
@@ -86,15 +86,15 @@ impl Rig {
         repeatable: bool,
         mut node: impl FnMut(&str) -> (Outcome, Duration),
     ) -> Vec<String> {
-        let (mut journey, attempt) = self.begin(service);
+        let (mut retries, attempt) = self.begin(service);
         let (mut tried, mut next) = (Vec::new(), Some(attempt));
         while let Some(attempt) = next {
             tried.push(self.id(attempt.node));
             let (outcome, took) = node(&self.id(attempt.node));
             self.now += took;
-            self.placer.finish(&mut journey, attempt, outcome, self.now);
+            self.placer.finish(&mut retries, attempt, outcome, self.now);
             let again = outcome.allows_retry(repeatable);
-            next = again.then(|| self.placer.retry(&journey, repeatable, self.now)).flatten();
+            next = again.then(|| self.placer.retry(&retries, repeatable, self.now)).flatten();
         }
         tried
     }
@@ -171,9 +171,9 @@ fn measure_the_cost_of_a_request() {
         let round = |_| {
             let started = Instant::now();
             for &job in jobs.iter().cycle().take(100_000) {
-                let (mut journey, attempt) = rig.placer.begin(job, || 0, rig.now).unwrap();
+                let (mut retries, attempt) = rig.placer.begin(job, || 0, rig.now).unwrap();
                 rig.now += MILLI / 100;
-                rig.placer.finish(&mut journey, attempt, Outcome::Answered, rig.now);
+                rig.placer.finish(&mut retries, attempt, Outcome::Answered, rig.now);
             }
             started.elapsed() / 100_000
         };

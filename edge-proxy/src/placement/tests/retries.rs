@@ -14,11 +14,11 @@ fn a_request_tries_three_different_nodes_at_most() {
 #[test]
 fn a_request_that_may_have_run_moves_only_if_it_is_repeatable() {
     let mut rig = Rig::new(&FIVE);
-    let (mut journey, attempt) = rig.begin(0);
-    rig.placer.finish(&mut journey, attempt, Outcome::Interrupted, rig.now);
+    let (mut retries, attempt) = rig.begin(0);
+    rig.placer.finish(&mut retries, attempt, Outcome::Interrupted, rig.now);
     rig.probe(&rig.id(attempt.node), None);
-    assert!(rig.placer.retry(&journey, false, rig.now).is_none());
-    assert!(rig.placer.retry(&journey, true, rig.now).is_some());
+    assert!(rig.placer.retry(&retries, false, rig.now).is_none());
+    assert!(rig.placer.retry(&retries, true, rig.now).is_some());
 }
 
 #[test]
@@ -45,19 +45,19 @@ fn every_request_on_a_dead_node_may_move() {
     let mut rig = Rig::new(&FIVE);
     let open: Vec<_> = (0..1000).map(|_| rig.begin(0)).collect();
     rig.probe(&rig.id(open[0].1.node), None);
-    for (mut journey, attempt) in open {
-        rig.placer.finish(&mut journey, attempt, Outcome::Interrupted, rig.now);
-        assert_ne!(rig.placer.retry(&journey, true, rig.now).unwrap().node, attempt.node);
+    for (mut retries, attempt) in open {
+        rig.placer.finish(&mut retries, attempt, Outcome::Interrupted, rig.now);
+        assert_ne!(rig.placer.retry(&retries, true, rig.now).unwrap().node, attempt.node);
     }
 }
 
 #[test]
 fn a_request_outlives_its_nodes_listing() {
     let mut rig = Rig::new(&["a"]);
-    let (mut journey, attempt) = rig.begin(0);
+    let (mut retries, attempt) = rig.begin(0);
     rig.set(&["g home green"], &[("green", 100)], &[]);
-    rig.placer.finish(&mut journey, attempt, Outcome::Interrupted, rig.now);
-    let retry = rig.placer.retry(&journey, true, rig.now).unwrap();
+    rig.placer.finish(&mut retries, attempt, Outcome::Interrupted, rig.now);
+    let retry = rig.placer.retry(&retries, true, rig.now).unwrap();
     assert_eq!(rig.id(retry.node), "g");
     assert!(rig.placer.probed(attempt.node, false, MILLI, rig.now).evacuate);
 }

@@ -48,14 +48,14 @@ fn stream(
         (rig.now + Duration::from_secs(seconds), VecDeque::new(), Vec::new());
     while rig.now < end || !open.is_empty() {
         if rig.now < end {
-            let (journey, attempt) = rig.begin(0);
+            let (retries, attempt) = rig.begin(0);
             nodes.push(rig.id(attempt.node));
-            open.push_back((rig.now + took(&rig.id(attempt.node)), journey, attempt));
+            open.push_back((rig.now + took(&rig.id(attempt.node)), retries, attempt));
         }
         rig.now += gap;
-        open.retain_mut(|(due, journey, attempt)| {
+        open.retain_mut(|(due, retries, attempt)| {
             if *due <= rig.now {
-                rig.placer.finish(journey, *attempt, Outcome::Answered, rig.now);
+                rig.placer.finish(retries, *attempt, Outcome::Answered, rig.now);
             }
             *due > rig.now
         });

@@ -35,7 +35,7 @@ const MAX_LABEL_BYTES: usize = 255;
 const GATHER: Duration = Duration::from_millis(20);
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
 const SHIP_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// How long a control plane that is down may hold up a node's end.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -179,7 +179,7 @@ fn site_ids(view: &View) -> HashMap<SiteName, String> {
 }
 
 async fn ship(shared: Arc<Shared>, client: ControlClient) {
-    let mut backoff = Backoff::new("store the sites' logs", LONGEST_PAUSE);
+    let mut backoff = Backoff::new("store the sites' logs", MAX_BACKOFF);
     let (run, began, mut number) = (fastrand::u64(..), Instant::now(), 0);
     loop {
         if shared.tell_if_empty() {

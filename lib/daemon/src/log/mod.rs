@@ -1,91 +1,95 @@
-//! The program's log: a server's addresses, and functions' lines under `dev`, on standard output, the rest on standard
-//! error. A command's result goes through `output` instead, which never drops any of it.
-//!
-//! One thread does the writing, so that a terminal or pipe that stalls never holds up a request. Control
-//! characters are shown as text, since much of what is printed comes from a site or its visitors.
+//! The program's log, through `tracing`: a server's addresses, and functions' lines under `dev`, on standard
+//! output, and the rest on standard error. A command's result does not go through it, as it may drop lines.
 
 pub mod escape;
-mod events;
 mod format;
-mod queue;
 mod repeats;
+mod writer;
 
 use std::{
-    fmt::Display,
-    io::{self, Write as _},
-    mem, panic,
+    fmt::{self, Display},
+    io::Write as _,
+    panic,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tindra_protocol::guest::{Level, LogLine};
-
-pub use self::format::Format;
-use self::{
-    events::Events,
-    format::{Message, as_text, function_line},
-    queue::{Queue, Stream},
-    repeats::Repeats,
+use tracing::{Event, Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{
+        FmtContext, FormatEvent, FormatFields,
+        format::{JsonFields, Writer},
+    },
+    prelude::*,
+    registry::LookupSpan,
 };
 
-/// How long a slow reader may hold up the program's end.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+pub use self::format::Format;
+pub(crate) use self::writer::dropped;
+use self::{
+    format::{Message, as_text, function_line},
+    repeats::Repeats,
+    writer::Stream,
+};
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue::new());
-static CHANGED: Condvar = Condvar::new();
-static REPEATS: Mutex<Repeats> = Mutex::new(Repeats::new());
-static LIMITED: AtomicBool = AtomicBool::new(false);
+/// Set once warnings are rate-limited.
+static REPEATS: Mutex<Option<Repeats>> = Mutex::new(None);
 static JSON: AtomicBool = AtomicBool::new(false);
 
 /// Dropping it waits for the output to be written.
-pub struct Console;
+pub struct Guard;
 
-pub fn start(verbose: bool) -> Console {
-    let level = if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    tracing::subscriber::set_global_default(Events(level)).expect("it is set only here");
-    thread::spawn(write_queue);
-    Console
-}
-
-impl Drop for Console {
+impl Drop for Guard {
     fn drop(&mut self) {
         flush();
     }
+}
+
+/// Takes the events of Tindra's own crates.
+pub fn start(verbose: bool) -> Guard {
+    let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
+    let layer =
+        tracing_subscriber::fmt::layer().fmt_fields(JsonFields::new()).event_format(Formatter);
+    tracing_subscriber::registry()
+        .with(layer.with_writer(|| Stream::Err))
+        .with(Targets::new().with_target("tindra", level))
+        .init();
+    writer::start();
+    Guard
 }
 
 /// Of all that is printed from now on.
 pub fn set_format(format: Format) {
     JSON.store(format == Format::Json, Relaxed);
     if format == Format::Json {
-        panic::set_hook(Box::new(|panic| {
-            log(&Message::new(Level::Error, panic.to_string()));
-        }));
+        panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     }
 }
 
 /// From now on, warnings that keep coming are counted and not written.
 pub fn limit_repeats() {
-    LIMITED.store(true, Relaxed);
+    *REPEATS.lock() = Some(Repeats::default());
+    thread::spawn(|| {
+        loop {
+            thread::sleep(Duration::from_secs(1));
+            report_repeats(Some(Instant::now()));
+        }
+    });
 }
 
 /// Waits for all that has been printed to be written.
 pub fn flush() {
-    let mut queue = QUEUE.lock();
-    tell_repeats(&mut queue, None);
-    CHANGED.notify_all();
-    CHANGED.wait_while_for(&mut queue, |queue| queue.bytes > 0, FLUSH_TIMEOUT);
-}
-
-/// Messages that were lost to a slow reader.
-pub(crate) fn dropped() -> u64 {
-    QUEUE.lock().dropped
+    report_repeats(None);
+    _ = Stream::Err.flush();
 }
 
 pub fn print(result: impl Display) {
-    send(Stream::Out, Message::new(Level::Info, result.to_string()).render(format()));
+    send(Stream::Out, &Message::new(Level::Info, result.to_string()).render(format()));
 }
 
 /// The one line of JSON by which a role says that it serves, and where.
@@ -96,18 +100,36 @@ pub fn print_serving(addresses: Value) {
         }
         (_, addresses) => as_text("", &addresses.to_string()),
     };
-    send(Stream::Out, text);
+    send(Stream::Out, &text);
 }
 
-/// With its `site`, where there are several.
 pub fn function_log(line: &LogLine) {
-    send(Stream::Out, function_line(line, format()));
+    send(Stream::Out, &function_line(line, format()));
 }
 
-fn log(message: &Message) {
-    let limited = message.level == Level::Warn && LIMITED.load(Relaxed);
-    if !limited || REPEATS.lock().admit(&message.text, Instant::now()) {
-        send(Stream::Err, message.render(format()));
+struct Formatter;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Formatter {
+    fn format_event(
+        &self,
+        context: &FmtContext<S, JsonFields>,
+        mut to: Writer,
+        event: &Event,
+    ) -> fmt::Result {
+        let mut json = String::new();
+        context.format_fields(Writer::new(&mut json), event)?;
+        let level =
+            event.metadata().level().as_str().to_lowercase().parse().unwrap_or(Level::Debug);
+        let mut message = Message::new(level, "");
+        message.fields = serde_json::from_str(&json).map_err(|_| fmt::Error)?;
+        if let Some(Value::String(text)) = message.fields.remove("message") {
+            message.text = text;
+        }
+        let admit = |repeats: &mut Repeats| repeats.admit(&message.text, Instant::now());
+        if level == Level::Warn && !REPEATS.lock().as_mut().is_none_or(admit) {
+            return Ok(());
+        }
+        to.write_str(&message.render(format()))
     }
 }
 
@@ -115,45 +137,15 @@ fn format() -> Format {
     if JSON.load(Relaxed) { Format::Json } else { Format::Text }
 }
 
-fn send(stream: Stream, text: String) {
-    QUEUE.lock().push(stream, text);
-    CHANGED.notify_all();
+fn send(mut stream: Stream, text: &str) {
+    _ = stream.write_all(text.as_bytes());
 }
 
-fn tell_repeats(queue: &mut Queue, now: Option<Instant>) {
-    for (kind, count) in REPEATS.lock().close(now) {
+fn report_repeats(now: Option<Instant>) {
+    let left_out = REPEATS.lock().as_mut().map(|repeats| repeats.close(now));
+    for (kind, count) in left_out.unwrap_or_default() {
         let mut message = Message::new(Level::Warn, format!("{kind}: more of these were left out"));
         message.fields.insert("repeats".into(), count.into());
-        queue.push(Stream::Err, message.render(format()));
-    }
-}
-
-fn write_queue() {
-    let mut queue = QUEUE.lock();
-    loop {
-        tell_repeats(&mut queue, Some(Instant::now()));
-        let messages = mem::take(&mut queue.messages);
-        if messages.is_empty() {
-            let deadline = REPEATS.lock().deadline();
-            match deadline {
-                Some(deadline) => _ = CHANGED.wait_until(&mut queue, deadline),
-                None => CHANGED.wait(&mut queue),
-            }
-            continue;
-        }
-        drop(queue);
-        for (stream, text) in &messages {
-            // A reader that has left is no reason to stop serving.
-            _ = match stream {
-                Stream::Out => io::stdout().write_all(text.as_bytes()),
-                Stream::Err => io::stderr().write_all(text.as_bytes()),
-            };
-        }
-        queue = QUEUE.lock();
-        if let Some(count) = queue.written(messages.iter().map(|(_, text)| text.len()).sum()) {
-            let text = format!("output is read too slowly; {count} messages lost");
-            queue.push(Stream::Err, Message::new(Level::Warn, text).render(format()));
-        }
-        CHANGED.notify_all();
+        send(Stream::Err, &message.render(format()));
     }
 }

@@ -12,6 +12,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 const MAX_KINDS: usize = 256;
 const MAX_KIND_CHARS: usize = 120;
 
+#[derive(Default)]
 pub(super) struct Repeats(BTreeMap<String, Window>);
 
 struct Window {
@@ -20,10 +21,6 @@ struct Window {
 }
 
 impl Repeats {
-    pub(super) const fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
     /// Whether to write it. A message's kind is its text up to the first cause.
     pub(super) fn admit(&mut self, message: &str, now: Instant) -> bool {
         let lead = message.split(": ").next().unwrap_or_default();
@@ -34,10 +31,6 @@ impl Repeats {
         let window = self.0.entry(kind).or_insert(Window { ends: now + WINDOW, seen: 0 });
         window.seen += 1;
         window.seen <= BURST
-    }
-
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.0.values().map(|window| window.ends).min()
     }
 
     /// Ends the windows that are over, or with no time all of them. Returns how many of each kind they
@@ -55,18 +48,18 @@ mod tests {
 
     #[test]
     fn a_flood_is_counted_and_hides_no_other_message() {
-        let (mut repeats, start) = (Repeats::new(), Instant::now());
+        let (mut repeats, start) = (Repeats::default(), Instant::now());
         let written = (0..25).filter(|n| repeats.admit(&format!("no_nodes: {n}"), start)).count();
         assert_eq!(written, 10);
         assert!(repeats.admit("disk full", start));
         assert_eq!(repeats.close(Some(start + WINDOW / 2)), []);
-        assert_eq!(repeats.close(repeats.deadline()), [("no_nodes".into(), 15)]);
+        assert_eq!(repeats.close(Some(start + WINDOW)), [("no_nodes".into(), 15)]);
         assert!(repeats.admit("no_nodes: again", start + WINDOW));
     }
 
     #[test]
     fn endless_kinds_take_bounded_room() {
-        let (mut repeats, now) = (Repeats::new(), Instant::now());
+        let (mut repeats, now) = (Repeats::default(), Instant::now());
         let written = (0..1000).filter(|n| repeats.admit(&n.to_string(), now)).count();
         assert_eq!((written, repeats.0.len()), (MAX_KINDS + 10, MAX_KINDS + 1));
     }

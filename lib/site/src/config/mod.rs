@@ -9,7 +9,7 @@ use tindra_protocol::context::PRODUCTION;
 
 use crate::{
     Error, Result,
-    document::{Node, Value},
+    document::{Element, Value},
     inputs::Site,
 };
 
@@ -21,13 +21,13 @@ pub(crate) struct Config {
     pub functions: PathBuf,
     /// Where its serverless functions are.
     pub serverless: PathBuf,
-    pub import_map: Option<Node>,
+    pub import_map: Option<Element>,
     /// These three are in their final order.
-    pub declarations: Vec<Node>,
-    pub headers: Vec<Node>,
-    pub redirects: Vec<Node>,
+    pub declarations: Vec<Element>,
+    pub headers: Vec<Element>,
+    pub redirects: Vec<Element>,
     /// `redirects!`, which go ahead of the site's own.
-    pub first_redirects: Vec<Node>,
+    pub first_redirects: Vec<Element>,
     pub pretty_urls: bool,
     pub spa_fallback: bool,
     /// Each setting that production's context resolves otherwise, and where.
@@ -36,37 +36,37 @@ pub(crate) struct Config {
 
 /// One configuration file as a context sees it.
 struct View<'a> {
-    root: Option<&'a Node>,
-    context: Option<&'a Node>,
+    root: Option<&'a Element>,
+    context: Option<&'a Element>,
 }
 
 impl<'a> View<'a> {
-    fn new(root: Option<&'a Node>, context: &str) -> Self {
+    fn new(root: Option<&'a Element>, context: &str) -> Self {
         Self { root, context: root.and_then(|root| root.get("context")?.get(context)) }
     }
 
     /// A top-level key. In a context, `edge_functions` is this one only if it is not a string.
-    fn top(&self, key: &str) -> Option<&'a Node> {
+    fn top(&self, key: &str) -> Option<&'a Element> {
         let own = self.context.and_then(|context| context.get(key));
         own.filter(|node| !matches!(node.value, Value::Text(_))).or_else(|| self.root?.get(key))
     }
 
     /// A key of `[build]`, which a context may set with or without that table.
-    fn build(&self, path: &[&str]) -> Option<&'a Node> {
+    fn build(&self, path: &[&str]) -> Option<&'a Element> {
         let tables =
             [self.context, self.context.and_then(|it| it.get("build")), self.root?.get("build")];
-        let lookup = |table: &'a Node| path.iter().try_fold(table, |node, key| node.get(key));
+        let lookup = |table: &'a Element| path.iter().try_fold(table, |node, key| node.get(key));
         let [direct, nested, general] = tables.map(|table| lookup(table?));
         direct.filter(|node| !matches!(node.value, Value::List(_))).or(nested).or(general)
     }
 
     /// A key of `[functions]`.
-    fn functions(&self, key: &str) -> Option<&'a Node> {
+    fn functions(&self, key: &str) -> Option<&'a Element> {
         [self.context, self.root].into_iter().find_map(|table| table?.get("functions")?.get(key))
     }
 
     /// All that decides which files, functions and rules a deploy has.
-    fn settings(&self) -> impl Iterator<Item = Option<&'a Node>> {
+    fn settings(&self) -> impl Iterator<Item = Option<&'a Element>> {
         let tops = ["edge_functions", "redirects", "redirects!", "headers", "spa_fallback"];
         let builds = ["base", "publish", "edge_functions", "processing"];
         let settings = tops.map(|key| self.top(key)).into_iter();
@@ -84,8 +84,8 @@ impl<'a> View<'a> {
         nodes.map(|node| format!("{}: {}", node.place, node.key)).collect()
     }
 
-    fn list(&self, key: &str) -> Result<Vec<Node>> {
-        Ok(self.top(key).map(Node::list).transpose()?.unwrap_or_default().to_vec())
+    fn list(&self, key: &str) -> Result<Vec<Element>> {
+        Ok(self.top(key).map(Element::list).transpose()?.unwrap_or_default().to_vec())
     }
 }
 
@@ -105,7 +105,7 @@ impl Config {
             toml = read_toml(site, &base)?.or(toml);
         }
         let json = site.read(&base.join(".netlify/v1/config.json"))?;
-        let json = json.as_ref().map(Node::from_json).transpose()?;
+        let json = json.as_ref().map(Element::from_json).transpose()?;
         for root in toml.iter().chain(&json) {
             unsupported::in_config(site, root, context)?;
         }
@@ -125,7 +125,7 @@ impl Config {
         let publish = publish::folder(site, &base, publish, named, own.build(&["command"]))?;
         let functions = functions_folder(site, &base, own.build(&["edge_functions"]))?;
         let both = |key| Ok([own.list(key)?, generated.list(key)?].concat());
-        let flag = |node: Option<&Node>, default| node.map_or(Ok(default), Node::flag);
+        let flag = |node: Option<&Element>, default| node.map_or(Ok(default), Element::flag);
         Ok(Self {
             import_map: own.functions("deno_import_map").cloned(),
             declarations: both("edge_functions")?,
@@ -144,12 +144,12 @@ impl Config {
     }
 }
 
-fn read_toml(site: &mut Site, dir: &Path) -> Result<Option<Node>> {
-    site.read(&dir.join("netlify.toml"))?.as_ref().map(Node::from_toml).transpose()
+fn read_toml(site: &mut Site, dir: &Path) -> Result<Option<Element>> {
+    site.read(&dir.join("netlify.toml"))?.as_ref().map(Element::from_toml).transpose()
 }
 
 /// Where the site's own edge functions are. A guard among them must not be lost to a typing error.
-fn functions_folder(site: &mut Site, base: &Path, named: Option<&Node>) -> Result<PathBuf> {
+fn functions_folder(site: &mut Site, base: &Path, named: Option<&Element>) -> Result<PathBuf> {
     if let Some(node) = named {
         let folder = site.resolve(base, node.text()?);
         if !site.is_dir(&folder) {

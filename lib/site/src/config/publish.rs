@@ -7,15 +7,15 @@ use std::{
 
 use tindra_protocol::finding::Finding;
 
-use crate::{Error, Result, document::Node, inputs::Site};
+use crate::{Error, Result, document::Element, inputs::Site};
 
 /// The one `given` on the command line, or else the one `named` in a file. `command` builds the site.
 pub(super) fn folder(
     site: &mut Site,
     base: &Path,
     given: Option<&Path>,
-    named: Option<&Node>,
-    command: Option<&Node>,
+    named: Option<&Element>,
+    command: Option<&Element>,
 ) -> Result<PathBuf> {
     let root = site.root.clone();
     let folder = match (given, named) {

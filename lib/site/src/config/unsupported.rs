@@ -8,7 +8,7 @@ use tindra_protocol::finding::Finding;
 
 use crate::{
     Error, Result,
-    document::{Node, Value},
+    document::{Element, Value},
     guards,
     inputs::Site,
 };
@@ -71,7 +71,7 @@ impl Feature {
     }
 }
 
-pub(super) fn in_config(site: &mut Site, root: &Node, context: &str) -> Result<()> {
+pub(super) fn in_config(site: &mut Site, root: &Element, context: &str) -> Result<()> {
     for field in root.fields()? {
         if !field.key.eq_ignore_ascii_case("context") {
             top_level(field, unknown, site)?;
@@ -84,9 +84,9 @@ pub(super) fn in_config(site: &mut Site, root: &Node, context: &str) -> Result<(
     Ok(())
 }
 
-type Check = fn(&Node, &mut Site) -> Result<()>;
+type Check = fn(&Element, &mut Site) -> Result<()>;
 
-fn top_level(field: &Node, otherwise: Check, site: &mut Site) -> Result<()> {
+fn top_level(field: &Element, otherwise: Check, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
         "edge_functions" | "redirects" | "redirects!" | "headers" | "spa_fallback" => return Ok(()),
         // These describe a repository or an editor's schema, and not a deploy.
@@ -112,7 +112,7 @@ fn top_level(field: &Node, otherwise: Check, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-fn build(field: &Node, site: &mut Site) -> Result<()> {
+fn build(field: &Element, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
         "base" | "publish" | "edge_functions" => return Ok(()),
         "command" if field.text().is_ok_and(|command| command.trim().is_empty()) => return Ok(()),
@@ -144,7 +144,7 @@ fn build(field: &Node, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-fn unknown(field: &Node, site: &mut Site) -> Result<()> {
+fn unknown(field: &Element, site: &mut Site) -> Result<()> {
     let error =
         field.error(format!("`{}` is not a known setting here and has no effect", field.key));
     match guards::in_node(field) {
@@ -154,7 +154,7 @@ fn unknown(field: &Node, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-fn only(table: &Node, key: &str) -> bool {
+fn only(table: &Element, key: &str) -> bool {
     matches!(&table.value, Value::Table(fields) if fields.iter().all(|field| field.key == key))
 }
 

@@ -11,7 +11,7 @@ use tindra_protocol::{
 use super::url_pattern;
 use crate::{
     Result, Warning,
-    document::{Node, PAGE, Value},
+    document::{Element, PAGE, Value},
     rate_limit,
     source::Place,
 };
@@ -37,7 +37,7 @@ pub(super) struct Declaration {
     pub cached: Option<bool>,
     pub settings: Function,
     /// A key that means nothing, and may be a mistyped `path`.
-    pub unknown_key: Option<Node>,
+    pub unknown_key: Option<Element>,
 }
 
 /// One `path` or `pattern`.
@@ -49,7 +49,7 @@ pub(super) struct Matcher {
 
 impl Declaration {
     pub(super) fn entry(
-        node: &Node,
+        node: &Element,
         dialect: Dialect,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
@@ -74,7 +74,11 @@ impl Declaration {
     }
 
     /// `node` is null for a function that exports no `config`.
-    pub(super) fn inline(function: &str, node: &Node, warnings: &mut Vec<Warning>) -> Result<Self> {
+    pub(super) fn inline(
+        function: &str,
+        node: &Element,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
         match node.value {
             Value::Null => Ok(Self::empty(function, node)),
             Value::Table(_) => Self::parse(function, node, Dialect::Inline, warnings),
@@ -82,7 +86,7 @@ impl Declaration {
         }
     }
 
-    fn empty(function: &str, node: &Node) -> Self {
+    fn empty(function: &str, node: &Element) -> Self {
         Self {
             function: function.into(),
             place: node.place.clone(),
@@ -98,7 +102,7 @@ impl Declaration {
 
     fn parse(
         function: &str,
-        node: &Node,
+        node: &Element,
         dialect: Dialect,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
@@ -166,7 +170,7 @@ impl Declaration {
     }
 }
 
-fn path(node: &Node) -> Result<Matcher> {
+fn path(node: &Element) -> Result<Matcher> {
     let source = node.text().ok().filter(|text| text.starts_with('/'));
     let source = source.ok_or_else(|| node.must_be("a path starting with `/`"))?;
     let invalid =
@@ -177,7 +181,7 @@ fn path(node: &Node) -> Result<Matcher> {
     Ok(Matcher { path, params: compiled.params, place: node.place.clone() })
 }
 
-fn pattern(node: &Node, warnings: &mut Vec<Warning>) -> Result<Matcher> {
+fn pattern(node: &Element, warnings: &mut Vec<Warning>) -> Result<Matcher> {
     let source = node.text()?;
     let start = if source.starts_with('^') { "" } else { "^" };
     let end = if source.ends_with('$') { "" } else { "$" };
@@ -194,19 +198,19 @@ fn pattern(node: &Node, warnings: &mut Vec<Warning>) -> Result<Matcher> {
     Ok(Matcher { path, params: Vec::new(), place: node.place.clone() })
 }
 
-fn check_regex(node: &Node, regex: &str) -> Result<()> {
+fn check_regex(node: &Element, regex: &str) -> Result<()> {
     let invalid =
         |error| node.error(format!("`{}` is not a valid regular expression: {error}", node.key));
     Pattern::new(regex).map(drop).map_err(invalid)
 }
 
-fn method(node: &Node) -> Result<String> {
+fn method(node: &Element) -> Result<String> {
     let name = node.text().ok().map(str::to_ascii_uppercase);
     name.filter(|name| METHODS.contains(&name.as_str()))
         .ok_or_else(|| node.must_be(&format!("one of {}", METHODS.join(", "))))
 }
 
-fn header(field: &Node) -> Result<(String, HeaderCondition)> {
+fn header(field: &Element) -> Result<(String, HeaderCondition)> {
     let name = HeaderName::try_from(&field.key)
         .map_err(|_| field.error(format!("`{}` is not a header name", field.key)))?;
     let condition = match &field.value {
@@ -221,7 +225,7 @@ fn header(field: &Node) -> Result<(String, HeaderCondition)> {
     Ok((name.as_str().into(), condition))
 }
 
-fn on_error(node: &Node) -> Result<OnError> {
+fn on_error(node: &Element) -> Result<OnError> {
     match (node.text(), node.page()) {
         (Ok("fail"), _) => Ok(OnError::Fail),
         (Ok("bypass"), _) => Ok(OnError::Bypass),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use serde::Serialize;
 use url::Url;
 
-use crate::{Error, Result, document::Node, inputs::Site};
+use crate::{Error, Result, document::Element, inputs::Site};
 
 type Specifiers = BTreeMap<String, String>;
 
@@ -19,7 +19,7 @@ impl ImportMap {
     /// Lays the map at `path` over this one. Returns whether it exists.
     pub(super) fn add(&mut self, site: &mut Site, path: &Path) -> Result<bool> {
         let Some(source) = site.read(path)? else { return Ok(false) };
-        let map = Node::from_json(&source)?;
+        let map = Element::from_json(&source)?;
         let base = Url::from_file_path(path)
             .map_err(|()| Error::in_file(site.name(path), "has no URL"))?;
         for section in map.fields()? {
@@ -40,7 +40,7 @@ impl ImportMap {
     }
 }
 
-fn extend(specifiers: &mut Specifiers, table: &Node, base: &Url) -> Result<()> {
+fn extend(specifiers: &mut Specifiers, table: &Element, base: &Url) -> Result<()> {
     for field in table.fields()? {
         let address = as_url(field.text()?, base)
             .ok_or_else(|| field.must_be("a URL, or a path starting with `./`, `../` or `/`"))?;

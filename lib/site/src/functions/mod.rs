@@ -6,31 +6,21 @@ mod import_map;
 mod routes;
 mod url_pattern;
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 pub(crate) use discover::Function;
 pub(crate) use import_map::ImportMap;
-use tindra_protocol::{
-    Digest,
-    manifest::{self, Route},
-};
+pub(crate) use routes::Functions;
 
 use self::declaration::{Declaration, Dialect};
 use crate::{
     Error, Options, Result,
     bundle::Bundler,
     config::{Config, unsupported::Feature},
-    document::Node,
+    document::Element,
     inputs::Site,
     source::{Place, Source},
 };
-
-#[derive(Default)]
-pub(crate) struct Functions {
-    pub image: Option<Digest>,
-    pub settings: BTreeMap<String, manifest::Function>,
-    pub routes: Vec<Route>,
-}
 
 /// Where frameworks leave their functions: by the older convention, and by the Frameworks API.
 const INTERNAL: &str = ".netlify/edge-functions";
@@ -75,14 +65,14 @@ impl Declared {
             None
         });
         let field = |key| listed.as_ref().and_then(|manifest| manifest.get(key));
-        for layer in field("layers").map(Node::one_or_many).unwrap_or_default() {
+        for layer in field("layers").map(Element::one_or_many).unwrap_or_default() {
             site.findings.push(Feature::Layers.finding(|cause| layer.error(cause)));
         }
-        let mut parse = |nodes: &[Node], dialect| -> Result<Vec<_>> {
+        let mut parse = |nodes: &[Element], dialect| -> Result<Vec<_>> {
             nodes.iter().map(|node| Declaration::entry(node, dialect, &mut site.warnings)).collect()
         };
         let generated = parse(
-            field("functions").map(Node::one_or_many).unwrap_or_default(),
+            field("functions").map(Element::one_or_many).unwrap_or_default(),
             Dialect::Generated,
         )?;
         let own = parse(&config.declarations, Dialect::Toml)?;
@@ -110,7 +100,7 @@ impl Declared {
     ) -> Result<Functions> {
         let mut inline = Vec::new();
         for (function, value) in found.iter().zip(exports) {
-            let node = Node::from_export("config", &config_place(site, function), value);
+            let node = Element::from_export("config", &config_place(site, function), value);
             inline
                 .push((function, Declaration::inline(&function.name, &node, &mut site.warnings)?));
         }
@@ -118,9 +108,9 @@ impl Declared {
     }
 }
 
-fn read_manifest(site: &mut Site, dir: &Path) -> Result<Option<Node>> {
+fn read_manifest(site: &mut Site, dir: &Path) -> Result<Option<Element>> {
     let Some(source) = site.read(&dir.join("manifest.json"))? else { return Ok(None) };
-    let manifest = Node::from_json(&source)?;
+    let manifest = Element::from_json(&source)?;
     match manifest.get("version") {
         Some(version) if version.scalar() == Ok("1") => Ok(Some(manifest)),
         Some(version) => Err(version.must_be("1")),

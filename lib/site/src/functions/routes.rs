@@ -1,11 +1,21 @@
 //! Merges all declarations into the one ordered list of routes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tindra_protocol::manifest::Route;
+use tindra_protocol::{
+    Digest,
+    manifest::{self, Route},
+};
 
-use super::{Function, Functions, declaration::Declaration};
+use super::{Function, declaration::Declaration};
 use crate::{Error, Result, inputs::Site};
+
+#[derive(Default)]
+pub(crate) struct Functions {
+    pub image: Option<Digest>,
+    pub settings: BTreeMap<String, manifest::Function>,
+    pub routes: Vec<Route>,
+}
 
 /// Exclusions, counted once for each route that they apply to.
 const MAX_EXCLUSIONS: usize = 100_000;

@@ -19,11 +19,11 @@ use nix::{
 use crate::http::Connection;
 
 pub(super) const GREETING: &str = "Hello, world!";
-const PATIENCE: Duration = Duration::from_mins(15);
+const TIMEOUT: Duration = Duration::from_mins(15);
 const FLAGS: &str = "dev site --data-dir data --idle-timeout 3s --freeze-after none \
     --busy-timeout 60s --load-timeout 300s";
 
-pub(super) struct Node {
+pub(super) struct DevServer {
     process: Child,
     address: SocketAddr,
     metrics: SocketAddr,
@@ -55,7 +55,7 @@ pub(super) struct Usage {
     pub(super) guest_ms: f64,
 }
 
-impl Node {
+impl DevServer {
     pub(super) fn start(tindra: &Path, flags: &str, function: &str) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         let functions = dir.path().join("site/netlify/edge-functions");
@@ -101,7 +101,7 @@ impl Node {
             if done(&log) {
                 return Ok(());
             }
-            let failed = log.contains("error: ") || began.elapsed() > PATIENCE;
+            let failed = log.contains("error: ") || began.elapsed() > TIMEOUT;
             ensure!(!failed, "gave up waiting for {what}:\n{log}");
             sleep(Duration::from_millis(500));
         }
@@ -120,7 +120,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for DevServer {
     fn drop(&mut self) {
         _ = kill(Pid::from_raw(self.process.id().cast_signed()), Signal::SIGTERM);
         _ = self.process.wait();

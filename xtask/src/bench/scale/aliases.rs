@@ -44,9 +44,9 @@ pub(super) struct Caller {
 impl Caller {
     /// With the certificate in a member's data folder.
     pub(super) fn new(control: SocketAddr, data_dir: &Path, role: Role) -> Result<Self> {
-        let papers = fs::read(data_dir.join(format!("keys/{role}.json")))?;
-        let papers: Value = serde_json::from_slice(&papers)?;
-        let pem = |at| papers.pointer(at).and_then(Value::as_str).unwrap_or_default().as_bytes();
+        let key_file = fs::read(data_dir.join(format!("keys/{role}.json")))?;
+        let key_file: Value = serde_json::from_slice(&key_file)?;
+        let pem = |at| key_file.pointer(at).and_then(Value::as_str).unwrap_or_default().as_bytes();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(pem("/issued/ca"))?)?;
         let chain = vec![CertificateDer::from_pem_slice(pem("/issued/certificate"))?];

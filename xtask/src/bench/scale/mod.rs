@@ -5,6 +5,7 @@
 
 mod aliases;
 mod seed;
+mod setup;
 mod sleepers;
 
 use std::{
@@ -18,6 +19,8 @@ use serde_json::{Value, json};
 use tindra_protocol::fleet;
 
 use self::aliases::{Aliases, Caller, HEARTBEAT};
+pub(super) use self::setup::BUSY_SITES;
+use self::setup::in_parallel;
 use super::{
     Bench, client,
     copies::Build,
@@ -28,12 +31,9 @@ use super::{
 };
 use crate::cluster::{Cluster, Role};
 
-/// The sites whose functions are called. Each needs a running Deno.
-pub(super) const BUSY_SITES: usize = 32;
 const LOAD_TIMEOUT: Duration = Duration::from_mins(3);
 const CALM_WITHIN: Duration = Duration::from_secs(3);
 const CHANGES: usize = 3;
-const THREADS: usize = 6;
 
 pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let (sites, nodes) = (bench.flags.sites.into(), usize::from(bench.flags.nodes));
@@ -101,22 +101,6 @@ fn one_node(bench: &Bench, original: &Build) -> Result<Cluster> {
     cluster.start_again(Role::Edge)?;
     wait_until_applied(bench, &cluster, 1)?;
     Ok(cluster)
-}
-
-/// For setting up, where much of the time goes in waiting for the disk.
-fn in_parallel<T: Sync, U: Send>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<U> + Sync,
-) -> Result<Vec<U>> {
-    let work = &work;
-    thread::scope(|scope| {
-        let shares = items.chunks(items.len().div_ceil(THREADS).max(1));
-        let threads: Vec<_> = shares
-            .map(|share| scope.spawn(move || share.iter().map(work).collect::<Result<Vec<_>>>()))
-            .collect();
-        let shares = threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
-        Ok(shares.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    })
 }
 
 fn process(cluster: &Cluster, role: Role) -> Result<Group> {

@@ -22,7 +22,7 @@ use crate::{
     http::Connection,
 };
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 /// The growth from a tenth of the services to all of them, which leaves out what the first few set up.
 pub(super) fn measure(
@@ -48,7 +48,7 @@ pub(super) fn measure(
         bench.check_stop()?;
         let began = Instant::now();
         while level(metrics, "instances")? > 0 {
-            ensure!(began.elapsed() < PATIENCE, "the instances did not stop");
+            ensure!(began.elapsed() < TIMEOUT, "the instances did not stop");
             thread::sleep(Duration::from_millis(200));
         }
         let services = level(metrics, "services")?;
@@ -69,7 +69,7 @@ fn call(edge: SocketAddr, host: &str, runs: bool) -> Result<()> {
         if runs && response.status == 200 || !runs && refused {
             return Ok(());
         }
-        ensure!(began.elapsed() < PATIENCE, "{host} answered:\n{}", response.head);
+        ensure!(began.elapsed() < TIMEOUT, "{host} answered:\n{}", response.head);
         thread::sleep(Duration::from_millis(100));
     }
 }

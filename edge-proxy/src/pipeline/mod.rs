@@ -1,21 +1,27 @@
 //! The order of things: rate limits, uncached functions, the cache, cached functions, the origin.
 
-use std::{fmt::Write, pin::Pin, sync::Arc, time::Instant};
+mod invoke;
+mod origin;
+mod proxy;
+mod state;
 
-use http::{HeaderValue, header};
+use std::{pin::Pin, sync::Arc};
+
+use http::header;
 use tindra_protocol::{ErrorCode, call::Target as Next};
 
+use self::invoke::{Answer, invoke};
+pub(crate) use self::{invoke::empty_call, state::Pipeline};
 use crate::{
     Response,
     cache::{self, Lookup, Source, fill::Fill},
-    coding::Coding,
-    counts::Met,
     failure::Failure,
-    functions::invoke::{Answer, invoke},
-    headers, origin,
-    plan::{Action, routes::Link},
+    headers,
+    plan::{Action, routes::Matched},
     rate_limit::Limited,
-    request::{Request, Visit},
+    request::{Request, RequestContext},
+    stage::{History, Stage},
+    state::EdgeState,
 };
 
 /// Rewrites that one request may go through.
@@ -23,61 +29,18 @@ const MAX_REWRITES: usize = 16;
 /// Invocations that may wait for one another, through `next()` or a fetch of their own site.
 const MAX_DEPTH: u8 = 8;
 
-/// Where a request goes next.
-#[derive(Clone)]
-pub(crate) enum Stage {
-    Routes,
-    /// The cache, and these functions behind it.
-    Cached(Vec<Link>),
-    Origin,
-    /// The origin, where a file answers whatever the method is, as an error page must.
-    Page,
-}
-
-/// What a request has been through.
-#[derive(Clone, Default)]
-pub(crate) struct Trail {
-    /// The paths that it was rewritten to.
-    pub visited: Vec<String>,
-    /// The functions that have had it, or that wait for it.
-    pub functions: Vec<usize>,
-    /// How many invocations wait for it.
-    pub depth: u8,
-}
-
-/// One pass through the pipeline, for a visitor or for a function that calls back.
-pub(crate) struct Trip<'v> {
-    pub visit: &'v Arc<Visit>,
-    pub trail: Trail,
-    /// The content coding that the one who asked prefers.
-    pub coding: Option<Coding>,
-    /// `Server-Timing` entries, each followed by a comma, if they are wanted.
-    pub timings: Option<String>,
-    pub met: Met,
-    cookies: Vec<HeaderValue>,
-}
-
 enum Flow {
     Done(Response),
     Go(Request, Stage),
 }
 
-impl<'v> Trip<'v> {
-    pub(crate) fn for_visitor(visit: &'v Arc<Visit>, coding: Option<Coding>) -> Self {
-        let timings = visit.deploy.server_timing.then(String::new);
-        Self { coding, timings, ..Self::behind(visit, Trail::default()) }
-    }
-
-    pub(crate) fn behind(visit: &'v Arc<Visit>, trail: Trail) -> Self {
-        Self { visit, trail, coding: None, timings: None, met: Met::default(), cookies: Vec::new() }
-    }
-
+impl Pipeline<'_> {
     pub(crate) async fn run(
         &mut self,
         mut request: Request,
         mut stage: Stage,
     ) -> Result<Response, Failure> {
-        if self.trail.depth > MAX_DEPTH {
+        if self.history.depth > MAX_DEPTH {
             let cause =
                 format!("calls are nested more than {MAX_DEPTH} deep at {}", request.target);
             return Err(Failure::new(ErrorCode::LoopDetected, cause));
@@ -89,7 +52,8 @@ impl<'v> Trip<'v> {
                 Stage::Cached(chain) => self.through_cache(request, chain).await?,
                 Stage::Origin => Flow::Done(origin::answer(self, request).await?),
                 Stage::Page => {
-                    let (_, action) = self.visit.deploy.plan.origin(&self.visit.facts(&request));
+                    let (_, action) =
+                        self.context.deploy.plan.origin(&self.context.facts(&request));
                     if matches!(action, Action::MethodNotAllowed) {
                         request.turn_to_page(request.target.clone());
                     }
@@ -108,21 +72,23 @@ impl<'v> Trip<'v> {
     }
 
     async fn route(&mut self, mut request: Request) -> Result<Flow, Failure> {
-        let (visit, started) = (self.visit, self.clock());
-        let plan = &visit.deploy.plan;
-        let mut chain = plan.chain(&visit.facts(&request), &self.trail.functions)?;
+        let (context, started) = (self.context, self.clock());
+        let plan = &context.deploy.plan;
+        let mut chain = plan.chain(&context.facts(&request), &self.history.functions)?;
         self.note("route", started);
         // A function that has already had this request has counted it.
-        for link in chain.iter().filter(|link| !self.trail.functions.contains(&link.function)) {
-            let function = plan.routes.function(link);
+        for matched in
+            chain.iter().filter(|matched| !self.history.functions.contains(&matched.function))
+        {
+            let function = plan.routes.function(matched);
             if let Some(limit) = &function.rate_limit
-                && let Some(Limited(page)) = visit.edge.limiter.admit(visit, limit)?
+                && let Some(Limited(page)) = self.edge.limiter.admit(context, limit)?
             {
                 request.turn_to_page(page);
                 return Ok(Flow::Go(request, Stage::Origin));
             }
         }
-        let uncached = chain.iter().take_while(|link| !link.cached).count();
+        let uncached = chain.iter().take_while(|matched| !matched.cached).count();
         let behind = Stage::Cached(chain.split_off(uncached));
         if chain.is_empty() {
             return Ok(Flow::Go(request, behind));
@@ -132,26 +98,46 @@ impl<'v> Trip<'v> {
         self.follow(answer)
     }
 
-    async fn through_cache(&mut self, request: Request, chain: Vec<Link>) -> Result<Flow, Failure> {
-        let visit = self.visit;
+    async fn through_cache(
+        &mut self,
+        request: Request,
+        chain: Vec<Matched>,
+    ) -> Result<Flow, Failure> {
+        let context = self.context;
         // A function that fetches its own URL would be waiting for its own fill.
-        let may_wait = !chain.iter().any(|link| self.trail.functions.contains(&link.function));
+        let may_wait =
+            !chain.iter().any(|matched| self.history.functions.contains(&matched.function));
         let started = self.clock();
-        let found = cache::look_up(visit, &request, Source::Functions, self.coding, may_wait).await;
+        let found = cache::look_up(
+            &self.edge.cache,
+            context,
+            &request,
+            Source::Functions,
+            self.coding,
+            may_wait,
+        )
+        .await;
         self.note("cache", started);
-        self.met.cache_hit = Some(matches!(found, Lookup::Hit(..)));
+        self.observed.cache_hit = Some(matches!(found, Lookup::Hit(..)));
         match found {
             Lookup::Hit(response, refresh) => {
                 if let Some(fill) = refresh {
-                    visit.edge.spawn(revalidate(visit.clone(), self.trail.clone(), fill, chain));
+                    let (edge, history) = (self.edge.clone(), self.history.clone());
+                    self.edge.lifecycle.spawn(revalidate(
+                        edge,
+                        context.clone(),
+                        history,
+                        fill,
+                        chain,
+                    ));
                 }
                 Ok(Flow::Done(response))
             }
             Lookup::Miss(fill) => {
                 match Box::pin(invoke(self, request, &chain, Stage::Origin)).await? {
-                    Answer::Response(response) => Ok(Flow::Done(complete(fill, visit, response))),
+                    Answer::Response(response) => Ok(Flow::Done(complete(fill, context, response))),
                     onward => {
-                        fill.decline(visit);
+                        fill.decline(context);
                         self.follow(onward)
                     }
                 }
@@ -180,8 +166,8 @@ impl<'v> Trip<'v> {
         match to {
             Next::Next => Ok(behind),
             Next::Origin => Ok(Stage::Page),
-            Next::Rewrite if self.trail.visited.len() < MAX_REWRITES => {
-                self.trail.visited.push(request.target.path().to_owned());
+            Next::Rewrite if self.history.visited.len() < MAX_REWRITES => {
+                self.history.visited.push(request.target.path().to_owned());
                 Ok(Stage::Routes)
             }
             Next::Rewrite => {
@@ -191,41 +177,31 @@ impl<'v> Trip<'v> {
             }
         }
     }
-
-    /// The time now, if timings are wanted.
-    pub(crate) fn clock(&self) -> Option<Instant> {
-        self.timings.is_some().then(Instant::now)
-    }
-
-    pub(crate) fn note(&mut self, stage: &str, started: Option<Instant>) {
-        if let Some((timings, started)) = self.timings.as_mut().zip(started) {
-            _ = write!(timings, "{stage};dur={:.3}, ", started.elapsed().as_secs_f64() * 1e3);
-        }
-    }
 }
 
 /// Ends a fill with a cached function's response. Browsers are told to revalidate one that says nothing.
-fn complete(fill: Fill, visit: &Arc<Visit>, mut response: Response) -> Response {
+fn complete(fill: Fill, context: &Arc<RequestContext>, mut response: Response) -> Response {
     if !response.headers().contains_key(header::EXPIRES) {
         response.headers_mut().entry(header::CACHE_CONTROL).or_insert(headers::REVALIDATE);
     }
-    fill.complete(visit, response)
+    fill.complete(context, response)
 }
 
 /// Runs cached functions for a stale entry, which visitors are given meanwhile.
 fn revalidate(
-    visit: Arc<Visit>,
-    trail: Trail,
+    edge: Arc<EdgeState>,
+    context: Arc<RequestContext>,
+    history: History,
     fill: Fill,
-    chain: Vec<Link>,
+    chain: Vec<Matched>,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
         let Some(request) = fill.refresh() else { return };
-        let mut trip = Trip::behind(&visit, Trail { depth: 0, ..trail });
-        match invoke(&mut trip, request, &chain, Stage::Origin).await {
-            Ok(Answer::Response(response)) => drop(complete(fill, &visit, response)),
-            Ok(Answer::Onward { .. }) => fill.decline(&visit),
-            Err(failure) => failure.log(&visit),
+        let mut pipeline = Pipeline::behind(&edge, &context, History { depth: 0, ..history });
+        match invoke(&mut pipeline, request, &chain, Stage::Origin).await {
+            Ok(Answer::Response(response)) => drop(complete(fill, &context, response)),
+            Ok(Answer::Onward { .. }) => fill.decline(&context),
+            Err(failure) => edge.log_failure(&context, &failure),
         }
     })
 }

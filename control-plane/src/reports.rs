@@ -6,15 +6,12 @@
 use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
-use tindra_protocol::{
-    api::Edge,
-    fleet::{EdgeReport, NodeLoad, Role},
-};
+use tindra_protocol::fleet::{EdgeReport, NodeLoad, Role};
 use tokio::sync::watch;
 
 use crate::{
-    Control, Error, Result, clock,
-    store::{Db, Store, args, json},
+    Error, Result, clock,
+    store::{Db, Int, Store, Text, args, json},
 };
 
 /// Edges, and agents, in one cluster.
@@ -25,29 +22,29 @@ const KEPT: Duration = Duration::from_secs(24 * 3600);
 const HANDOVER_MILLIS: u64 = 5000;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Pulse<T> {
+pub(crate) struct LastReport<T> {
     pub(crate) seen_at: u64,
     pub(crate) report: T,
 }
 
-type ById<T> = BTreeMap<String, Pulse<T>>;
+type ById<T> = BTreeMap<String, LastReport<T>>;
 
 #[derive(Default)]
-pub(crate) struct Pulses {
+pub(crate) struct Reports {
     pub(crate) edges: watch::Sender<ById<EdgeReport>>,
     nodes: Mutex<ById<NodeLoad>>,
     /// As JSON, by role and ID.
-    unwritten: Mutex<BTreeMap<(&'static str, String), Pulse<String>>>,
+    unwritten: Mutex<BTreeMap<(&'static str, String), LastReport<String>>>,
     /// Since when the exchanges have not failed. Silence before that proves nothing.
     sound_since: Mutex<Option<u64>>,
     /// When this replica first read the pulses, and the time of the newest edge's then.
     first_read: OnceLock<(u64, u64)>,
 }
 
-impl Pulses {
+impl Reports {
     pub(crate) fn hear_edge(&self, report: EdgeReport, now: u64) -> Result<()> {
         // While an edge hands over, two processes report under one name. The newer one counts.
-        let replaced = |known: &Pulse<EdgeReport>| {
+        let replaced = |known: &LastReport<EdgeReport>| {
             known.report.started_at > report.started_at && now < known.seen_at + HANDOVER_MILLIS
         };
         if self.edges.borrow().get(&report.id).is_some_and(replaced) {
@@ -55,17 +52,18 @@ impl Pulses {
         }
         self.note(Role::Edge, &report.id, json(&report), now);
         let (id, mut fits) = (report.id.clone(), false);
-        self.edges.send_modify(|edges| fits = merge(edges, id, Pulse { seen_at: now, report }));
+        self.edges
+            .send_modify(|edges| fits = merge(edges, id, LastReport { seen_at: now, report }));
         fits.then_some(()).ok_or_else(full)
     }
 
     pub(crate) fn hear_node(&self, id: &str, report: NodeLoad, now: u64) -> Result<()> {
         self.note(Role::Agent, id, json(&report), now);
-        let fits = merge(&mut self.nodes.lock(), id.into(), Pulse { seen_at: now, report });
+        let fits = merge(&mut self.nodes.lock(), id.into(), LastReport { seen_at: now, report });
         fits.then_some(()).ok_or_else(full)
     }
 
-    pub(crate) fn node(&self, id: &str) -> Option<Pulse<NodeLoad>> {
+    pub(crate) fn node(&self, id: &str) -> Option<LastReport<NodeLoad>> {
         self.nodes.lock().get(id).cloned()
     }
 
@@ -76,7 +74,7 @@ impl Pulses {
     fn note(&self, role: Role, id: &str, report: String, seen_at: u64) {
         let mut unwritten = self.unwritten.lock();
         if unwritten.len() < 2 * MAX_MEMBERS {
-            unwritten.insert((role.as_str(), id.into()), Pulse { seen_at, report });
+            unwritten.insert((role.as_str(), id.into()), LastReport { seen_at, report });
         }
     }
 
@@ -94,8 +92,8 @@ impl Pulses {
             let sql = "INSERT INTO pulses (role, id, seen_at, report) VALUES ($1, $2, $3, $4)
                        ON CONFLICT (role, id) DO UPDATE SET seen_at = $3, report = $4
                        WHERE pulses.seen_at <= $3";
-            for ((role, id), pulse) in unwritten {
-                tx.execute(sql, args![role, id, pulse.seen_at, pulse.report]).await?;
+            for ((role, id), last) in unwritten {
+                tx.execute(sql, args![role, id, last.seen_at, last.report]).await?;
             }
             tx.commit().await?;
         }
@@ -103,10 +101,10 @@ impl Pulses {
         let oldest = oldest_kept();
         let sql = "SELECT role, id, seen_at, report FROM pulses WHERE seen_at >= $1";
         let mut db = store.db().await?;
-        let rows = db.all(sql, args![oldest], |row| {
-            Ok((row.parse::<Role>(0)?, row.text(1)?, row.number(2)?, row.text(3)?))
-        });
-        let rows = rows.await?;
+        let rows = db.all(sql, args![oldest]).await?.into_iter();
+        let rows: Vec<_> = rows
+            .map(|(Text(role), id, Int(seen_at), report)| (role, id, seen_at, report))
+            .collect();
         self.edges.send_modify(|edges| take_in(edges, Role::Edge, &rows, oldest));
         take_in(&mut self.nodes.lock(), Role::Agent, &rows, oldest);
         let newest = || self.edges.borrow().values().map(|edge| edge.seen_at).max();
@@ -115,32 +113,26 @@ impl Pulses {
     }
 
     /// The reports of edges that have polled within `timeout`.
-    pub(crate) fn live_edges(&self, timeout: Duration) -> Vec<Pulse<EdgeReport>> {
+    pub(crate) fn live_edges(&self, timeout: Duration) -> Vec<LastReport<EdgeReport>> {
         self.edges_since(clock::now().saturating_sub(clock::millis(timeout)))
     }
 
     /// The live edges, and just after a start also those that were live before the outage: they are
     /// still serving, and have not had time to call again.
-    pub(crate) fn expected_edges(&self, timeout: Duration, now: u64) -> Vec<Pulse<EdgeReport>> {
+    pub(crate) fn expected_edges(
+        &self,
+        timeout: Duration,
+        now: u64,
+    ) -> Vec<LastReport<EdgeReport>> {
         let timeout = clock::millis(timeout);
         let starting = self.first_read.get().filter(|(at, _)| now < at + timeout);
         self.edges_since(starting.map_or(now, |&(_, newest)| newest).saturating_sub(timeout))
     }
 
-    fn edges_since(&self, oldest: u64) -> Vec<Pulse<EdgeReport>> {
-        let counts = |edge: &&Pulse<EdgeReport>| edge.seen_at >= oldest && !edge.report.leaving;
+    fn edges_since(&self, oldest: u64) -> Vec<LastReport<EdgeReport>> {
+        let counts =
+            |edge: &&LastReport<EdgeReport>| edge.seen_at >= oldest && !edge.report.leaving;
         self.edges.borrow().values().filter(counts).cloned().collect()
-    }
-}
-
-impl Control {
-    /// The live ones, as the API shows them.
-    pub(crate) fn edges(&self) -> Vec<Edge> {
-        let edge = |Pulse { seen_at, report }| {
-            let EdgeReport { id, region, endpoint, applied, .. } = report;
-            Edge { id, region, endpoint, applied, seen_at }
-        };
-        self.pulses.live_edges(self.config.timing.edge_timeout).into_iter().map(edge).collect()
     }
 }
 
@@ -160,21 +152,21 @@ fn take_in<T: serde::de::DeserializeOwned>(
     rows: &[(Role, String, u64, String)],
     oldest: u64,
 ) {
-    known.retain(|_, pulse| pulse.seen_at >= oldest);
+    known.retain(|_, last| last.seen_at >= oldest);
     for (_, id, seen_at, report) in rows.iter().filter(|row| row.0 == role) {
-        if known.get(id).is_none_or(|pulse| pulse.seen_at < *seen_at)
+        if known.get(id).is_none_or(|last| last.seen_at < *seen_at)
             && let Ok(report) = serde_json::from_str(report)
         {
-            merge(known, id.clone(), Pulse { seen_at: *seen_at, report });
+            merge(known, id.clone(), LastReport { seen_at: *seen_at, report });
         }
     }
 }
 
 /// Returns whether there was room.
-fn merge<T>(known: &mut ById<T>, id: String, pulse: Pulse<T>) -> bool {
+fn merge<T>(known: &mut ById<T>, id: String, last: LastReport<T>) -> bool {
     let fits = known.len() < MAX_MEMBERS || known.contains_key(&id);
     if fits {
-        known.insert(id, pulse);
+        known.insert(id, last);
     }
     fits
 }
@@ -189,7 +181,7 @@ mod tests {
 
     #[test]
     fn after_an_outage_the_edges_that_were_live_get_time_to_call_again() {
-        let pulses = Pulses::default();
+        let pulses = Reports::default();
         for (id, seen_at) in [("long-gone", 1000), ("serving", 50_000)] {
             pulses
                 .hear_edge(EdgeReport { id: id.into(), ..EdgeReport::default() }, seen_at)
@@ -202,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_full_cluster_still_hears_its_members() {
-        let pulses = Pulses::default();
+        let pulses = Reports::default();
         let hear = |number: usize| pulses.hear_node(&number.to_string(), NodeLoad::default(), 1);
         assert!((0..MAX_MEMBERS).all(|number| hear(number).is_ok()));
         assert!(hear(MAX_MEMBERS).is_err());

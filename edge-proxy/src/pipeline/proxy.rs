@@ -8,16 +8,18 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use tindra_net::{DialError, Pool, SendError, unix_seconds};
 use tindra_protocol::{ErrorCode, call::About};
 
-use super::dial::{Address, Server};
+use super::state::Pipeline;
 use crate::{
     Response,
     cache::{self, Lookup, Source},
     failure::Failure,
-    headers, path,
-    pipeline::Trip,
+    headers,
+    origin::dial::{Address, Server},
+    path,
     plan::redirects::Rule,
-    request::{Request, Visit},
+    request::{Request, RequestContext},
     request_body::RequestBody,
+    state::EdgeState,
 };
 
 const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
@@ -32,50 +34,52 @@ const SIGNATURE_SECONDS: u64 = 300;
 
 /// Answers for a proxy rule, from the cache where the target allows that.
 pub(super) async fn to_target(
-    trip: &mut Trip<'_>,
+    pipeline: &mut Pipeline<'_>,
     mut request: Request,
     url: &str,
     rule: Option<&Rule>,
 ) -> Result<Response, Failure> {
-    let visit = trip.visit;
-    let destination = prepare(trip, &mut request, url, rule)?;
+    let context = pipeline.context;
+    let destination = prepare(pipeline, &mut request, url, rule)?;
     // The visitor's own query is in the key already, as far as `Netlify-Vary` lets it be.
     let bare = url.strip_suffix(request.target.query()).and_then(|url| url.strip_suffix('?'));
     let source = Source::Proxy(bare.unwrap_or(url).into());
-    match cache::look_up(visit, &request, source, trip.coding, true).await {
+    match cache::look_up(&pipeline.edge.cache, context, &request, source, pipeline.coding, true)
+        .await
+    {
         Lookup::Hit(response, refresh) => {
-            trip.met.cache_hit = Some(true);
+            pipeline.observed.cache_hit = Some(true);
             if let Some((request, fill)) = refresh.and_then(|fill| Some((fill.refresh()?, fill))) {
-                let visit = visit.clone();
-                trip.visit.edge.spawn(async move {
-                    match forward(&visit, request, &destination).await {
-                        Ok(response) => drop(fill.complete(&visit, response)),
-                        Err(failure) => failure.log(&visit),
+                let (edge, context) = (pipeline.edge.clone(), context.clone());
+                pipeline.edge.lifecycle.spawn(async move {
+                    match forward(&edge, request, &destination).await {
+                        Ok(response) => drop(fill.complete(&context, response)),
+                        Err(failure) => edge.log_failure(&context, &failure),
                     }
                 });
             }
             Ok(response)
         }
         Lookup::Miss(fill) => {
-            trip.met.cache_hit.get_or_insert(false);
-            Ok(fill.complete(visit, forward(visit, request, &destination).await?))
+            pipeline.observed.cache_hit.get_or_insert(false);
+            Ok(fill.complete(context, forward(pipeline.edge, request, &destination).await?))
         }
     }
 }
 
 /// Answers from the site's upstream origin, which is never cached.
 pub(super) async fn to_upstream(
-    trip: &Trip<'_>,
+    pipeline: &Pipeline<'_>,
     mut request: Request,
     url: &str,
 ) -> Result<Response, Failure> {
-    let destination = prepare(trip, &mut request, url, None)?;
-    let mut response = forward(trip.visit, request, &destination).await?;
+    let destination = prepare(pipeline, &mut request, url, None)?;
+    let mut response = forward(pipeline.edge, request, &destination).await?;
     let scheme = if destination.address.https { "https" } else { "http" };
     bring_home(
         response.headers_mut(),
         &format!("{scheme}://{}", destination.authority),
-        trip.visit,
+        pipeline.context,
     );
     Ok(response)
 }
@@ -90,7 +94,7 @@ struct Destination {
 
 /// Checks `request`, and gives it the headers that the other server is to see.
 fn prepare(
-    trip: &Trip<'_>,
+    pipeline: &Pipeline<'_>,
     request: &mut Request,
     url: &str,
     rule: Option<&Rule>,
@@ -110,22 +114,22 @@ fn prepare(
     let unusable =
         || Failure::new(ErrorCode::OriginUnreachable, format!("{url} is not an HTTP URL"));
     let destination = split(url).ok_or_else(unusable)?;
-    introduce(&mut request.headers, trip.visit, rule);
+    introduce(&mut request.headers, pipeline.context, rule);
     request.headers.insert(header::HOST, destination.authority.parse().map_err(|_| unusable())?);
-    if trip.trail.depth > 0 {
+    if pipeline.history.depth > 0 {
         request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     Ok(destination)
 }
 
 async fn forward(
-    visit: &Visit,
+    edge: &EdgeState,
     request: Request,
     Destination { address, authority, target }: &Destination,
 ) -> Result<Response, Failure> {
-    let (pool, limit) = (visit.edge.origins.pool(address), visit.edge.config.timeouts.origin);
+    let (pool, limit) = (edge.origins.pool(address), edge.config.timeouts.origin);
     request.body.last_use();
-    let answered = request.body.patiently(limit, pin!(send(&pool, &request, target))).await;
+    let answered = request.body.with_timeout(limit, pin!(send(&pool, &request, target))).await;
     let late = || Failure::new(ErrorCode::OriginTimeout, format!("no answer within {limit:?}"));
     let mut response = answered.ok_or_else(late).flatten().map_err(|failure| {
         let theirs = || Failure { cause: format!("{authority}: {}", failure.cause), ..failure };
@@ -154,23 +158,23 @@ fn split(url: &str) -> Option<Destination> {
 }
 
 /// Tells the other server who is asking, and for what.
-fn introduce(headers: &mut HeaderMap, visit: &Visit, rule: Option<&Rule>) {
-    let ip = headers::ascii(visit.client.ip.to_string());
+fn introduce(headers: &mut HeaderMap, context: &RequestContext, rule: Option<&Rule>) {
+    let ip = headers::ascii(context.client.ip.to_string());
     headers.insert(headers::FORWARDED_FOR, ip.clone());
     headers.insert(CLIENT_IP, ip);
-    headers.insert(headers::FORWARDED_HOST, visit.host.header());
-    headers.insert(headers::FORWARDED_PROTO, HeaderValue::from_static(visit.client.scheme()));
+    headers.insert(headers::FORWARDED_HOST, context.host.header());
+    headers.insert(headers::FORWARDED_PROTO, HeaderValue::from_static(context.client.scheme()));
     headers.append(CDN_LOOP, HeaderValue::from_static("tindra"));
     let Some(rule) = rule else { return };
     for (name, value) in &rule.headers {
         headers.insert(name, value.clone());
     }
     if let Some(secret) =
-        rule.declared.signed.as_ref().and_then(|name| visit.deploy.variables.get(name))
+        rule.declared.signed.as_ref().and_then(|name| context.deploy.variables.get(name))
     {
         headers.insert(
             SIGNATURE,
-            headers::ascii(signature(secret, &visit.deploy.about, unix_seconds())),
+            headers::ascii(signature(secret, &context.deploy.about, unix_seconds())),
         );
     }
 }
@@ -226,12 +230,12 @@ async fn send(pool: &Pool<Server>, request: &Request, target: &Uri) -> Result<Re
 }
 
 /// Points a redirect to the upstream's own address back at the site, where its functions stand guard.
-fn bring_home(response: &mut HeaderMap, upstream: &str, visit: &Visit) {
+fn bring_home(response: &mut HeaderMap, upstream: &str, context: &RequestContext) {
     let rest = headers::text(response, header::LOCATION)
         .and_then(|location| location.strip_prefix(upstream));
     if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
         && let Ok(home) = HeaderValue::from_bytes(
-            [visit.client.scheme(), "://", visit.host.as_str(), rest].concat().as_bytes(),
+            [context.client.scheme(), "://", context.host.as_str(), rest].concat().as_bytes(),
         )
     {
         response.insert(header::LOCATION, home);

@@ -4,9 +4,7 @@
 //! each probe that goes unanswered, and whatever waits on the node listens for one.
 
 use std::{
-    future::pending,
     io,
-    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,26 +12,19 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures_util::FutureExt;
-use http::{Request, Response, header::RETRY_AFTER};
-use tindra_net::{Body, Connect, Endpoint, Mux, SendError, body};
-use tindra_protocol::{ErrorCode, link};
+use tindra_net::{Connect, Endpoint, Mux, SendError};
+use tindra_protocol::ErrorCode;
 use tokio::{sync::Notify, time::timeout};
 
-use super::reply::Reply;
-use crate::{Placement, failure::Failure, headers, placement::Outcome};
+use crate::{Placement, failure::Failure, placement::Outcome};
 
-/// The most that is read of an agent's account of a failure.
-const MAX_CAUSE_BYTES: usize = 64 * 1024;
-
-pub(super) struct Link {
+pub(super) struct NodeClient {
     pub(super) id: String,
     pub(super) pool: Mux<Dial>,
     /// Whether it has a prober.
     pub(super) watched: AtomicBool,
     /// The longest that the prober takes to find the node silent.
-    verdict_within: Duration,
+    pub(super) verdict_within: Duration,
     /// Asks the prober not to wait for its next turn.
     pub(super) suspected: Arc<Notify>,
     /// The node has been silent for too long to wait for.
@@ -61,7 +52,7 @@ impl Connect for Dial {
 /// An attempt that brought no response for the visitor.
 pub(super) type Failed = (Outcome, Failure);
 
-impl Link {
+impl NodeClient {
     pub(super) fn new(id: &str, endpoint: Endpoint, settings: &Placement) -> Arc<Self> {
         Arc::new(Self {
             id: id.into(),
@@ -81,28 +72,8 @@ impl Link {
         &self.pool.peer().evacuated
     }
 
-    /// One exchange. While the node is silent, it ends as soon as the request is `repeatable`.
-    pub(super) async fn call(
-        self: &Arc<Self>,
-        request: Request<Bytes>,
-        repeatable: impl Fn() -> bool,
-    ) -> Result<Response<Reply>, Failed> {
-        let sent = self.unless_silent(pin!(self.pool.send(request)), &repeatable).await?;
-        let response = sent.map_err(|error| self.broken(&error))?;
-        if response.headers().contains_key(link::ERROR) {
-            return Err(self.unless_silent(Box::pin(refusal(response)), &repeatable).await?);
-        }
-        let mut response = response.map(|body| Reply::new(body, self.clone()));
-        let body = response.body_mut();
-        let held = self.watched.load(Ordering::Relaxed) && repeatable() && body.is_promised();
-        if held && body.read_ahead().now_or_never() != Some(true) {
-            self.unless_silent(Box::pin(self.await_body(body)), &repeatable).await?;
-        }
-        Ok(response)
-    }
-
     /// `work` is pinned by the caller, as a future that is moved in here would be copied with each request.
-    async fn unless_silent<T>(
+    pub(super) async fn unless_silent<T>(
         &self,
         work: impl Future<Output = T> + Unpin,
         repeatable: impl Fn() -> bool,
@@ -122,26 +93,13 @@ impl Link {
         Err(self.failed(Outcome::Interrupted, "it has fallen silent"))
     }
 
-    /// A node can die between a response's head and its body, which for most responses is one piece. So
-    /// a head that gives a length is held until that piece comes, and the request can still move. If the
-    /// body breaks on a node that proves alive, the fault is the site's, and the visitor gets it as it is.
-    async fn await_body(&self, body: &mut Reply) {
-        let first = async {
-            if !body.read_ahead().await {
-                self.suspected.notify_one();
-                pending::<()>().await;
-            }
-        };
-        _ = timeout(self.verdict_within, first).await;
-    }
-
     /// Waits for a probe to show that the node has gone.
     pub(super) async fn proves_dead(&self) -> bool {
         self.watched.load(Ordering::Relaxed)
             && timeout(self.verdict_within, self.evacuated().notified()).await.is_ok()
     }
 
-    fn broken(&self, error: &SendError) -> Failed {
+    pub(super) fn broken(&self, error: &SendError) -> Failed {
         self.suspected.notify_one();
         let outcome = match error {
             SendError::Unsent(_) => Outcome::Unsent,
@@ -157,15 +115,4 @@ impl Link {
         };
         (outcome, Failure::new(code, format!("node {}: {cause}", self.id)))
     }
-}
-
-/// What an agent's own failure says.
-async fn refusal(response: Response<Body>) -> Failed {
-    // An agent of a later release may know more codes.
-    let known = headers::text(response.headers(), link::ERROR).and_then(|code| code.parse().ok());
-    let retry_after = response.headers().get(RETRY_AFTER).cloned();
-    let cause = body::collect(response.into_body(), MAX_CAUSE_BYTES).await.unwrap_or_default();
-    let cause = String::from_utf8_lossy(&cause).trim_end().into();
-    let code = known.unwrap_or(ErrorCode::NodeInterrupted);
-    (known.map_or(Outcome::SiteFault, Outcome::of), Failure { code, cause, retry_after })
 }

@@ -1,5 +1,7 @@
 //! The shape of the repository, as `docs/architecture.md` gives it.
 
+mod imports;
+
 use std::{
     collections::BTreeSet,
     fs,
@@ -12,8 +14,11 @@ use serde_json::Value;
 const SERVICES: [&str; 3] = ["tindra-edge", "tindra-agent", "tindra-control"];
 /// The crates that do no I/O and read no clock, each with all the libraries that it may use.
 const PURE: [(&str, &str); 2] = [
-    ("tindra-protocol", "fancy-regex hex http ipnet serde serde_json sha2 thiserror utoipa"),
-    ("tindra-scheduler", "csv fastrand slotmap thiserror"),
+    (
+        "tindra-protocol",
+        "encoding_rs fancy-regex hex http ipnet serde serde_json sha2 thiserror utoipa",
+    ),
+    ("tindra-scheduler", "csv encoding_rs fastrand slotmap thiserror"),
 ];
 /// How the standard library's I/O and clocks appear in source.
 const IMPURE: [&str; 9] = [
@@ -131,4 +136,37 @@ fn each_file_says_what_it_is_for_and_is_short() {
         assert!(text.starts_with("//! "), "begin {} with a //! comment", path.display());
         assert!(text.lines().count() <= MAX_LINES, "split {}", path.display());
     }
+}
+
+#[test]
+fn inside_a_crate_imports_point_one_way() {
+    for one in crates() {
+        let circle = imports::find_circle(one.root.parent().unwrap(), &sources(&one));
+        assert_eq!(circle, None, "these modules of {} import each other", one.name);
+    }
+}
+
+#[test]
+fn a_circle_is_found_through_a_re_export() {
+    let files = [
+        ("lib.rs", "mod a; mod b; pub use a::A;"),
+        ("a.rs", "fn f() { crate::b::g() }"),
+        ("b.rs", "use crate::A;"),
+    ];
+    let files = files.map(|(name, text)| (PathBuf::from(name), text.to_owned()));
+    assert_eq!(imports::find_circle(Path::new(""), &files), Some(vec!["a".into(), "b".into()]));
+    assert_eq!(imports::find_circle(Path::new(""), &files[..2]), None);
+}
+
+#[test]
+fn the_top_level_has_ten_folders() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let entries = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path());
+    let names = entries
+        .filter(|path| path.is_dir())
+        .map(|path| path.file_name().unwrap().display().to_string());
+    let found: BTreeSet<_> =
+        names.filter(|name| !name.starts_with('.') && name != "target").collect();
+    let wanted = "agent cli control-plane docs edge-proxy examples images lib tests xtask";
+    assert_eq!(found, wanted.split(' ').map(String::from).collect());
 }

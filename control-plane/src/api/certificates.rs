@@ -1,56 +1,34 @@
-//! The routes for certificates: an operator's, and the one by which edges fetch them.
+//! The routes for visitors' certificates.
 
 use std::collections::BTreeSet;
 
-use http::Response;
-use tindra_net::Body;
-use tindra_protocol::{
-    api::{Certificate, CertificatePair},
-    fleet::{CERTIFICATES_PATH, Role},
-};
-
-use super::store;
 use crate::{
     Error, Result,
-    api::host_name,
+    acme::store,
     clock,
-    http::{
-        Access::{self, Admin},
-        Call, Json, Routes, json_response,
-    },
-    store::json,
+    http::{Access::Admin, Call, Json, Routes, allow},
+    names::host_name,
 };
+use axum::response::NoContent;
+use tindra_protocol::api::{Certificate, CertificatePair};
+use utoipa_axum::routes;
 
 /// Hosts with an uploaded certificate. Each is a line in every view.
 const MAX_UPLOADED: usize = 10_000;
 
-pub(crate) fn add_routes(routes: &mut Routes) {
-    routes.add(
-        "GET /v1/certificates",
-        Admin,
-        "List the certificates, and the hosts that await one",
-        list,
-    );
-    routes.add(
-        "PUT /v1/certificates/{host}",
-        Admin,
-        "Upload a certificate for a host or a wildcard",
-        upload,
-    );
-    routes.add(
-        "DELETE /v1/certificates/{host}",
-        Admin,
-        "Forget a host's certificate and failed orders",
-        remove,
-    );
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(allow(Admin, routes!(list)))
+        .routes(allow(Admin, routes!(upload)))
+        .routes(allow(Admin, routes!(remove)))
 }
 
-pub(crate) fn add_internal_routes(routes: &mut Routes) {
-    let line = format!("GET {CERTIFICATES_PATH}{{digest}}");
-    routes.add(&line, Access::Roles(&[Role::Edge]), "Fetch a certificate and its key", fetch);
-}
-
-async fn list(call: Call, (): ()) -> Result<Vec<Certificate>> {
+/// List the certificates, and the hosts that await one
+#[utoipa::path(
+    get, path = "/v1/certificates",
+    responses((status = 200, description = "Done", body = Vec<Certificate>)),
+)]
+async fn list(call: Call) -> Result<Json<Vec<Certificate>>> {
     let (ledger, now) = (store::ledger(&call.control).await?, clock::now());
     let describe = |host: &String| {
         let (held, wanted) = (ledger.held.get(host), ledger.hosts.binary_search(host).is_ok());
@@ -67,10 +45,16 @@ async fn list(call: Call, (): ()) -> Result<Vec<Certificate>> {
         }
     };
     let hosts: BTreeSet<_> = ledger.hosts.iter().chain(ledger.held.keys()).collect();
-    Ok(hosts.into_iter().map(describe).collect())
+    Ok(Json(hosts.into_iter().map(describe).collect()))
 }
 
-async fn upload(call: Call, Json(pair): Json<CertificatePair>) -> Result<()> {
+/// Upload a certificate for a host or a wildcard
+#[utoipa::path(
+    put, path = "/v1/certificates/{host}",
+    request_body = CertificatePair,
+    responses((status = 204, description = "Done")),
+)]
+async fn upload(call: Call, Json(pair): Json<CertificatePair>) -> Result<NoContent> {
     let host = host_or_wildcard(&call)?;
     let mut tx = call.control.store.write().await?;
     let held = tx.certificates().await?;
@@ -85,7 +69,9 @@ async fn upload(call: Call, Json(pair): Json<CertificatePair>) -> Result<()> {
     call.commit(tx, "certificate.upload", &host).await
 }
 
-async fn remove(call: Call, (): ()) -> Result<()> {
+/// Forget a host's certificate and failed orders
+#[utoipa::path(delete, path = "/v1/certificates/{host}", responses((status = 204, description = "Done")))]
+async fn remove(call: Call) -> Result<NoContent> {
     let host = host_or_wildcard(&call)?;
     let mut tx = call.control.store.write().await?;
     if !store::remove(&mut tx, &host).await? {
@@ -94,16 +80,9 @@ async fn remove(call: Call, (): ()) -> Result<()> {
     call.commit(tx, "certificate.remove", &host).await
 }
 
-async fn fetch(call: Call, (): ()) -> Result<Response<Body>> {
-    let pair = store::pair(&call.control, call.param("digest")?).await?;
-    let pair = pair.ok_or_else(|| Error::NotFound("that certificate has been replaced".into()))?;
-    Ok(json_response(json(&pair)))
-}
-
 fn host_or_wildcard(call: &Call) -> Result<String> {
     let text: String = call.param("host")?;
-    // Many clients write the star as an escape.
-    match ["*.", "%2A.", "%2a."].into_iter().find_map(|star| text.strip_prefix(star)) {
+    match text.strip_prefix("*.") {
         Some(parent) => Ok(format!("*.{}", host_name(parent)?)),
         None => host_name(&text),
     }

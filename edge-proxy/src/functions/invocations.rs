@@ -13,41 +13,42 @@ use tindra_net::{BriefLock, unix_seconds};
 
 use super::token::Claims;
 use crate::{
-    pipeline::{Stage, Trail},
-    request::{Request, Visit},
+    request::{Request, RequestContext},
+    stage::{History, Stage},
 };
 
 const SHARDS: u64 = 64;
 
 #[derive(Clone)]
-pub(crate) struct Flight {
-    pub visit: Arc<Visit>,
+pub(crate) struct Invocation {
+    pub context: Arc<RequestContext>,
     pub request: Request,
     /// What `next()` reaches.
     pub behind: Stage,
-    pub trail: Trail,
+    pub history: History,
 }
 
-pub(crate) struct Flights {
+pub(crate) struct Invocations {
     next: AtomicU64,
-    shards: Vec<BriefLock<HashMap<u64, Arc<Flight>>>>,
+    shards: Vec<BriefLock<HashMap<u64, Arc<Invocation>>>>,
     /// In seconds.
     background: u64,
-    /// When each flight ended that took so long that its token's age says too little.
+    /// When each invocation ended that took so long that its token's age says too little.
     long: BriefLock<HashMap<u64, u64>>,
 }
 
-/// Keeps a flight on record. It travels with the response's body.
-pub(super) struct Ticket {
+/// Keeps an invocation on record. It travels with the response's body.
+pub(crate) struct InvocationGuard {
+    invocations: Arc<Invocations>,
     pub number: u64,
     pub issued: u64,
-    pub flight: Arc<Flight>,
+    pub invocation: Arc<Invocation>,
 }
 
-impl Flights {
+impl Invocations {
     pub(super) fn new(background: Duration) -> Self {
         Self {
-            // The key may outlive the process, and an old token must not name a new flight.
+            // The key may outlive the process, and an old token must not name a new invocation.
             next: fastrand::u64(..).into(),
             shards: (0..SHARDS).map(|_| BriefLock::default()).collect(),
             background: background.as_secs(),
@@ -55,28 +56,29 @@ impl Flights {
         }
     }
 
-    fn shard(&self, number: u64) -> &BriefLock<HashMap<u64, Arc<Flight>>> {
+    fn shard(&self, number: u64) -> &BriefLock<HashMap<u64, Arc<Invocation>>> {
         &self.shards[usize::try_from(number % SHARDS).unwrap_or(0)]
     }
 
-    pub(super) fn enter(&self, flight: Flight) -> Ticket {
-        let (number, flight) = (self.next.fetch_add(1, Ordering::Relaxed), Arc::new(flight));
-        self.shard(number).lock().insert(number, flight.clone());
-        Ticket { number, issued: unix_seconds(), flight }
+    pub(crate) fn enter(self: &Arc<Self>, invocation: Invocation) -> InvocationGuard {
+        let (number, invocation) =
+            (self.next.fetch_add(1, Ordering::Relaxed), Arc::new(invocation));
+        self.shard(number).lock().insert(number, invocation.clone());
+        InvocationGuard { invocations: self.clone(), number, issued: unix_seconds(), invocation }
     }
 
-    pub(crate) fn get(&self, number: u64) -> Option<Arc<Flight>> {
+    pub(crate) fn get(&self, number: u64) -> Option<Arc<Invocation>> {
         self.shard(number).lock().get(&number).cloned()
     }
 
-    /// Whether an ended flight may still call back. It may for at least the background time after its
+    /// Whether an ended invocation may still call back. It may for at least the background time after its
     /// end, and for at most twice that.
     pub(crate) fn lingers(&self, claims: &Claims, now: u64) -> bool {
         now < claims.issued + 2 * self.background
             || self
                 .long
                 .lock()
-                .get(&claims.flight)
+                .get(&claims.invocation)
                 .is_some_and(|ended| now < ended + self.background)
     }
 
@@ -92,9 +94,9 @@ impl Flights {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for InvocationGuard {
     fn drop(&mut self) {
-        self.flight.visit.edge.functions.flights.leave(self.number, self.issued, unix_seconds());
+        self.invocations.leave(self.number, self.issued, unix_seconds());
     }
 }
 
@@ -104,16 +106,17 @@ mod tests {
     use crate::client::{Client, Host};
 
     #[test]
-    fn a_token_lingers_from_the_end_of_its_flight() {
-        let flights = Flights::new(Duration::from_secs(100));
+    fn a_token_lingers_from_the_end_of_its_invocation() {
+        let invocations = Invocations::new(Duration::from_secs(100));
         let client = Client { ip: [127, 0, 0, 1].into(), https: false };
         let host = Host::parse(&"site".parse().unwrap()).unwrap();
-        for (flight, ended, last_good) in [(1, 0, 199), (2, 100, 199), (3, 5000, 5099)] {
+        for (invocation, ended, last_good) in [(1, 0, 199), (2, 100, 199), (3, 5000, 5099)] {
             let claims =
-                Claims { flight, issued: 0, deploy: 0, depth: 0, client, host: host.clone() };
-            flights.leave(flight, 0, ended);
+                Claims { invocation, issued: 0, deploy: 0, depth: 0, client, host: host.clone() };
+            invocations.leave(invocation, 0, ended);
             assert!(
-                flights.lingers(&claims, last_good) && !flights.lingers(&claims, last_good + 1)
+                invocations.lingers(&claims, last_good)
+                    && !invocations.lingers(&claims, last_good + 1)
             );
         }
     }

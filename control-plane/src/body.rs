@@ -1,0 +1,21 @@
+//! Reads a request's body, with a timeout for a caller that stalls.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tindra_net::error_chain;
+
+use crate::{Error, Result};
+
+/// How long a caller may send none of a body.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
+    let broken = |cause: &str| Error::Invalid(format!("the body did not arrive: {cause}"));
+    let frame = tokio::time::timeout(STALL_TIMEOUT, body.frame()).await;
+    let frame = frame.map_err(|_| broken("it stalled"))?.transpose();
+    let frame = frame.map_err(|error| broken(&error_chain(&error)))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}

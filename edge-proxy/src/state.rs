@@ -1,0 +1,119 @@
+//! What all of an edge's requests share.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    pin::Pin,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::RwLock;
+use tindra_net::Workers;
+use tindra_protocol::{
+    ErrorCode, Fault, SiteName,
+    guest::{Level, LogLine, Source},
+};
+use tokio::sync::Semaphore;
+
+use crate::{
+    Config,
+    cache::Cache,
+    counts::Counts,
+    deploy::Compiled,
+    failure::Failure,
+    functions::Functions,
+    geo::Locator,
+    https::Https,
+    lifecycle::Lifecycle,
+    origin::{blobs::Blobs, dial::Origins},
+    rate_limit::RateLimiter,
+    request::RequestContext,
+};
+
+/// Called for each visitor's request, which awaits the future before its deploy is looked up.
+/// `None` means "go on at once".
+pub type Gate = Box<dyn Fn() -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> + Send + Sync>;
+
+type FailureSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
+
+pub(crate) struct EdgeState {
+    pub config: Config,
+    pub gate: OnceLock<Gate>,
+    pub failures: OnceLock<FailureSink>,
+    pub https: OnceLock<Https>,
+    pub counts: Counts,
+    pub workers: Workers,
+    pub hosts: RwLock<HostTable>,
+    /// The answer to each open ACME challenge, by its token.
+    pub challenges: RwLock<BTreeMap<String, String>>,
+    pub functions: Functions,
+    pub cache: Cache,
+    pub blobs: Arc<Blobs>,
+    pub origins: Origins,
+    pub limiter: RateLimiter,
+    pub locator: Arc<Locator>,
+    pub connections: Arc<Semaphore>,
+    pub lifecycle: Arc<Lifecycle>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Served {
+    Deploy(Arc<Compiled>),
+    BuildFailure(Arc<str>),
+    Closed,
+}
+
+#[derive(Default)]
+pub(crate) struct HostTable {
+    pub named: HashMap<String, Served>,
+    pub any: Option<Served>,
+}
+
+impl EdgeState {
+    pub(crate) fn served_at(&self, host_name: &str) -> Option<Served> {
+        let hosts = self.hosts.read();
+        hosts.named.get(host_name).or(hosts.any.as_ref()).cloned()
+    }
+
+    /// Serves a new connection on the worker that has the fewest, until it ends or the edge does.
+    pub(crate) fn hand_out(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let lifecycle = self.lifecycle.clone();
+        self.workers.spawn(async move { _ = lifecycle.closed.until(work).await });
+    }
+
+    /// For the operator, and for the site's owner.
+    pub(crate) fn log_failure(&self, context: &RequestContext, failure: &Failure) {
+        self.tell_owner(context, failure);
+        let (site, request) = (context.deploy.site.as_str(), context.id.as_str());
+        let (code, cause) = (failure.code, failure.cause.escape_debug());
+        match code {
+            _ if failure.cause.is_empty() => {}
+            ErrorCode::LoadFailed | ErrorCode::InstanceCrashed => {}
+            _ if code.fault() == Fault::Visitor => {
+                tracing::debug!(site, request, "{code}: {cause}")
+            }
+            _ => tracing::warn!(site, request, "{code}: {cause}"),
+        }
+    }
+
+    /// The cause of a platform's fault may name nodes and paths, so only the operator gets it.
+    fn tell_owner(&self, context: &RequestContext, failure: &Failure) {
+        let Some(tell) = self.failures.get() else { return };
+        let (code, about) = (failure.code, &context.deploy.about);
+        let (level, cause) = match code.fault() {
+            _ if code == ErrorCode::FunctionError => return,
+            Fault::Site if !failure.cause.is_empty() => (Level::Error, &*failure.cause),
+            Fault::Visitor => (Level::Warn, code.summary()),
+            _ => (Level::Error, code.summary()),
+        };
+        let line = LogLine {
+            level,
+            message: format!("{code}: {cause}"),
+            function: None,
+            request: Some(context.id.as_str().into()),
+            deploy: Some(about.deploy_id.clone()),
+            source: Source::Platform,
+            site_id: Some(about.site_id.clone()),
+        };
+        tell(&context.deploy.site, line);
+    }
+}
