@@ -126,7 +126,7 @@ fn a_new_folder_leaves_its_namesake_alone(owner: &Owner) {
     assert_eq!((owner.json("deploys"), owner.json("env")), (deploys, variables));
 
     // Once the site has been named, the folder is its own.
-    printed(run("deploy --prod --site site"));
+    printed(run("deploy --prod --site site --accept no-functions"));
     printed(run("env set WORD=other"));
 }
 

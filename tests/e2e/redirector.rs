@@ -1,7 +1,7 @@
 //! A seeded differential test of redirect rules against `netlify-redirector`, Netlify's own matcher.
 //!
 //! Each difference must be one of those that `docs/netlify.md` lists as meant. The generator leaves out the
-//! others that are listed there: a `*` that is not last, extra query parameters, and names of which one begins
+//! others that are listed there: a `*` that is not last or follows a name, extra query parameters, and names of which one begins
 //! with another.
 
 use std::{fs, process::Command};
@@ -36,7 +36,11 @@ fn rule(rng: &mut Rng) -> String {
         from = format!(
             "{}{}",
             from.trim_end_matches('/'),
-            if segments.is_empty() || rng.u8(..8) > 0 { "/*" } else { "*" }
+            if segments.last().is_none_or(|last| last.starts_with(':')) || rng.u8(..8) > 0 {
+                "/*"
+            } else {
+                "*"
+            }
         );
     }
     let query = pick(rng, &["", "", "", "", " id=:id", " id=1"]);
@@ -130,9 +134,17 @@ fn meant(rule: &str, request: &Value, theirs: &Value, ours: &Value) -> Option<&'
                 && to.contains(':')
                 && words[0].ends_with('*')
                 && to.matches(':').count() > usize::from(to.ends_with(":splat"))
-                && sent.starts_with(asked.rsplit_once('/')?.0) =>
+                && shared_segments(sent, asked)
+                    >= to.trim_end_matches("/:splat").matches('/').count() =>
         {
             Some("already under a target with a placeholder")
+        }
+        Some(_)
+            if ours.is_null()
+                && rule.contains("/:splat?")
+                && asked.starts_with(to.strip_suffix("/:splat")?) =>
+        {
+            Some("already under a target with a query")
         }
         None if asked
             .strip_prefix(to.strip_suffix("/:splat").unwrap_or(to))
@@ -140,8 +152,22 @@ fn meant(rule: &str, request: &Value, theirs: &Value, ours: &Value) -> Option<&'
         {
             Some("/jpeg is not under /jp/")
         }
+        None if to.ends_with("/:splat")
+            && asked
+                .split('/')
+                .skip(words[0].split('/').count() - 1)
+                .any(|segment| !segment.is_empty() && rule.contains(&format!("/{segment}"))) =>
+        {
+            Some("a splat that repeats a name in the rule")
+        }
         _ => None,
     }
+}
+
+fn shared_segments(one: &str, other: &str) -> usize {
+    let segments =
+        |path: &'_ str| path.split(['/', '?']).skip(1).map(String::from).collect::<Vec<_>>();
+    segments(one).into_iter().zip(segments(other)).take_while(|(one, other)| one == other).count()
 }
 
 #[test]

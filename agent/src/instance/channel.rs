@@ -76,7 +76,7 @@ impl Channel {
     }
 
     /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
-    async fn connect_patiently(&self, port: Port) -> io::Result<UnixStream> {
+    async fn connect_with_retries(&self, port: Port) -> io::Result<UnixStream> {
         let mut pause = Duration::from_millis(1);
         loop {
             match self.connect(port).await {
@@ -120,13 +120,13 @@ impl Connect for InvokePort {
     type Stream = UnixStream;
 
     async fn connect(&self) -> io::Result<UnixStream> {
-        self.channel.connect_patiently(Port::Http).await
+        self.channel.connect_with_retries(Port::Http).await
     }
 
     async fn connect_link(&self) -> io::Result<UnixStream> {
         match self.take_spare() {
             Some(spare) => UnixStream::from_std(spare),
-            None => self.channel.connect_patiently(Port::Invoke).await,
+            None => self.channel.connect_with_retries(Port::Invoke).await,
         }
     }
 }

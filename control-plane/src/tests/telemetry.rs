@@ -232,7 +232,7 @@ pub(super) async fn a_flood_evicts_only_its_own_sites_lines(mut backend: Backend
     let empty = serde_json::to_string(&shipment(Vec::new(), Vec::new())).unwrap();
     let full = " ".repeat(MAX_SHIPMENT_BYTES - empty.len()) + &empty;
     agent.send(SHIP, full.clone()).await.ok();
-    agent.send(SHIP, full + " ").await.refused(400, "limit");
+    agent.send(SHIP, full + " ").await.refused(413, "is over");
 }
 
 pub(super) async fn a_deleted_site_takes_its_lines_and_counts_with_it(backend: Backend) {

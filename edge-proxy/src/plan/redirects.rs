@@ -141,7 +141,13 @@ impl Rule {
             let rest = path.strip_prefix(folder.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        folder.is_some_and(|folder| is_under(folder, source_folder) && is_under(asked, folder))
+        let Some(folder) = folder.filter(|folder| is_under(folder, source_folder)) else {
+            return false;
+        };
+        // Netlify compares the target with its query, so only a path that would keep growing is skipped then.
+        let grows = self.to.has_variable_path() && !is_under(source_folder, folder);
+        let adds_slash = !self.to.has_variable_path() && to.path().strip_suffix('/') == Some(asked);
+        is_under(asked, folder) && !adds_slash && (grows || !self.declared.to.contains('?'))
     }
 
     /// The values of the rule's query placeholders, if the request has exactly the rule's parameters.

@@ -96,7 +96,7 @@ impl Routes {
         &self.functions[matched.function]
     }
 
-    /// `context.params` for a matched.
+    /// `context.params` for a function in a chain.
     pub(crate) fn params<'a>(
         &'a self,
         matched: &'a Matched,

@@ -27,7 +27,7 @@ use url::Url;
 const LINE_BYTES: usize = 256;
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    match crate::split(input, b'\n') {
+    match crate::input::split(input, b'\n') {
         (b"reports", channel) => reports(channel),
         (b"link", frames) => crate::link::check(frames),
         (b"calls", frames) => crate::calls::check(frames),

@@ -7,6 +7,7 @@
 mod calls;
 mod guest;
 mod image;
+mod input;
 mod link;
 mod route;
 mod site;
@@ -22,12 +23,6 @@ pub const TARGETS: [(&str, Target); 4] = [
     ("guest", guest::check),
     ("spec", spec::check),
 ];
-
-/// What stands before and after the first `separator`.
-fn split(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
-    let at = bytes.iter().position(|&byte| byte == separator);
-    at.map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + 1..]))
-}
 
 #[cfg(test)]
 mod tests {

@@ -10,7 +10,7 @@ use tindra_protocol::manifest::Manifest;
 use tindra_site::fuzzing::{self as site, IMPORT_MAP};
 use url::Url;
 
-use crate::{route, split};
+use crate::{input::split, route};
 
 pub(crate) fn check(input: &[u8]) -> bool {
     let (head, file) = split(input, b'\n');
