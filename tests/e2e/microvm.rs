@@ -15,7 +15,7 @@ const MADE: &str = r#"snapshots_total{outcome="made"}"#;
 
 /// `loaded` is the same in every clone of one snapshot, and `served` shows what a clone has seen.
 const FUNCTION: &str = r#"
-    const loaded = crypto.randomUUID();
+    const loaded = Math.random();
     let served = 0;
     export default () => Response.json({ loaded, served: served++ });"#;
 
