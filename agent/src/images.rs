@@ -86,8 +86,8 @@ impl Images {
         let (release, function) =
             if self.unpack { (Form::Tree, Form::Tree) } else { (Form::Device, Form::PaddedDevice) };
         let (runtime, platform, function) = tokio::try_join!(
-            self.get(spec.release.runtime, release, edge),
-            self.get(spec.release.platform, release, edge),
+            self.get(spec.base.runtime, release, edge),
+            self.get(spec.base.platform, release, edge),
             self.get(spec.function, function, edge),
         )?;
         Ok(ImageSet { runtime, platform, function })

@@ -88,7 +88,7 @@ async fn invoke(
     let timed = timed_from.map(|arrived| (arrived, Instant::now()));
     let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
 
-    let mut response = lease.instance.send(request, &agent.node.config.timeouts).await?;
+    let mut response = lease.instance.send(request, agent.node.config.timeouts.busy).await?;
     lease.responded();
 
     link::strip_platform_headers(response.headers_mut());

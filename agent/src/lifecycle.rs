@@ -227,7 +227,7 @@ impl Lifecycle {
             Ok(started) => started,
             Err(failure) => return self.fail_start(key, &service, &failure),
         };
-        let (instance, watch) = started.into_instance();
+        let (instance, watch) = started.into_instance(service.timeouts(self.node.config.timeouts));
         let now = Instant::now();
         self.update(now, |state| {
             state.instances.insert(key, instance.clone());
@@ -247,7 +247,7 @@ impl Lifecycle {
                 self.tell(|scheduler, now| scheduler.condemn(key, failure.is_the_sites(), now));
             }
         };
-        watch.run(&instance, &self.node.config.timeouts, on_event).await;
+        watch.run(&instance, self.node.config.timeouts.busy, on_event).await;
 
         let now = Instant::now();
         self.update(now, |state| {

@@ -1,14 +1,17 @@
 //! A service: one machine spec, and the little that the agent remembers of it while it sleeps.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use http::HeaderValue;
 use parking_lot::Mutex;
-use tindra_protocol::{ErrorCode, MachineSpec, ServiceId, Variables};
+use tindra_protocol::{ErrorCode, MachineSpec, ServiceId, Variables, guest::Load};
 use tokio::{sync::OnceCell, time::timeout};
 
-use crate::{Config, edges::Edge, failure::Failure, quota::Quota};
+use crate::{Config, Timeouts, edges::Edge, failure::Failure, quota::Quota};
 
 pub(crate) struct Service {
     pub(crate) spec: MachineSpec,
@@ -48,6 +51,23 @@ impl Service {
             edge: edge.into(),
             variables: OnceCell::new(),
         })
+    }
+
+    pub(crate) fn load(&self, variables: Variables, snapshot: bool) -> Load {
+        let MachineSpec { function: image, timeout_seconds, .. } = self.spec;
+        Load { image, variables, snapshot, timeout_seconds }
+    }
+
+    /// A serverless function has a time limit of its own, and may compute for all of it.
+    pub(crate) fn timeouts(&self, node: Timeouts) -> Timeouts {
+        let Some(seconds) = self.spec.timeout_seconds else { return node };
+        let limit = Duration::from_secs(seconds.into());
+        Timeouts {
+            response: limit,
+            busy: node.busy.max(limit),
+            drain: node.drain.max(limit),
+            ..node
+        }
     }
 
     pub(crate) fn edge(&self) -> Arc<Edge> {

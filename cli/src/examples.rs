@@ -33,6 +33,8 @@ tindra domains list
 tindra domains add www.example.com
 tindra domains primary www.example.com
 tindra domains remove www.example.com
+tindra functions list
+tindra functions run nightly
 tindra purge
 tindra purge --tag news,sport
 tindra explain /admin/users

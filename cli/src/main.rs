@@ -64,6 +64,8 @@ enum Command {
     Env(Box<client::env::Flags>),
     /// List, add or remove a site's domains
     Domains(Box<client::domains::Flags>),
+    /// List a site's serverless functions, or run one now
+    Functions(Box<client::functions::Flags>),
     /// Empty a site's cache on every edge, or only what has some tags
     Purge(Box<client::purge::Flags>),
     /// Show which functions, rules, files and nodes answer a URL, and why
@@ -160,6 +162,7 @@ fn run(command: Command) -> Result<()> {
         Command::Stats(flags) => client::stats::run(&flags),
         Command::Env(flags) => client::env::run(&flags),
         Command::Domains(flags) => client::domains::run(&flags),
+        Command::Functions(flags) => client::functions::run(&flags),
         Command::Purge(flags) => client::purge::run(&flags),
         Command::Sites(flags) => client::sites::run(&flags),
         Command::Tokens(flags) => client::tokens::run(&flags),

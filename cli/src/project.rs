@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tindra_protocol::{
-    Digest, SiteName, Variables,
+    Digest, Runtime, SiteName, Variables,
     api::{NewSite, standard_variables},
     manifest::Manifest,
 };
@@ -30,7 +30,7 @@ pub(crate) struct SiteFlags {
     context: String,
     #[command(flatten)]
     accept: AcceptFlag,
-    /// An origin server, such as http://localhost:3000, for whatever no rule or file answers
+    /// An origin server, such as http://localhost:3000, for whatever no rule or file answers. For a site with a build, it stands in for the build
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
     /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
@@ -41,6 +41,15 @@ pub(crate) struct SiteFlags {
 }
 
 #[derive(Clone, clap::Args)]
+pub(crate) struct BuildFlags {
+    /// What runs the edge functions: deno or node
+    #[arg(long, value_name = "NAME", default_value = "deno", env = "TINDRA_EDGE_RUNTIME")]
+    edge_runtime: Runtime,
+    #[command(flatten)]
+    limits: BuildLimits,
+}
+
+#[derive(Clone, clap::Args)]
 pub(crate) struct AcceptFlag {
     /// Go ahead despite the finding of this name; repeatable
     #[arg(id = "accept", long = "accept", value_name = "FINDING")]
@@ -48,7 +57,7 @@ pub(crate) struct AcceptFlag {
 }
 
 settings! {
-    BuildFlags, "Build limits", Limits = Limits::default();
+    BuildLimits, "Build limits", Limits = Limits::default();
     /// Static files
     max_files: Count<usize> => files,
     /// One static file
@@ -65,7 +74,7 @@ settings! {
     max_functions: Count<usize> => functions,
     /// Routes
     max_routes: Count<usize> => routes,
-    /// The functions and all that they import
+    /// One serverless function, or all edge functions, with what they import
     max_image_size: Size<u64> => image_bytes,
     /// Seconds for bundling, downloads included
     bundle_seconds: Count<u64> => bundle_seconds,
@@ -127,7 +136,13 @@ impl Project {
     /// All but the variables, which may change from one build to the next.
     pub(crate) fn options(&self, deno: PathBuf, blobs: PathBuf) -> Options {
         let (publish, accept) = (self.publish.clone(), self.flags.accept.names.clone());
-        Options { publish, accept, ..self.flags.limits.options(&self.flags.context, deno, blobs) }
+        let has_upstream = self.flags.upstream.is_some();
+        Options {
+            publish,
+            accept,
+            has_upstream,
+            ..self.flags.limits.options(&self.flags.context, deno, blobs)
+        }
     }
 }
 
@@ -137,7 +152,8 @@ impl BuildFlags {
         let cache = tindra_images::cache_dir();
         let mut options = Options::new(deno, blobs, cache.join("site"));
         options.context = context.into();
-        options.limits = self.apply(options.limits);
+        options.limits = self.limits.apply(options.limits);
+        options.edge_runtime = self.edge_runtime;
         options.exclude.extend(cache.canonicalize());
         options
     }
@@ -162,8 +178,12 @@ pub(crate) fn with_routing_findings(mut build: Build) -> Result<Build> {
 }
 
 /// Such as `2 functions, 1 file`.
-pub(crate) fn summary(Manifest { functions, files, .. }: &Manifest) -> String {
-    format!("{}, {}", count(functions.len(), "function"), count(files.len(), "file"))
+pub(crate) fn summary(Manifest { functions, serverless, files, .. }: &Manifest) -> String {
+    format!(
+        "{}, {}",
+        count(functions.len() + serverless.len(), "function"),
+        count(files.len(), "file")
+    )
 }
 
 /// As much of the folder's name as a site's name can hold.

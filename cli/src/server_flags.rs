@@ -279,4 +279,6 @@ settings! {
     cache_fill_timeout: Time => cache_fill,
     /// How long after its response a function may still call its site and cache
     background_timeout: Time => background,
+    /// How long after a background function fails it is tried again. The last try waits twice as long
+    background_retry: Time => job_retry,
 }

@@ -1,14 +1,14 @@
-//! What the control plane asks of edges: to load a deploy, to confirm a view, and to answer a question.
+//! What the control plane asks of edges: to load a deploy, to run a function, to confirm a view, and to answer a question.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::{Request, Response, header};
-use tindra_net::{Body, Endpoint, Pool, body, error_chain};
+use tindra_net::{Body, Endpoint, Pool, SendError, body, error_chain};
 use tindra_protocol::{
     ErrorCode, Fault, SiteName,
-    api::{DeployId, Edge, EdgeInquiry},
-    fleet::{self, EdgeReport, Load, Role, Unserved},
+    api::{DeployId, Edge, EdgeInquiry, FunctionRun},
+    fleet::{self, EdgeReport, Load, Role, Run, Unserved},
     link,
 };
 use tokio::time::{Instant, timeout, timeout_at};
@@ -97,6 +97,21 @@ impl Control {
         outcome
     }
 
+    /// Has one edge run a function. `Unavailable` means that none did.
+    pub(crate) async fn run_function(&self, run: &Run) -> Result<FunctionRun> {
+        let mut edges = self.live_edges();
+        fastrand::shuffle(&mut edges);
+        let mut outcome = Err(Error::Unavailable("no edge is connected".into()));
+        for edge in &edges {
+            outcome = self.query_edge(edge, fleet::RUN_PATH, json(run)).await;
+            if !matches!(outcome, Err(Error::Unavailable(_))) {
+                break;
+            }
+        }
+        let unreadable = |error| Error::Broken(format!("cannot read the edge's answer: {error}"));
+        serde_json::from_slice(&outcome?).map_err(unreadable)
+    }
+
     /// [`Self::query_edge`], for a call whose answer says nothing.
     pub(crate) async fn ask_edge(&self, edge: &EdgeReport, path: &str, json: String) -> Result<()> {
         self.query_edge(edge, path, json).await.map(drop)
@@ -111,6 +126,11 @@ impl Control {
         json: String,
     ) -> Result<Bytes> {
         let failed = |cause: &str| Error::Unavailable(format!("edge {}: {cause}", edge.id));
+        // A function that may have run must not be run again.
+        let cut_off = |cause: &str| match path {
+            fleet::RUN_PATH => Error::Broken(format!("edge {} was lost mid-run: {cause}", edge.id)),
+            _ => failed(cause),
+        };
         let endpoint: Endpoint =
             edge.endpoint.parse().map_err(|error| failed(&error_chain(&error)))?;
         let pool = Pool::new(endpoint.secured(&self.authority.credentials, Role::Edge));
@@ -121,11 +141,13 @@ impl Control {
             .body(body::full(json))
             .map_err(|error| failed(&error.to_string()))?;
         let exchange = async {
-            let response =
-                pool.send(request).await.map_err(|error| failed(&error_chain(&error)))?;
+            let response = pool.send(request).await.map_err(|error| match error {
+                SendError::Unsent(_) => failed(&error_chain(&error)),
+                SendError::Interrupted(_) => cut_off(&error_chain(&error)),
+            })?;
             if response.status().is_success() {
                 let answer = body::collect(response.into_body(), MAX_ANSWER_BYTES).await;
-                return answer.map_err(|error| failed(&error.to_string()));
+                return answer.map_err(|error| cut_off(&error.to_string()));
             }
             match refusal(response).await {
                 (Some(code), cause) if code.fault() == Fault::Site => {
@@ -137,7 +159,9 @@ impl Control {
                 (_, cause) => Err(failed(&cause)),
             }
         };
-        timeout(self.config.timing.load, exchange).await.map_err(|_| failed("no answer in time"))?
+        timeout(self.config.timing.load, exchange)
+            .await
+            .map_err(|_| cut_off("no answer in time"))?
     }
 }
 

@@ -28,6 +28,7 @@ mod replica;
 mod reports;
 mod responses;
 mod rollout;
+mod schedules;
 mod secrets;
 mod snapshot;
 mod store;

@@ -24,7 +24,7 @@ use crate::{
     registry,
     reports::Reports,
     responses::ResponseCounts,
-    rollout,
+    rollout, schedules,
     secrets::{self, MasterKey},
     store::Store,
     telemetry::{self, Telemetry},
@@ -93,6 +93,7 @@ impl Control {
         if self.config.acme.is_some() {
             self.lead("certificates", acme::renew_for_ever);
         }
+        self.lead("schedules", schedules::fire_for_ever);
         self.lead("collector", deploys::collect_for_ever);
         self.lead("logs", telemetry::sweep_for_ever);
         if let Some(url) = self.config.database.clone() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use tindra_protocol::{Digest, SiteName};
+use tindra_protocol::{Digest, Schedule, SiteName, api::DeployId};
 
 use crate::store::NodeRow;
 
@@ -20,9 +20,19 @@ pub(crate) struct Snapshot {
     /// As JSON, by their digests in the view.
     pub(crate) variables: HashMap<Digest, Bytes>,
     pub(crate) sites: HashMap<SiteName, KnownSite>,
+    /// The scheduled functions of every published deploy.
+    pub(crate) schedules: Vec<Scheduled>,
 }
 
 pub(crate) struct KnownSite {
     pub(crate) id: String,
     pub(crate) created_at: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scheduled {
+    pub(crate) site: SiteName,
+    pub(crate) deploy: DeployId,
+    pub(crate) function: String,
+    pub(crate) schedule: Schedule,
 }

@@ -12,7 +12,7 @@ use tindra_protocol::{
 
 use crate::{
     Control, Result, Sites,
-    snapshot::{KnownSite, SHARES, Snapshot},
+    snapshot::{KnownSite, SHARES, Scheduled, Snapshot},
     store::{DeployRow, NodeRow, SiteRow, SiteVariables, Stack, Tx, json},
 };
 
@@ -30,11 +30,18 @@ impl Snapshot {
         }
 
         let (mut sites, mut variables, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut schedules = Vec::new();
         for site in tx.sites().await? {
             let (id, created_at) = (site.id.clone(), site.created_at);
             known.insert(site.name.clone(), KnownSite { id, created_at });
             let domains = domains.remove(&site.id).unwrap_or_default();
             let deploys = deploys.remove(&site.id).unwrap_or_default();
+            if let Some(live) = Stack::live(&deploys) {
+                schedules.extend(live.serverless.iter().filter_map(|function| {
+                    let (schedule, function) = (function.schedule.clone()?, function.name.clone());
+                    Some(Scheduled { site: site.name.clone(), deploy: live.id, function, schedule })
+                }));
+            }
             let own = site.variables(&control.key)?;
             let mut digests = HashMap::new();
             for context in deploys.iter().map(DeployRow::running_context).chain([PRODUCTION]) {
@@ -64,6 +71,7 @@ impl Snapshot {
             nodes: nodes.into_iter().map(|node| (node.announced.id.clone(), node)).collect(),
             variables,
             sites: known,
+            schedules,
         })
     }
 }
@@ -99,6 +107,7 @@ fn site_view(
         deploys: deploys.iter().map(deploy_view).collect(),
         variables: variables[PRODUCTION],
         limits: site.settings.limits,
+        function_limits: site.settings.functions,
         server_timing: site.settings.server_timing,
         id: site.id,
         name: site.name,

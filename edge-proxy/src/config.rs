@@ -11,6 +11,8 @@ use crate::Placement;
 pub struct Config {
     /// The folder in which each image and static file lies under its digest.
     pub blobs: PathBuf,
+    /// The folder in which accepted calls to background functions wait.
+    pub jobs: PathBuf,
     /// Where agents reach this edge.
     pub endpoint: Endpoint,
     /// Keys the digest of each site's variables, and the callback tokens. Service IDs depend on it, so
@@ -30,12 +32,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, with a random key.
+    /// The defaults, with a random key and the folder for jobs beside `blobs`.
     pub fn new(blobs: impl Into<PathBuf>, endpoint: Endpoint) -> io::Result<Self> {
         let mut key = [0; 32];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        let blobs: PathBuf = blobs.into();
         Ok(Self {
-            blobs: blobs.into(),
+            jobs: blobs.with_file_name("jobs"),
+            blobs,
             endpoint,
             key,
             region: "local".into(),
@@ -117,6 +121,8 @@ pub struct Timeouts {
     pub cache_fill: Duration,
     /// How long after its response a request may still fetch its site, use `caches` and purge.
     pub background: Duration,
+    /// From a background function's first failure to its next try. The last try waits twice as long.
+    pub job_retry: Duration,
 }
 
 impl Default for Timeouts {
@@ -129,6 +135,7 @@ impl Default for Timeouts {
             origin: Duration::from_secs(26),
             cache_fill: Duration::from_secs(10),
             background: Duration::from_secs(300),
+            job_retry: Duration::from_secs(60),
         }
     }
 }

@@ -1,12 +1,20 @@
 //! One deploy, with all that can be worked out before its first request.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::HeaderValue;
-use tindra_protocol::{Digest, Limits, SiteName, Variables, call::About, manifest::Manifest};
+use tindra_protocol::{
+    Digest, FunctionLimits, Limits, Runtime, SiteName, Variables,
+    call::About,
+    manifest::{Manifest, Serverless, Trigger},
+};
 
 use crate::{
-    Config, DeployError, cache::purge::Purges, geo::Locator, headers::ascii_json, nodes::Workload,
+    Config, DeployError,
+    cache::purge::Purges,
+    geo::Locator,
+    headers::ascii_json,
+    nodes::{Program, Workload},
     plan::Plan,
 };
 
@@ -18,6 +26,7 @@ pub struct DeploySpec {
     /// All of them: the edge adds none.
     pub variables: Variables,
     pub limits: Limits,
+    pub function_limits: FunctionLimits,
     /// `region` is replaced by the edge's own.
     pub about: About,
     /// `http(s)://host[:port]`: answers whatever no rule or file does.
@@ -40,12 +49,13 @@ impl DeploySpec {
             published: true,
             region: String::new(),
         };
-        let (variables, limits) = Default::default();
+        let (variables, limits, function_limits) = Default::default();
         Self {
             site,
             manifest,
             variables,
             limits,
+            function_limits,
             about,
             upstream: None,
             server_timing: false,
@@ -63,8 +73,10 @@ pub(crate) struct Compiled {
     /// Tells this deploy's cache entries and tokens from any other's.
     pub serial: u64,
     pub plan: Plan,
-    /// Absent when the deploy has no functions.
+    /// Of the edge functions, if it has any.
     pub workload: Option<Arc<Workload>>,
+    pub serverless: BTreeMap<String, ServerlessFunction>,
+    pub function_limits: FunctionLimits,
     pub variables: Variables,
     pub about: About,
     pub about_header: HeaderValue,
@@ -74,7 +86,28 @@ pub(crate) struct Compiled {
     pub locator: Arc<Locator>,
 }
 
+pub(crate) struct ServerlessFunction {
+    pub name: Arc<str>,
+    pub trigger: Trigger,
+    pub timeout_seconds: u32,
+    pub workload: Arc<Workload>,
+}
+
+fn timeout_seconds(function: &Serverless, limits: &FunctionLimits) -> u32 {
+    let limit = match function.trigger {
+        Trigger::Request => limits.timeout_seconds,
+        Trigger::Background => limits.background_seconds,
+        Trigger::Schedule(_) => limits.scheduled_seconds,
+    };
+    function.timeout_seconds.map_or(limit, |own| own.clamp(1, limit.max(1)))
+}
+
 impl Compiled {
+    /// The edge functions' first.
+    pub(crate) fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.workload.iter().chain(self.serverless.values().map(|function| &function.workload))
+    }
+
     pub(crate) fn new(
         spec: DeploySpec,
         config: &Config,
@@ -86,6 +119,7 @@ impl Compiled {
             manifest,
             variables,
             limits,
+            function_limits,
             about,
             upstream,
             server_timing,
@@ -100,13 +134,31 @@ impl Compiled {
         if manifest.image.is_none() && !manifest.routes.is_empty() {
             return Err(DeployError::at("the manifest", "it has routes but no function image"));
         }
-        let workload = |image| Workload::new(&site, &about, image, &variables, limits, &config.key);
-        let workload = manifest.image.map(workload);
+        let workload = |program| Workload::new(&site, &about, program, &variables, &config.key);
+        let serverless = |(name, function): (&String, &Serverless)| {
+            let seconds = timeout_seconds(function, &function_limits);
+            let workload = workload(Program {
+                image: function.image,
+                runtime: Runtime::Node,
+                limits: Limits { memory_mib: function_limits.memory_mib, ..limits },
+                timeout_seconds: Some(seconds),
+            });
+            let (trigger, shared) = (function.trigger.clone(), name.as_str().into());
+            let function =
+                ServerlessFunction { name: shared, trigger, timeout_seconds: seconds, workload };
+            (name.clone(), function)
+        };
+        let serverless = manifest.serverless.iter().map(serverless).collect();
+        let runtime = manifest.edge_runtime;
+        let workload = (manifest.image)
+            .map(|image| workload(Program { image, runtime, limits, timeout_seconds: None }));
         let about = About { region: config.region.clone(), ..about };
         Ok(Self {
             serial: fastrand::u64(..),
             plan: Plan::new(&manifest, upstream.as_deref())?,
             workload,
+            serverless,
+            function_limits,
             own_host,
             about_header: ascii_json(&about),
             about,

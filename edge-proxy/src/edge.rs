@@ -6,13 +6,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::RwLock;
 use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Listener, Workers};
 use tindra_protocol::{
     SiteName,
-    api::{Purge, PurgeNews, RankedNode},
+    api::{FunctionRun, Purge, PurgeNews, RankedNode},
     fleet::{DEFAULT_FLEET, EdgeReport, SiteCounts},
     guest::LogLine,
     link,
@@ -25,6 +25,7 @@ use crate::{
     cache::Cache,
     counts::Counts,
     deploy::Compiled,
+    failure::Failure,
     functions::Functions,
     geo::Locator,
     https::Https,
@@ -33,10 +34,13 @@ use crate::{
     listener,
     nodes::Destination,
     origin::{blobs::Blobs, dial::Origins},
-    pipeline::empty_call,
+    pipeline::{self, empty_call},
     rate_limit::RateLimiter,
     state::{EdgeState, Served},
 };
+
+/// Of one deploy's functions, at once.
+const MAX_LOADING: usize = 3;
 
 #[derive(Clone, Debug)]
 pub enum Hosts {
@@ -140,7 +144,7 @@ impl Edge {
 
     /// Every node that takes requests, as this edge ranks it for the deploy's functions.
     pub fn ranking(&self, deploy: &Deploy) -> Vec<RankedNode> {
-        let workload = deploy.0.workload.as_ref();
+        let workload = deploy.0.workloads().next();
         workload.map(|workload| self.0.functions.nodes.ranking(workload)).unwrap_or_default()
     }
 
@@ -173,7 +177,7 @@ impl Edge {
     /// [`Edge::load_on`], and then a real invocation there that runs none of the site's handlers.
     pub async fn check_on(&self, deploy: &Deploy, node: &str) -> Result<(), PrepareError> {
         self.load_on(deploy, node).await?;
-        let Some(workload) = &deploy.0.workload else { return Ok(()) };
+        let Some(workload) = deploy.0.workloads().next() else { return Ok(()) };
         let checked = self
             .0
             .functions
@@ -189,9 +193,33 @@ impl Edge {
         path: &'static str,
         destination: Destination<'_>,
     ) -> Result<(), PrepareError> {
-        let Some(workload) = &deploy.0.workload else { return Ok(()) };
-        let readied = self.0.functions.nodes.ready(workload, path, destination).await;
-        readied.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
+        let edge_functions = deploy.0.workload.iter().map(|workload| (None, workload));
+        let serverless = deploy.0.serverless.iter().map(|(name, it)| (Some(name), &it.workload));
+        let mut readying = Vec::new();
+        for (name, workload) in edge_functions.chain(serverless) {
+            readying.push(async move {
+                let readied = self.0.functions.nodes.ready(workload, path, destination).await;
+                readied.map_err(|Failure { code, cause, .. }| match name {
+                    Some(name) => PrepareError { code, cause: format!("In `{name}`: {cause}") },
+                    None => PrepareError { code, cause },
+                })
+            });
+        }
+        stream::iter(readying).buffer_unordered(MAX_LOADING).try_collect().await
+    }
+
+    /// Runs one of the deploy's serverless functions now. It goes on even if the caller does not wait, and fails
+    /// only if the function was not run.
+    pub async fn run(&self, deploy: &Deploy, function: &str) -> Result<FunctionRun, PrepareError> {
+        let run = pipeline::run_function(self.0.clone(), deploy.0.clone(), function.into());
+        let ran = tokio::spawn(run).await.expect("a run does not panic");
+        ran.map_err(|failure| PrepareError { code: failure.code, cause: failure.cause })
+    }
+
+    /// Runs the calls to background functions that an earlier process accepted. Call it once, when the edge has
+    /// its deploys.
+    pub fn resume_jobs(&self) {
+        self.0.lifecycle.spawn(pipeline::resume_jobs(self.0.clone()));
     }
 
     /// Serves `deploy` at all of `hosts` at once. Requests in flight end on the deploy that they began with.

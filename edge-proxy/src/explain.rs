@@ -114,10 +114,30 @@ struct Origin {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Answer {
-    File { file: String, status: u16, headers: Vec<AddedHeader> },
-    Redirect { location: String, status: u16 },
-    Proxy { url: String },
-    Upstream { url: String },
+    File {
+        file: String,
+        status: u16,
+        headers: Vec<AddedHeader>,
+    },
+    Redirect {
+        location: String,
+        status: u16,
+    },
+    Proxy {
+        url: String,
+    },
+    Upstream {
+        url: String,
+    },
+    Function {
+        function: String,
+        route: String,
+        declared_at: String,
+        params: BTreeMap<String, String>,
+    },
+    Failure {
+        error: String,
+    },
     MethodNotAllowed,
     NotFound,
 }
@@ -261,6 +281,15 @@ fn origin(plan: &Plan, facts: &Facts<'_>) -> Origin {
         }
         Action::Proxy(url) => Answer::Proxy { url },
         Action::Upstream(url) => Answer::Upstream { url },
+        Action::Function(Ok(called)) => Answer::Function {
+            function: called.function.name.clone(),
+            route: called.route.path.source.clone(),
+            declared_at: called.route.declared_at.clone(),
+            params: called.params.into_iter().collect(),
+        },
+        Action::Function(Err(failure)) => {
+            Answer::Failure { error: format!("{}: {}", failure.code, failure.cause) }
+        }
         Action::MethodNotAllowed => Answer::MethodNotAllowed,
         Action::NotFound => Answer::NotFound,
     };
@@ -278,7 +307,7 @@ impl fmt::Display for Report {
         writeln!(f, "{} {}\n", self.method, self.url)?;
         match &self.error {
             Some(error) => writeln!(f, "The request fails with {error}")?,
-            None if self.functions.is_empty() => writeln!(f, "No function runs.")?,
+            None if self.functions.is_empty() => writeln!(f, "No edge function runs.")?,
             None => writeln!(f, "Functions, in order:")?,
         }
         for (number, run) in (1..).zip(&self.functions) {
@@ -320,6 +349,11 @@ impl fmt::Display for Report {
             Answer::Redirect { location, status } => writeln!(f, "  {status} to {location}"),
             Answer::Proxy { url } => writeln!(f, "  proxied to {url}"),
             Answer::Upstream { url } => writeln!(f, "  the upstream origin answers {url}"),
+            Answer::Function { function, route, declared_at, params } => {
+                writeln!(f, "  the serverless function {function} on {route} ({declared_at})")?;
+                params.iter().try_for_each(|(name, value)| writeln!(f, "  params.{name} = {value}"))
+            }
+            Answer::Failure { error } => writeln!(f, "  the request fails with {error}"),
             Answer::MethodNotAllowed => writeln!(f, "  405, as a file answers only GET and HEAD"),
             Answer::NotFound => writeln!(f, "  404, as no rule or file matches"),
         }

@@ -19,7 +19,7 @@ use crate::{
     path::Target,
     pipeline::Pipeline,
     request::{Request, RequestContext},
-    request_body::RequestBody,
+    request_body::{BodyError, RequestBody},
     stage::Stage,
     state::{EdgeState, Served},
 };
@@ -36,7 +36,9 @@ pub(crate) async fn answer(
 ) -> Response {
     let (id, arrived) = (RequestId::new(), Instant::now());
     let is_head = request.method() == Method::HEAD;
-    let mut response = match admit(edge, peer, request, &id, arrived).await {
+    let request = read_small_body(request, edge.config.sizes.inline_body_bytes).await;
+    let admitted = async { admit(edge, peer, request?, &id, arrived).await };
+    let mut response = match admitted.await {
         Ok(response) => response,
         Err(code) => {
             let observed = Observed { error: Some(code), ..Observed::default() };
@@ -46,6 +48,22 @@ pub(crate) async fn answer(
     };
     response.headers_mut().insert(headers::REQUEST_ID, id.header());
     if is_head { without_body(response) } else { response }
+}
+
+/// Over HTTP/2, an answer that comes before the body's end resets the stream, and some clients then drop it.
+async fn read_small_body(
+    request: http::Request<Body>,
+    limit: usize,
+) -> Result<http::Request<Body>, ErrorCode> {
+    let is_small = request.body().size_hint().exact().is_some_and(|length| length <= limit as u64);
+    if request.version() != Version::HTTP_2 || request.body().is_end_stream() || !is_small {
+        return Ok(request);
+    }
+    let (head, content) = request.into_parts();
+    let content = body::collect(content, limit).await.map_err(|error| {
+        error.downcast_ref().map_or(ErrorCode::BadRequest, |BodyError(code)| *code)
+    })?;
+    Ok(http::Request::from_parts(head, body::full(content)))
 }
 
 /// The answer to a `HEAD`, which keeps the length of the body that it lacks.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tindra_net::Body;
 use tindra_protocol::{
     ErrorCode,
@@ -19,6 +19,8 @@ use crate::{
     plan::{Facts, Place},
     request_body::RequestBody,
 };
+
+const CLIENT_IP: HeaderName = HeaderName::from_static("x-nf-client-connection-ip");
 
 /// What no function can change about a request.
 pub(crate) struct RequestContext {
@@ -41,6 +43,15 @@ impl RequestContext {
 
     pub(crate) fn geo(&self) -> Option<&Geo> {
         self.geo.get_or_init(|| self.deploy.locator.locate(self.client.ip)).as_deref()
+    }
+
+    /// Tells a server behind the edge who is asking, and at what host.
+    pub(crate) fn introduce(&self, headers: &mut HeaderMap) {
+        let ip = headers::ascii(self.client.ip.to_string());
+        headers.insert(headers::FORWARDED_FOR, ip.clone());
+        headers.insert(CLIENT_IP, ip);
+        headers.insert(headers::FORWARDED_HOST, self.host.header());
+        headers.insert(headers::FORWARDED_PROTO, HeaderValue::from_static(self.client.scheme()));
     }
 
     pub(crate) fn facts<'a>(&'a self, request: &'a Request) -> Facts<'a> {

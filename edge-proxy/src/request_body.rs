@@ -47,6 +47,7 @@ impl RequestBody {
             read: 0,
             recording: Some(Vec::new()),
             limit: sizes.replay_bytes,
+            most: u64::MAX,
             newest_reader: 0,
             waiting: Vec::new(),
         })))
@@ -58,6 +59,14 @@ impl RequestBody {
             Self::Whole(bytes) => Some(bytes.len() as u64),
             Self::Stream(tape) => tape.lock().length,
         }
+    }
+
+    /// Fails, now or when it is read, if the body is longer than `most`.
+    pub(crate) fn limit(&self, most: u64) -> Result<(), ErrorCode> {
+        if let Self::Stream(tape) = self {
+            tape.lock().most = most;
+        }
+        if self.length() > Some(most) { Err(ErrorCode::BodyTooLarge) } else { Ok(()) }
     }
 
     /// Awaits `answer`, unless a whole `limit` goes by in which none of this body is taken.
@@ -134,6 +143,8 @@ pub(crate) struct Tape {
     /// Every byte read, or `None` once there have been too many. It may pass `limit` by one chunk.
     recording: Option<Vec<u8>>,
     limit: usize,
+    /// A longer body is an error.
+    most: u64,
     newest_reader: u32,
     waiting: Vec<Waker>,
 }
@@ -172,6 +183,9 @@ impl Tape {
                 .filter(|waker| !waker.will_wake(cx.waker()))
                 .for_each(Waker::wake);
             match frame.map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(data))) if self.read + data.len() as u64 > self.most => {
+                    self.end = Some(Err(BodyError(ErrorCode::BodyTooLarge)));
+                }
                 Some(Ok(Ok(data))) => {
                     self.read += data.len() as u64;
                     self.recording.iter_mut().for_each(|all| all.extend_from_slice(&data));

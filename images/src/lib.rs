@@ -1,7 +1,7 @@
 //! EROFS images, and the programs that go into them or run them.
 //!
-//! [`Tree`] writes an image and [`unpack`] reads one without the kernel's help. [`release`] builds the two
-//! images that hold no tenant code. [`deno`], [`firecracker`] and [`kernel`] find the pinned programs.
+//! [`Tree`] writes an image and [`unpack`] reads one without the kernel's help. [`release`] builds the
+//! images that hold no tenant code. [`deno`], [`node`], [`firecracker`] and [`kernel`] find the pinned programs.
 //!
 //! Everything here blocks. This crate must not know what a site, a request or an instance is.
 
@@ -17,8 +17,8 @@ mod tools;
 pub use cache::cache_dir;
 pub use erofs::{MAX_DEPTH, Tree, UnpackError, unpack, unpack_bytes};
 pub use error::Error;
-pub use release::release;
+pub use release::{node_image, release};
 pub use tools::{
-    DENO_VERSION, Firecracker, KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, deno, firecracker,
-    installed_firecracker, kernel, kernel_version,
+    DENO_VERSION, Firecracker, KERNEL_PACKAGES, KERNEL_SOURCE, NODE_VERSION, build_kernel, deno,
+    firecracker, installed_firecracker, kernel, kernel_version, node,
 };

@@ -6,7 +6,10 @@ mod skip;
 use std::{fs, path::Path, process::Command};
 
 use tindra_images::{deno, release, unpack};
-use tindra_protocol::guest::{DENO_PATH, INIT_PATH, PLATFORM_DIR, PLATFORM_ENTRY};
+use tindra_protocol::{
+    Runtime,
+    guest::{INIT_PATH, PLATFORM_DIR},
+};
 
 #[test]
 fn the_images_hold_all_that_deno_and_the_platform_need() {
@@ -15,14 +18,15 @@ fn the_images_hold_all_that_deno_and_the_platform_need() {
     let platform = root.join(&PLATFORM_DIR[1..]);
     let deno = deno(None).unwrap();
     let images = release(&deno, Path::new("/bin/true"), &blobs).unwrap();
-    unpack(blobs.join(images.runtime.to_string()), &root).unwrap();
+    unpack(blobs.join(images.deno.to_string()), &root).unwrap();
     unpack(blobs.join(images.platform.to_string()), &platform).unwrap();
 
     let roots = fs::read_to_string(root.join("etc/ssl/certs/ca-certificates.crt")).unwrap();
     assert!(roots.matches("-----BEGIN CERTIFICATE-----\n").count() > 50);
 
     let mut info = Command::new(&deno);
-    info.args(["info", "--no-config", "--no-remote", "--no-npm", "--json", PLATFORM_ENTRY]);
+    info.args(["info", "--no-config", "--no-remote", "--no-npm", "--json"]);
+    info.arg(format!("{}/main.mjs", Runtime::Deno.platform_folder()));
     let graph = String::from_utf8(info.current_dir(&platform).output().unwrap().stdout).unwrap();
     assert!(graph.contains("\"Mjs\""), "{graph}");
     assert!(!graph.contains("\"error\"") && !graph.contains("\"TypeScript\""), "{graph}");
@@ -37,6 +41,6 @@ fn the_images_hold_all_that_deno_and_the_platform_need() {
     }
     assert!(inside(&root, &[INIT_PATH]).unwrap().status.success());
     let script = "Deno.dlopen('libstdc++.so.6', {}); console.log(Deno.version.deno)";
-    let output = inside(&root, &[DENO_PATH, "eval", script]).unwrap();
+    let output = inside(&root, &[&Runtime::Deno.program(), "eval", script]).unwrap();
     assert_eq!(output.stdout.trim_ascii(), tindra_images::DENO_VERSION.as_bytes(), "{output:?}");
 }

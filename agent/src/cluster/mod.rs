@@ -28,6 +28,7 @@ pub struct NodeSettings {
     pub weight: u32,
     pub isolation: IsolationChoice,
     pub deno: Option<PathBuf>,
+    pub node: Option<PathBuf>,
     /// Other machines can reach what it serves.
     pub faces_network: bool,
     /// An edge runs in this process. It can use other nodes, so it alone decides readiness.
@@ -55,8 +56,8 @@ impl ClusterAgent {
     ) -> Result<Self> {
         let mut tasks = JoinSet::new();
         tasks.spawn(member.clone().keep_renewing());
-        let (choice, deno, images) =
-            (settings.isolation.clone(), settings.deno.clone(), data.blobs());
+        let (choice, images) = (settings.isolation.clone(), data.blobs());
+        let (deno, node) = (settings.deno.clone(), settings.node.clone());
         let no_fallback = match settings.faces_network {
             _ if data.has_run_microvms() => Some("this server has run microVMs"),
             true => Some("this server faces the network"),
@@ -66,7 +67,17 @@ impl ClusterAgent {
             let init = init_program()?;
             let chosen = choice.choose(init.clone(), no_fallback)?;
             let deno = tindra_images::deno(deno.as_deref())?;
-            Ok((chosen, tindra_images::release(&deno, &init, &images)?))
+            let mut release = tindra_images::release(&deno, &init, &images)?;
+            match tindra_images::node_image(node.as_deref(), &init, &images) {
+                Ok(image) => release.node = Some(image),
+                // Sites with edge functions alone must not depend on a download.
+                Err(error) if node.is_none() => {
+                    let error = anyhow::Error::new(error);
+                    tracing::warn!("this node runs no serverless functions: {error:#}");
+                }
+                Err(error) => return Err(error.into()),
+            }
+            Ok((chosen, release))
         })
         .await?;
 

@@ -75,7 +75,7 @@ impl Channel {
         ))
     }
 
-    /// A burst can overflow Deno's backlog, and Firecracker then hangs up. The caller has the deadline.
+    /// A burst can overflow the runtime's backlog, and Firecracker then hangs up. The caller has the deadline.
     async fn connect_with_retries(&self, port: Port) -> io::Result<UnixStream> {
         let mut pause = Duration::from_millis(1);
         loop {

@@ -235,14 +235,14 @@ impl Guest {
                     return Err(out_of_memory());
                 }
                 Report::Exited { cause, .. } => {
-                    return Err(crashed(&format!("Deno ended with {cause}")));
+                    return Err(crashed(&format!("the runtime ended with {cause}")));
                 }
                 report => return Ok(report),
             }
         }
     }
 
-    /// Init reports Deno's end, so the whole machine has gone.
+    /// Init reports the runtime's end, so the whole machine has gone.
     async fn vanished(&self) -> Failure {
         if timeout(EXIT_WAIT, self.machine.exited()).await == Ok(Exit::OutOfMemory) {
             return out_of_memory();

@@ -34,6 +34,7 @@ pub(crate) struct Instance {
     pub(crate) start: StartKind,
     /// How long each stage of the start took.
     pub(crate) stages: Vec<(&'static str, Duration)>,
+    pub(super) timeouts: Timeouts,
     link: Arc<Mux<InvokePort>>,
     /// The scheduler has a few commands outstanding at most.
     commands: mpsc::UnboundedSender<Command>,
@@ -49,11 +50,13 @@ impl Instance {
         guest: &Guest,
         start: StartKind,
         stages: Vec<(&'static str, Duration)>,
+        timeouts: Timeouts,
         commands: mpsc::UnboundedSender<Command>,
     ) -> Self {
         Self {
             start,
             stages,
+            timeouts,
             link: guest.link.clone(),
             commands,
             freezer: guest.machine.freezer(),
@@ -63,11 +66,13 @@ impl Instance {
         }
     }
 
+    /// If the connection breaks, it waits `cause_wait` to learn why.
     pub(crate) async fn send(
         &self,
         request: Request<Body>,
-        timeouts: &Timeouts,
+        cause_wait: Duration,
     ) -> Result<Response<Body>, Failure> {
+        let timeouts = &self.timeouts;
         match timeout(timeouts.response, pin!(self.link.pass_on(request))).await {
             Ok(Ok(response)) => {
                 if self.responses.fetch_add(1, Relaxed) == 0 {
@@ -76,7 +81,7 @@ impl Instance {
                 Ok(response)
             }
             // A connection breaks a moment before the cause is known.
-            Ok(Err(error)) => Err(match timeout(timeouts.busy, self.end.wait()).await {
+            Ok(Err(error)) => Err(match timeout(cause_wait, self.end.wait()).await {
                 Ok(failure) => failure.clone(),
                 Err(_) => Failure::new(ErrorCode::BadOutcome, error_chain(&error)),
             }),

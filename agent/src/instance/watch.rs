@@ -18,7 +18,7 @@ use tokio::{
 use super::{Guest, Instance, guest::out_of_turn, handle::Command};
 use crate::{Timeouts, failure::Failure};
 
-/// The event loop is checked this many times in each busy timeout.
+/// The event loop is checked this many times in each of the node's busy timeouts.
 const CHECKS: u32 = 8;
 /// A blocked loop that takes this share of the memory limit meanwhile is a heap bomb that has yet to go off.
 const HEAP_BOMB_GROWTH: f64 = 0.125;
@@ -31,9 +31,9 @@ pub(crate) struct Started {
 }
 
 impl Started {
-    pub(crate) fn into_instance(self) -> (Arc<Instance>, Watch) {
+    pub(crate) fn into_instance(self, timeouts: Timeouts) -> (Arc<Instance>, Watch) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        let instance = Instance::new(&self.guest, self.kind, self.stages, commands);
+        let instance = Instance::new(&self.guest, self.kind, self.stages, timeouts, commands);
         (Arc::new(instance), Watch::new(self.guest, receiver))
     }
 }
@@ -77,14 +77,14 @@ impl Watch {
         }
     }
 
-    /// Returns once nothing of the instance is left.
+    /// Returns once nothing of the instance is left. `usual_busy` is the node's busy timeout.
     pub(crate) async fn run(
         mut self,
         instance: &Instance,
-        timeouts: &Timeouts,
+        usual_busy: Duration,
         on_event: impl Fn(Event),
     ) {
-        let end = match self.watch(instance, timeouts, &on_event).await {
+        let end = match self.watch(instance, usual_busy, &on_event).await {
             Ok(()) => {
                 Failure::new(ErrorCode::ResponseTimeout, "the instance was stopped with work left")
             }
@@ -101,10 +101,11 @@ impl Watch {
     async fn watch(
         &mut self,
         instance: &Instance,
-        timeouts: &Timeouts,
+        usual_busy: Duration,
         on_event: &impl Fn(Event),
     ) -> Result<(), Failure> {
-        let period = (timeouts.busy / CHECKS).max(Duration::from_millis(1));
+        let timeouts = &instance.timeouts;
+        let period = (usual_busy / CHECKS).max(Duration::from_millis(1));
         let mut checks = interval_at(Instant::now() + period, period);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -129,7 +130,7 @@ impl Watch {
                         self.overdue += 1;
                         on_event(Event::Settled);
                     }
-                    self.check_event_loop(instance, timeouts).await?;
+                    self.check_event_loop(instance, period).await?;
                 }
             }
         }
@@ -146,8 +147,9 @@ impl Watch {
     async fn check_event_loop(
         &mut self,
         instance: &Instance,
-        timeouts: &Timeouts,
+        period: Duration,
     ) -> Result<(), Failure> {
+        let timeouts = &instance.timeouts;
         let responses = instance.responses.load(Relaxed);
         if std::mem::replace(&mut self.responses, responses) != responses
             || instance.frozen.load(Relaxed)
@@ -161,7 +163,7 @@ impl Watch {
                 self.memory_before = self.guest.machine.memory_share();
             }
         }
-        if self.silent_checks < CHECKS {
+        if period * self.silent_checks < timeouts.busy {
             return Ok(());
         }
         let cause = format!("the event loop was blocked for over {:?}", timeouts.busy);

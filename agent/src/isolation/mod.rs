@@ -15,8 +15,8 @@ use std::{
 };
 
 use anyhow::Result;
+use tindra_protocol::MachineSpec;
 pub(crate) use tindra_protocol::StartKind;
-use tindra_protocol::{MachineSpec, guest::Load};
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -117,7 +117,7 @@ impl Starter {
             };
             stages.end("machine");
             guest.machine.pin(images.function.clone());
-            let load = Load { image: spec.function, variables, snapshot: false };
+            let load = service.load(variables, false);
             guest.handshake(service, Some(load)).await?;
             stages.end("load");
             Ok((guest, kind))

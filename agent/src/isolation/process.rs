@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use tindra_protocol::{
-    Limits, MachineSpec, Release,
+    BaseImages, Limits, MachineSpec,
     guest::{SANDBOX_MODE, SANDBOX_VARIABLE, Sandbox},
 };
 use tokio::{process::Command, sync::watch, time::timeout};
@@ -34,7 +34,7 @@ pub(super) struct Sandboxes {
     node: Arc<AgentState>,
     machines: Arc<Machines>,
     init: PathBuf,
-    pool: Spares<(Release, Limits), Guest>,
+    pool: Spares<(BaseImages, Limits), Guest>,
     /// Has a receiver for each boot that a request waits for.
     awaited: watch::Sender<()>,
     cores: usize,
@@ -58,7 +58,7 @@ impl Sandboxes {
         spec: &MachineSpec,
         images: &ImageSet,
     ) -> Result<(Guest, StartKind)> {
-        match self.pool.take((spec.release, spec.limits), |guest| guest.machine.is_running()) {
+        match self.pool.take((spec.base, spec.limits), |guest| guest.machine.is_running()) {
             Some(guest) => Ok((guest, StartKind::Pooled)),
             None => {
                 let _awaited = self.awaited.subscribe();
@@ -82,7 +82,7 @@ impl Sandboxes {
             guest.warm_up().await?;
             Ok(guest)
         };
-        self.pool.fill((spec.release, spec.limits), why, make).await
+        self.pool.fill((spec.base, spec.limits), why, make).await
     }
 
     async fn boot(&self, spec: &MachineSpec, images: &ImageSet) -> Result<Guest> {
@@ -95,7 +95,7 @@ impl Sandboxes {
 
         let plan = Sandbox {
             images: self.node.store.dir().to_owned(),
-            release: spec.release,
+            base: spec.base,
             channel: slot.dir.clone(),
             uid: slot.uid,
             cgroups: slot.cgroup.files_to_join(),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 /// Kinds kept at once. Beyond that, the kind that was wanted least recently goes.
-const MAX_KINDS: usize = 4;
+const MAX_KINDS: usize = 8;
 
 /// Why spares are made.
 #[derive(Clone, Copy, PartialEq, Eq)]

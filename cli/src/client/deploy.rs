@@ -78,7 +78,8 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     let variables = variables(&client, &site, running_context, &flags.dir)?;
     let Build { manifest, warnings } = build(flags, &context, variables, blobs)?;
     let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-    let (files, functions) = (manifest.files.len(), manifest.functions.len());
+    let (files, functions) =
+        (manifest.files.len(), manifest.functions.len() + manifest.serverless.len());
     let accept = flags.accept.names.clone();
     let open = manifest.findings.iter().filter(|finding| !finding.is_accepted(&accept));
     let open: Vec<_> = open.cloned().collect();

@@ -7,6 +7,7 @@ pub(crate) mod deploy;
 pub(crate) mod deploys;
 pub(crate) mod domains;
 pub(crate) mod env;
+pub(crate) mod functions;
 mod guess;
 pub(crate) mod home;
 pub(crate) mod init;

@@ -68,6 +68,27 @@ struct Changes {
     /// Each instance's outbound connections at once
     #[arg(long, value_name = "N")]
     connections: Option<u32>,
+    /// Each serverless function's memory
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes::<u32>)]
+    function_memory: Option<u32>,
+    /// Seconds for a request to a serverless function, to the end of its response
+    #[arg(long, value_name = "N")]
+    function_seconds: Option<u32>,
+    /// Seconds for a scheduled run
+    #[arg(long, value_name = "N")]
+    scheduled_seconds: Option<u32>,
+    /// Seconds for a background run
+    #[arg(long, value_name = "N")]
+    background_seconds: Option<u32>,
+    /// The body of a request to a serverless function
+    #[arg(long, value_name = "SIZE", value_parser = Size::<u64>::parse)]
+    function_request_size: Option<u64>,
+    /// The body of its response
+    #[arg(long, value_name = "SIZE", value_parser = Size::<u64>::parse)]
+    function_response_size: Option<u64>,
+    /// The body of a request to a background function
+    #[arg(long, value_name = "SIZE", value_parser = Size::<u64>::parse)]
+    background_request_size: Option<u64>,
     /// Whether responses carry Server-Timing
     #[arg(long, value_name = "on|off", hide_possible_values = true,
           value_parser = clap::builder::BoolishValueParser::new())]
@@ -136,11 +157,22 @@ fn show(name: &SiteName, api: &ApiFlags) -> Result<()> {
     api.print(&site, fields(about.into_iter().chain(describe(&site.settings))))
 }
 
-fn describe(SiteSettings { limits, server_timing }: &SiteSettings) -> [(&'static str, String); 4] {
-    [
+fn describe(settings: &SiteSettings) -> Vec<(&'static str, String)> {
+    let SiteSettings { limits, functions, server_timing } = settings;
+    let time_and_size =
+        |seconds, bytes: u64| format!("{seconds} s, requests to {}", Size::show(bytes));
+    vec![
         ("CPU", format!("{} thousandths of a core", limits.cpu_millis)),
         ("Memory", Size::show(u64::from(limits.memory_mib) << 20)),
         ("Connections", limits.connections.to_string()),
+        ("Function memory", Size::show(u64::from(functions.memory_mib) << 20)),
+        ("Functions", time_and_size(functions.timeout_seconds, functions.request_bytes)),
+        ("Function responses", Size::show(functions.response_bytes)),
+        (
+            "Background",
+            time_and_size(functions.background_seconds, functions.background_request_bytes),
+        ),
+        ("Scheduled", format!("{} s", functions.scheduled_seconds)),
         ("Server-Timing", if *server_timing { "on" } else { "off" }.into()),
     ]
 }
@@ -149,11 +181,21 @@ fn settings(changes: &Changes, api: &ApiFlags) -> Result<()> {
     let (name, client) = (changes.which.name()?, api.connect()?);
     let before = get(&client, &name)?.settings;
     let mut settings = before.clone();
-    let limits = &mut settings.limits;
-    limits.cpu_millis = changes.cpu_millis.unwrap_or(limits.cpu_millis);
-    limits.memory_mib = changes.memory.unwrap_or(limits.memory_mib);
-    limits.connections = changes.connections.unwrap_or(limits.connections);
-    settings.server_timing = changes.server_timing.unwrap_or(settings.server_timing);
+    fn set<T: Copy>(setting: &mut T, change: Option<T>) {
+        *setting = change.unwrap_or(*setting);
+    }
+    let SiteSettings { limits, functions, server_timing } = &mut settings;
+    set(&mut limits.cpu_millis, changes.cpu_millis);
+    set(&mut limits.memory_mib, changes.memory);
+    set(&mut limits.connections, changes.connections);
+    set(&mut functions.memory_mib, changes.function_memory);
+    set(&mut functions.timeout_seconds, changes.function_seconds);
+    set(&mut functions.scheduled_seconds, changes.scheduled_seconds);
+    set(&mut functions.background_seconds, changes.background_seconds);
+    set(&mut functions.request_bytes, changes.function_request_size);
+    set(&mut functions.response_bytes, changes.function_response_size);
+    set(&mut functions.background_request_bytes, changes.background_request_size);
+    set(server_timing, changes.server_timing);
     if settings != before {
         client.put::<()>(&format!("/v1/sites/{name}/settings"), &settings)?;
     }

@@ -2,10 +2,10 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use tindra_protocol::Limits;
+use tindra_protocol::{FunctionLimits, Limits};
 
 use crate::{
-    flag::{self, Count, Kind, Plain, Time, settings},
+    flag::{self, Count, Kind, Plain, Size, Time, settings},
     project::SiteFlags,
     server_flags::{AgentFlags, EdgeFlags, EgressFlags, IsolationFlags, MonitorFlags, TlsFlags},
 };
@@ -29,6 +29,9 @@ pub(crate) struct Flags {
     /// How long requests in progress may hold up a shutdown
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = Time::parse)]
     pub(super) shutdown_grace: Duration,
+    /// The Node to use [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_NODE")]
+    pub(super) node: Option<PathBuf>,
     #[command(flatten)]
     pub(super) site: SiteFlags,
     #[command(flatten)]
@@ -44,6 +47,8 @@ pub(crate) struct Flags {
     pub(super) monitor: MonitorFlags,
     #[command(flatten)]
     pub(super) limits: LimitFlags,
+    #[command(flatten)]
+    pub(super) function_limits: FunctionLimitFlags,
     #[command(flatten)]
     pub(super) agent: AgentFlags,
     #[command(flatten)]
@@ -65,4 +70,22 @@ settings! {
     cpu_millis: Count<u32> => cpu_millis,
     /// Outbound connections open at once
     connections: Plain<u32> => connections,
+}
+
+settings! {
+    FunctionLimitFlags, "Serverless functions", FunctionLimits = FunctionLimits::default();
+    /// Each instance's memory, in MiB
+    function_memory_mib: Count<u32> => memory_mib,
+    /// Seconds for a request, to the end of its response
+    function_seconds: Count<u32> => timeout_seconds,
+    /// Seconds for a scheduled run
+    scheduled_seconds: Count<u32> => scheduled_seconds,
+    /// Seconds for a background run
+    background_seconds: Count<u32> => background_seconds,
+    /// A request's body
+    function_request_size: Size<u64> => request_bytes,
+    /// A response's body
+    function_response_size: Size<u64> => response_bytes,
+    /// The body of a request to a background function
+    background_request_size: Size<u64> => background_request_bytes,
 }

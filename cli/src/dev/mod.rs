@@ -3,6 +3,7 @@
 
 mod flags;
 mod listeners;
+mod node;
 mod reload;
 mod versions;
 
@@ -11,13 +12,14 @@ use std::{sync::Arc, time::Instant};
 use anyhow::{Context, Result};
 use tindra_agent::{Agent, Isolation};
 use tindra_daemon::{DataDir, Inheritance, Service, blocking, log};
-use tindra_edge::{ComputeNode, Edge, Hosts};
-use tindra_protocol::{Limits, Release};
+use tindra_edge::{Edge, Hosts};
+use tindra_protocol::{FunctionLimits, Limits};
 use tokio::task::AbortHandle;
 
 pub(crate) use self::flags::Flags;
 use self::{
     listeners::Listeners,
+    node::DevNode,
     reload::Reloader,
     versions::{Version, Versions},
 };
@@ -97,6 +99,7 @@ impl Dev {
         .await?;
 
         let mut options = self.project.options(deno.clone(), self.data.blobs());
+        options.is_dev = true;
         options.exclude.extend(self.data.contents());
         let limits = self.flags.limits.apply(Limits::default());
         let mut versions = Versions::new(
@@ -105,41 +108,47 @@ impl Dev {
             self.edge.clone(),
             self.url.clone(),
             limits,
+            self.flags.function_limits.apply(FunctionLimits::default()),
         );
-        let blobs = self.data.blobs();
+        let (blobs, own_init) = (self.data.blobs(), init.clone());
         let ((first, mut versions), release) = tokio::try_join!(
             blocking(move || Ok((versions.build()?, versions))),
-            blocking(move || Ok(tindra_images::release(&deno, &init, &blobs)?)),
+            blocking(move || Ok(tindra_images::release(&deno, &own_init, &blobs)?)),
         )?;
+        let mut node = DevNode {
+            edge: self.edge.clone(),
+            endpoint: self.data.endpoint("agent"),
+            release,
+            configured_node: self.flags.node.clone(),
+            init,
+            blobs: self.data.blobs(),
+        };
+        let (first, node) =
+            blocking(move || node.equip_for(&first.manifest).map(|()| (first, node))).await?;
 
-        let agent =
-            match (self.start_agent(chosen.isolation, release, &first).await, chosen.fallback) {
-                (Err(error), Some(fallback)) => {
-                    tracing::info!(
-                        "Isolation: process after all, because Firecracker failed: {error:#}"
-                    );
-                    self.stop_agent().await;
-                    self.start_agent(fallback, release, &first).await?
-                }
-                (started, _) => started?,
-            };
+        let agent = match (self.start_agent(chosen.isolation, &first).await, chosen.fallback) {
+            (Err(error), Some(fallback)) => {
+                tracing::info!(
+                    "Isolation: process after all, because Firecracker failed: {error:#}"
+                );
+                self.stop_agent().await;
+                self.start_agent(fallback, &first).await?
+            }
+            (started, _) => started?,
+        };
         self.service.monitor.add(agent);
 
         let summary = first.summary();
-        versions.publish(first, release);
+        versions.publish(first, node.release);
+        self.edge.resume_jobs();
         self.ready = true;
         self.service.serving();
         tracing::info!("Ready in {} ms: {summary}", began.elapsed().as_millis());
-        self.reloader.run(versions, release).await
+        self.reloader.run(versions, node).await
     }
 
     /// Succeeds once an instance has really started, if the site needs one.
-    async fn start_agent(
-        &mut self,
-        isolation: Isolation,
-        release: Release,
-        first: &Version,
-    ) -> Result<Agent> {
+    async fn start_agent(&mut self, isolation: Isolation, first: &Version) -> Result<Agent> {
         let mut config =
             self.flags.agent.apply(tindra_agent::Config::new(self.data.agent(), isolation));
         let egress = self.flags.egress();
@@ -155,7 +164,6 @@ impl Dev {
         });
         self.agent = Some((agent.clone(), serving.abort_handle()));
 
-        self.edge.set_nodes(vec![ComputeNode { id: "dev".into(), endpoint, weight: 1, release }]);
         if first.has_functions() {
             self.edge.prepare(&first.deploy).await?;
         }

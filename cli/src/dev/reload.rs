@@ -12,13 +12,12 @@ use std::{
 use anyhow::Result;
 use parking_lot::Mutex;
 use tindra_edge::Gate;
-use tindra_protocol::Release;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
-use super::{blocking, versions::Versions};
+use super::{blocking, node::DevNode, versions::Versions};
 
 /// How often edits are looked for when no request does it, so that errors show as they are saved.
 const CHECK_EVERY: Duration = Duration::from_millis(200);
@@ -57,7 +56,7 @@ impl Reloader {
     }
 
     /// Rebuilds for as long as it is polled. Returns only if a build panics.
-    pub(super) async fn run(&self, versions: Versions, release: Release) -> Result<()> {
+    pub(super) async fn run(&self, versions: Versions, mut node: DevNode) -> Result<()> {
         *self.versions.lock() = Some(versions);
         let mut taken = self.taken.subscribe();
         let mut broken = false;
@@ -68,11 +67,11 @@ impl Reloader {
                 if tickets == *self.served.borrow() {
                     sleep(SETTLE).await;
                 }
-                (versions, broken) = blocking(move || {
-                    let broken = rebuild(&mut versions, release, broken);
+                (versions, node, broken) = blocking(move || {
+                    let broken = rebuild(&mut versions, &mut node, broken);
                     // The first look after a build is the slow one, so no request should make it.
                     versions.is_stale();
-                    Ok((versions, broken))
+                    Ok((versions, node, broken))
                 })
                 .await?;
                 *self.versions.lock() = Some(versions);
@@ -84,13 +83,13 @@ impl Reloader {
 }
 
 /// Gives whether the site is now broken.
-fn rebuild(versions: &mut Versions, release: Release, was_broken: bool) -> bool {
+fn rebuild(versions: &mut Versions, node: &mut DevNode, was_broken: bool) -> bool {
     let began = Instant::now();
-    match versions.build() {
+    match versions.build().and_then(|version| node.equip_for(&version.manifest).map(|()| version)) {
         Ok(version) if versions.is_current(&version) && !was_broken => false,
         Ok(version) => {
             let summary = version.summary();
-            versions.publish(version, release);
+            versions.publish(version, node.release);
             tracing::info!("Reloaded in {} ms: {summary}", began.elapsed().as_millis());
             false
         }

@@ -8,7 +8,10 @@ use std::{
 use anyhow::Result;
 use tindra_daemon::data_dir;
 use tindra_edge::{Deploy, DeploySpec, Edge};
-use tindra_protocol::{Digest, Limits, Release, Variables, manifest::Manifest};
+use tindra_protocol::{
+    Digest, FunctionLimits, Limits, Release, Variables,
+    manifest::{Manifest, Trigger},
+};
 use tindra_site::{Build, Builder, Options};
 
 use crate::{
@@ -21,13 +24,13 @@ const KEPT: usize = 3;
 
 pub(super) struct Version {
     pub(super) deploy: Deploy,
-    manifest: Manifest,
+    pub(super) manifest: Manifest,
     variables: Variables,
 }
 
 impl Version {
     pub(super) fn has_functions(&self) -> bool {
-        self.manifest.image.is_some()
+        self.manifest.images().next().is_some()
     }
 
     pub(super) fn summary(&self) -> String {
@@ -42,6 +45,7 @@ pub(super) struct Versions {
     blobs: PathBuf,
     url: String,
     limits: Limits,
+    function_limits: FunctionLimits,
     /// The names of findings that are not shown.
     accept: Vec<String>,
     /// Newest first.
@@ -57,6 +61,7 @@ impl Versions {
         edge: Edge,
         url: String,
         limits: Limits,
+        function_limits: FunctionLimits,
     ) -> Self {
         let (blobs, accept) = (options.blobs.clone(), options.accept.clone());
         let mut builder = Builder::new(&project.dir, options);
@@ -68,6 +73,7 @@ impl Versions {
             blobs,
             url,
             limits,
+            function_limits,
             accept,
             published: VecDeque::new(),
             warnings: Vec::new(),
@@ -88,8 +94,18 @@ impl Versions {
         let findings = findings.filter(|finding| !finding.is_accepted(&self.accept));
         let findings =
             findings.map(|it| format!("this would stop a deploy: {}", findings::describe(it)));
-        let warnings: Vec<_> =
-            build.warnings.iter().map(ToString::to_string).chain(findings).collect();
+        let scheduled = build.manifest.serverless.iter().filter_map(|(name, function)| {
+            matches!(function.trigger, Trigger::Schedule(_)).then(|| {
+                format!("schedules do not fire here; to run `{name}`, ask for /.netlify/functions/{name}")
+            })
+        });
+        let warnings: Vec<_> = build
+            .warnings
+            .iter()
+            .map(ToString::to_string)
+            .chain(findings)
+            .chain(scheduled)
+            .collect();
         for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
             tracing::warn!("{warning}");
         }
@@ -98,6 +114,7 @@ impl Versions {
         let mut spec = DeploySpec::new(self.project.name.clone(), build.manifest.clone());
         spec.variables = variables.clone();
         spec.limits = self.limits;
+        spec.function_limits = self.function_limits;
         spec.upstream = self.project.upstream();
         spec.server_timing = true;
         spec.about.site_id = self.project.id();
@@ -138,9 +155,9 @@ impl Versions {
         self.published.push_front(version);
         self.published.truncate(KEPT);
 
-        let mut wanted = HashSet::from([release.runtime, release.platform]);
+        let mut wanted: HashSet<_> = release.images().collect();
         for Version { manifest, .. } in &self.published {
-            wanted.extend(manifest.files.values().map(|file| file.digest).chain(manifest.image));
+            wanted.extend(manifest.files.values().map(|file| file.digest).chain(manifest.images()));
         }
         if let Err(error) = data_dir::sweep(&self.blobs, &wanted) {
             tracing::warn!("cannot remove old files from {}: {error}", self.blobs.display());

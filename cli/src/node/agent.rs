@@ -11,10 +11,7 @@ use serde_json::json;
 use tindra_agent::{ClusterAgent, Config, Isolation, NodeSettings, Overload};
 use tindra_daemon::{DataDir, Inheritance, Port, Service, data_dir, log};
 use tindra_net::Endpoint;
-use tindra_protocol::{
-    Release,
-    fleet::{DEFAULT_FLEET, DEFAULT_REGION, Role},
-};
+use tindra_protocol::fleet::{DEFAULT_FLEET, DEFAULT_REGION, Role};
 
 use super::join;
 use crate::{
@@ -73,6 +70,9 @@ pub(super) struct Settings {
     /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
     #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
     pub(super) deno: Option<PathBuf>,
+    /// The Node to use [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_NODE")]
+    pub(super) node: Option<PathBuf>,
     /// With --keep-alive histogram, stop a punctual service between calls and start it ahead of the next
     #[arg(long)]
     prewarm: bool,
@@ -144,13 +144,13 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<C
         weight,
         isolation: flags.settings.isolation.choice(),
         deno: flags.settings.deno.clone(),
+        node: flags.settings.node.clone(),
         faces_network: true,
         beside_edge: false,
     };
     let config = |isolation| flags.settings.config(data, isolation, &flags.egress, flags.workers);
     let node = ClusterAgent::start(member, data, settings, config, &service.monitor).await?;
-    let Release { runtime, platform } = node.beat.release;
-    if let Err(error) = data_dir::sweep(&data.blobs(), &[runtime, platform].into()) {
+    if let Err(error) = data_dir::sweep(&data.blobs(), &node.beat.release.images().collect()) {
         tracing::warn!("cannot remove an earlier release's images: {error}");
     }
     service.serving();

@@ -233,6 +233,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         weight: agent::DEFAULT_WEIGHT,
         isolation: flags.agent.isolation.choice(),
         deno: flags.agent.deno.clone(),
+        node: flags.agent.node.clone(),
         faces_network,
         beside_edge: true,
     };
@@ -241,7 +242,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
     let agent = ClusterAgent::start(member, data, settings, config, &monitor).await?;
 
     // The two share a folder of blobs, so the edge has this release's images and must not remove them.
-    let keep = vec![agent.beat.release.runtime, agent.beat.release.platform];
+    let keep = agent.beat.release.images().collect();
     let following = flags.edge.view.apply(Following { keep, ..Following::default() });
     let (member, listener) = join(Role::Edge).await?;
     let config = flags.edge.edge.config(data, listener.local_addr()?.into(), &flags.egress)?;

@@ -4,6 +4,7 @@ mod certificates;
 mod cluster;
 mod deploys;
 mod explain;
+mod functions;
 mod placement;
 mod purges;
 mod sites;
@@ -50,6 +51,7 @@ pub(crate) fn routes() -> Routes {
         .merge(sites::routes())
         .merge(variables::routes())
         .merge(deploys::routes())
+        .merge(functions::routes())
         .merge(purges::routes())
         .merge(explain::routes())
         .merge(tokens::routes())

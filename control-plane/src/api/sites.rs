@@ -102,10 +102,18 @@ async fn delete(call: Call) -> Result<NoContent> {
 )]
 async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<NoContent> {
     let Limits { cpu_millis, memory_mib, connections } = settings.limits;
+    let functions = settings.functions;
     for (name, value, range) in [
-        ("cpu_millis", cpu_millis, 10..=32_000),
-        ("memory_mib", memory_mib, 64..=65_536),
-        ("connections", connections, 0..=65_536),
+        ("cpu_millis", cpu_millis.into(), 10..=32_000),
+        ("memory_mib", memory_mib.into(), 64..=65_536),
+        ("connections", connections.into(), 0..=65_536),
+        ("functions.memory_mib", functions.memory_mib.into(), 64..=65_536),
+        ("functions.timeout_seconds", functions.timeout_seconds.into(), 1..=900),
+        ("functions.scheduled_seconds", functions.scheduled_seconds.into(), 1..=240),
+        ("functions.background_seconds", functions.background_seconds.into(), 1..=86_400),
+        ("functions.request_bytes", functions.request_bytes, 0..=10 << 30),
+        ("functions.response_bytes", functions.response_bytes, 0..=10 << 30),
+        ("functions.background_request_bytes", functions.background_request_bytes, 0..=4 << 20),
     ] {
         if !range.contains(&value) {
             let (least, most) = range.into_inner();

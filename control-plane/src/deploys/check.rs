@@ -62,7 +62,9 @@ impl Control {
         let site = site.name.clone();
         let load = Load { version, site, deploy: deploy.id, fleet: None, node: None, trial };
         match self.load(&load).await {
-            Err(Error::Unavailable(_)) if deploy.functions == 0 => Ok(()),
+            Err(Error::Unavailable(_)) if deploy.functions == 0 && deploy.serverless.is_empty() => {
+                Ok(())
+            }
             loaded => loaded,
         }
     }
@@ -97,6 +99,12 @@ fn losses(deploy: &DeployRow, live: &DeployRow) -> Vec<Finding> {
                        would be public\n    \
                        Check that netlify/edge-functions is there, and that the site was built";
         findings.push(Finding::new("no-functions", message));
+    }
+    if !live.serverless.is_empty() && deploy.serverless.is_empty() {
+        let message = "the live site has serverless functions and this deploy has none, so their pages \
+                       would be 404\n    \
+                       Check that netlify/functions is there, and that the site was built for Netlify";
+        findings.push(Finding::new("no-serverless-functions", message));
     }
     findings
 }

@@ -42,6 +42,7 @@ impl Control {
             message: deploy.message,
             files: deploy.files,
             functions: deploy.functions,
+            serverless: deploy.serverless,
             created_at: deploy.created_at,
         }
     }

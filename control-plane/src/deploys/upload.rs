@@ -3,7 +3,7 @@
 use axum::{body::Body, response::NoContent};
 use tindra_protocol::{
     Digest,
-    api::{DeployId, DeployPlan, NewDeploy, Served},
+    api::{DeployId, DeployPlan, NewDeploy, Served, ServerlessFunction},
 };
 
 use super::{blocking::off_thread, check::check_signing, outline::Outline, validate::validate};
@@ -13,7 +13,7 @@ use crate::{
     clock,
     http::{Call, Json},
     names, objects,
-    store::{DeployRow, Stack, json},
+    store::{DeployRow, SiteRow, Stack, json},
 };
 
 const MAX_MANIFEST_BYTES: usize = 96 << 20;
@@ -39,9 +39,14 @@ pub(crate) async fn create(
     let files = manifest.files.len() as u64;
     let functions = manifest.image.map_or(0, |_| manifest.functions.len() as u64);
     let valid = off_thread(move || {
-        validate(&manifest, &limits).map(|()| (json(&manifest), Outline::from(manifest)))
+        validate(&manifest, &limits)?;
+        Ok::<_, String>((
+            json(&manifest),
+            ServerlessFunction::all_in(&manifest),
+            Outline::from(manifest),
+        ))
     });
-    let (text, outline) = valid
+    let (text, serverless, outline) = valid
         .await?
         .map_err(|cause| Error::Invalid(format!("the manifest is refused: {cause}")))?;
     let mut deploy = DeployRow {
@@ -52,6 +57,7 @@ pub(crate) async fn create(
         message,
         files,
         functions,
+        serverless,
         ready: false,
         height: 0,
         created_at: clock::now(),
@@ -186,5 +192,26 @@ pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
         call.audit(&mut tx, "deploy.finish", &id.to_string()).await?;
     }
     let version = control.publish(tx).await?;
-    control.served(&site, control.describe(&name, deploy, stack), version).await.map(Json)
+    let served =
+        control.served(&site, control.describe(&name, deploy.clone(), stack), version).await?;
+    if !deploy.production && !deploy.serverless.is_empty() {
+        load_preview(&call, &site, &deploy).await?;
+    }
+    Ok(Json(served))
+}
+
+/// Serverless functions are first run on a node. A preview whose functions do not load there is deleted.
+async fn load_preview(call: &Call, site: &SiteRow, deploy: &DeployRow) -> Result<()> {
+    let control = &call.control;
+    let variables =
+        control.running_variables(site, &site.variables(&control.key)?, &deploy.context);
+    let loaded = control.try_out(site, deploy, variables).await;
+    if let Err(Error::LoadFailed { .. }) = loaded {
+        let mut tx = control.store.write().await?;
+        if !tx.deploy(&site.id, deploy.id).await?.production {
+            tx.remove_deploy(deploy).await?;
+            call.commit(tx, "deploy.delete", &deploy.id.to_string()).await?;
+        }
+    }
+    loaded
 }

@@ -11,6 +11,7 @@ use tindra_protocol::{
 use crate::DeployLimits;
 
 const MAX_PATH_BYTES: usize = 4096;
+const MAX_SERVERLESS: usize = 1000;
 
 type Checked = Result<(), String>;
 
@@ -19,7 +20,8 @@ pub(super) fn validate(manifest: &Manifest, limits: &DeployLimits) -> Checked {
     let rules = manifest.redirects.len() + manifest.headers.len();
     for (what, count, limit) in [
         ("files", manifest.files.len(), limits.files),
-        ("routes", manifest.routes.len(), limits.routes),
+        ("routes", manifest.routes.len() + manifest.serverless_routes.len(), limits.routes),
+        ("serverless functions", manifest.serverless.len(), MAX_SERVERLESS),
         ("redirect and header rules", rules, limits.rules),
     ] {
         require(count <= limit, || format!("it has {count} {what}, and the limit is {limit}"))?;
@@ -29,7 +31,14 @@ pub(super) fn validate(manifest: &Manifest, limits: &DeployLimits) -> Checked {
         at(name, rate_limit(function.rate_limit.as_ref()))?;
     }
     for each in &manifest.routes {
-        at(&each.declared_at, route(manifest, each))?;
+        let exists = manifest.image.is_some() && manifest.functions.contains_key(&each.function);
+        at(&each.declared_at, route(each, exists))?;
+    }
+    for (name, function) in &manifest.serverless {
+        at(name, rate_limit(function.rate_limit.as_ref()))?;
+    }
+    for each in &manifest.serverless_routes {
+        at(&each.declared_at, route(each, manifest.serverless.contains_key(&each.function)))?;
     }
     for each in &manifest.redirects {
         at(&each.declared_at, redirect(each))?;
@@ -61,10 +70,8 @@ fn files(manifest: &Manifest, limits: &DeployLimits) -> Checked {
     })
 }
 
-fn route(manifest: &Manifest, route: &Route) -> Checked {
-    require(manifest.image.is_some() && manifest.functions.contains_key(&route.function), || {
-        format!("the function {:?} is not in the deploy", route.function)
-    })?;
+fn route(route: &Route, function_exists: bool) -> Checked {
+    require(function_exists, || format!("the function {:?} is not in the deploy", route.function))?;
     for method in &route.methods {
         require(method.parse::<Method>().is_ok(), || format!("{method:?} is not a method"))?;
     }

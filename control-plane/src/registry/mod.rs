@@ -33,7 +33,7 @@ pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<Hear
     if heartbeat.leaving {
         leave(control, &announced).await?;
     } else if known.is_none_or(|node| node.announced != announced) {
-        for image in [release.runtime, release.platform] {
+        for image in release.images() {
             if !control.objects.has(&objects::image(image)).await? {
                 reply.missing_images.push(image);
             }
@@ -109,7 +109,7 @@ impl Control {
                 NodeState::Ready
             };
             let load = last.map(|last| last.report).unwrap_or_default();
-            let (runtime, platform) = (release.runtime, release.platform);
+            let (runtime, platform) = (release.deno, release.platform);
             Node {
                 id,
                 region,

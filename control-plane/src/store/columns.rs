@@ -10,7 +10,7 @@ use sqlx::{
 };
 use tindra_protocol::{
     Digest, SiteName,
-    api::{DeployId, SiteSettings},
+    api::{DeployId, ServerlessFunction, SiteSettings},
     fleet::NodeView,
 };
 
@@ -73,5 +73,6 @@ unwraps! {
     OrEmpty<String> => Option<String>,
     JsonText<NodeView> => NodeView,
     JsonText<SiteSettings> => SiteSettings,
+    JsonText<Vec<ServerlessFunction>> => Vec<ServerlessFunction>,
     JsonText<Vec<String>> => Vec<String>,
 }

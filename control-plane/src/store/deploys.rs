@@ -2,7 +2,11 @@
 
 use std::collections::HashMap;
 
-use tindra_protocol::{Digest, api::DeployId, context::PRODUCTION};
+use tindra_protocol::{
+    Digest,
+    api::{DeployId, ServerlessFunction},
+    context::PRODUCTION,
+};
 
 use super::{Db, Flag, Int, JsonText, OrEmpty, Text, Tx, args, json};
 use crate::{Error, Result, objects};
@@ -19,8 +23,11 @@ pub(crate) struct DeployRow {
     pub(crate) message: String,
     #[sqlx(try_from = "Int")]
     pub(crate) files: u64,
+    /// How many edge functions it has.
     #[sqlx(try_from = "Int")]
     pub(crate) functions: u64,
+    #[sqlx(try_from = "JsonText<Vec<ServerlessFunction>>")]
+    pub(crate) serverless: Vec<ServerlessFunction>,
     #[sqlx(try_from = "Flag")]
     pub(crate) ready: bool,
     /// In the site's stack of publications, or 0.
@@ -144,12 +151,12 @@ impl Db {
 }
 
 impl Tx {
-    /// Of a deploy that exists, only `ready`, `height` and the last three change.
+    /// Of a deploy that exists, only `ready`, `height`, `production`, `accepted` and `loaded_with` change.
     pub(crate) async fn save_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
         let sql = "INSERT INTO deploys
                    (site, id, manifest, context, message, files, functions, ready, height, created_at,
-                    production, accepted, loaded_with)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                    production, accepted, loaded_with, serverless)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
                    ON CONFLICT (site, id) DO UPDATE
                    SET ready = $8, height = $9, production = $11, accepted = $12, loaded_with = $13";
         let DeployRow { site, id, manifest, context, message, files, functions, .. } = deploy;
@@ -168,7 +175,8 @@ impl Tx {
             created_at,
             production,
             json(accepted),
-            loaded_with
+            loaded_with,
+            json(&deploy.serverless)
         ];
         self.execute(sql, args).await.map(drop)
     }

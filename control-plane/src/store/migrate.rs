@@ -27,7 +27,7 @@ macro_rules! schema {
     };
 }
 
-pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql");
+pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql", "0005_serverless_functions.sql");
 pub(super) const LOGS: Schema = schema!("log_migrations": "logs/0001_start.sql");
 
 /// Keeps replicas that start together from both creating the first table. The number is arbitrary.

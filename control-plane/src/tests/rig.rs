@@ -180,7 +180,11 @@ pub(super) fn heartbeat(name: &str) -> Heartbeat {
         fleet: fleet::DEFAULT_FLEET.into(),
         endpoint: "127.0.0.1:1".into(),
         weight: 100,
-        release: Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") },
+        release: Release {
+            deno: Digest::of("runtime"),
+            node: None,
+            platform: Digest::of("platform"),
+        },
         started_at: 1,
         isolation: None,
         load: NodeLoad::default(),

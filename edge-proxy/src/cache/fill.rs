@@ -133,13 +133,14 @@ impl Fill {
             );
             // Another server knows its visitors by cookies, keys and addresses, and may not know that a shared
             // cache is in front of it. So it has to say that one may keep the response.
-            let is_own = matches!(keep.source, Source::Functions);
+            let is_own = !matches!(keep.source, Source::Proxy(_));
             let policy = policy.filter(|policy| is_own || policy.public || policy.for_cdns);
             let fits = body.size_hint().lower() <= keep.recorder.store.largest_body as u64;
             let found = policy.filter(|_| fits).zip(Vary::of(&head.headers));
             // These say nothing of the next response, and an error must not displace a stale entry.
             let is_passing = matches!(head.status.as_u16(), 206 | 304 | 500..);
-            if found.is_none() && !is_passing && (is_own || keep.lock.is_some()) {
+            let others_wait = matches!(keep.source, Source::Functions) || keep.lock.is_some();
+            if found.is_none() && !is_passing && others_wait {
                 keep.give_up(context);
             }
             Some((keep, found?))

@@ -148,8 +148,8 @@ pub(crate) async fn look_up(
             _ if request.method == Method::HEAD => return Lookup::Miss(Fill::passing(MISS)),
             Found::Uncacheable => return Lookup::Miss(fill(MISS, None)),
             Found::Expired => STALE,
-            // Most of what is proxied is never stored, and a long poll must not hold up the next.
-            Found::Nothing if matches!(source, Source::Proxy(_)) => {
+            // Most of what is proxied or rendered is never stored, and a long poll must not hold up the next.
+            Found::Nothing if !matches!(source, Source::Functions) => {
                 return Lookup::Miss(fill(MISS, None));
             }
             Found::Nothing => MISS,

@@ -36,6 +36,8 @@ const LINE_BYTES: usize = 128;
 #[derive(Clone)]
 pub(crate) enum Source {
     Functions,
+    /// The serverless function of this name.
+    Serverless(Arc<str>),
     /// A proxy rule's target, at this URL. Rules with conditions may send one path to several.
     Proxy(Arc<str>),
 }
@@ -55,7 +57,7 @@ impl<'v> Scope<'v> {
     ) -> Self {
         let source = match source {
             Source::Functions => "",
-            Source::Proxy(url) => url,
+            Source::Serverless(name) | Source::Proxy(name) => name,
         };
         Self::new(
             context,

@@ -1,4 +1,4 @@
-//! Answers the control plane's calls: to load a deploy, to explain a request, and to fetch purges.
+//! Answers the control plane's calls: to load a deploy, to run a function, to explain a request, and to fetch purges.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tindra_net::{Body, Listener, body, serve_http1};
 use tindra_protocol::{
     ErrorCode, SiteName,
     api::{DeployId, EdgeInquiry, Explanation, PurgeExchange},
-    fleet::{self, Load, Trial},
+    fleet::{self, Load, Run, Trial},
     link,
 };
 
@@ -49,6 +49,7 @@ impl Calls {
         })?;
         match (&head.method, head.uri.path()) {
             (&Method::POST, fleet::LOAD_PATH) => self.load(read(json).await?).await.map(|()| None),
+            (&Method::POST, fleet::RUN_PATH) => self.run(read(json).await?).await.map(Some),
             (&Method::POST, EdgeInquiry::PATH) => self.explain(read(json).await?).await.map(Some),
             (&Method::POST, PurgeExchange::NUDGE_PATH) => {
                 self.purges.exchange().await.map(|()| None).map_err(unavailable)
@@ -63,6 +64,11 @@ impl Calls {
             Some(node) => self.edge.check_on(&deploy, node).await,
             None => self.edge.load(&deploy, call.fleet.as_deref()).await,
         }
+    }
+
+    async fn run(&self, call: Run) -> Result<Vec<u8>, Refusal> {
+        let deploy = self.deploy(call.version, &call.site, call.deploy, None).await?;
+        serde_json::to_vec(&self.edge.run(&deploy, &call.function).await?).map_err(unavailable)
     }
 
     async fn explain(&self, call: EdgeInquiry) -> Result<Vec<u8>, Refusal> {

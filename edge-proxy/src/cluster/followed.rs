@@ -45,6 +45,7 @@ impl Proxy for Followed {
         let mut spec = DeploySpec::new(recipe.site.clone(), manifest);
         spec.variables = variables;
         spec.limits = recipe.limits;
+        spec.function_limits = recipe.function_limits;
         spec.server_timing = recipe.server_timing;
         spec.own_host = recipe.own_host.clone();
         spec.about.site_id = recipe.site_id.clone();

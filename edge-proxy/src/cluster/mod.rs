@@ -125,6 +125,7 @@ impl ClusterEdge {
             tokio::spawn(self.edge.clone().serve(listener, Some(tls)));
         }
         tokio::spawn(self.edge.clone().serve(http, None));
+        self.edge.resume_jobs();
         Ok(())
     }
 

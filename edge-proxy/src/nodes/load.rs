@@ -11,7 +11,7 @@ use super::{
     Nodes, Route, Workload,
     client::Failed,
     reply::Reply,
-    send::{hung, no_node},
+    send::{hung, no_node, no_runtime},
 };
 use crate::{
     failure::Failure,
@@ -91,7 +91,7 @@ impl Nodes {
         request: http::request::Builder,
     ) -> Result<http::Response<Reply>, Failed> {
         let request = request.header(HOST, "agent").body(Bytes::new()).expect("the path is ours");
-        let service = self.services.of(workload, *release);
+        let service = self.services.of(workload, *release).ok_or_else(|| no_runtime(client))?;
         let call = client.call(self.addressed(request, &service), || true);
         let answer = tokio::time::timeout(self.prepare_timeout, call).await;
         answer.map_err(|_| hung(client, self.prepare_timeout))?

@@ -34,7 +34,7 @@ use self::{
 };
 pub(crate) use self::{
     load::Destination,
-    workload::{Service, Workload},
+    workload::{Program, Service, Workload},
 };
 use crate::{
     Config, Placement, SetupError,

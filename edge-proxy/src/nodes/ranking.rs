@@ -16,7 +16,9 @@ impl Nodes {
             region: node.is.region.clone(),
             fleet: node.is.fleet.clone(),
             weight: node.is.weight,
-            service: self.services.of(workload, node.is.route.release).id.to_string(),
+            service: (self.services.of(workload, node.is.route.release))
+                .map(|service| service.id.to_string())
+                .unwrap_or_default(),
             chosen: node.chosen,
             health: match node.state.symptom {
                 Some(symptom) => symptom.to_string(),

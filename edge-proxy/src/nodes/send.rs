@@ -1,6 +1,10 @@
 //! One invocation, on one node after another until it has an answer or may go no further.
 
-use std::{pin::pin, sync::Arc, time::Instant};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use tindra_protocol::{ErrorCode, call, link};
@@ -57,14 +61,22 @@ impl Nodes {
         invocation: impl Fn(&Service) -> http::Request<Bytes>,
     ) -> Result<Response, Failure> {
         let repeatable = || request.method.is_idempotent() && request.body.can_replay();
+        let own_limit = Duration::from_secs(workload.program.timeout_seconds.unwrap_or(0).into());
+        let limit = self.invoke_timeout + own_limit;
         let (mut guard, mut route) = self.begin(workload).ok_or_else(no_node)?;
         loop {
             let Route { client, release, tally } = route;
             let (service, open) = (self.services.of(workload, release), Open::new(tally));
             let began = guard.attempt.map_or_else(Instant::now, |attempt| attempt.began);
-            let call = client.call(self.addressed(invocation(&service), &service), repeatable);
-            let answer = request.body.with_timeout(self.invoke_timeout, pin!(call)).await;
-            let answer = answer.unwrap_or_else(|| Err(hung(&client, self.invoke_timeout)));
+            let answer = match service {
+                Some(service) => {
+                    let call =
+                        client.call(self.addressed(invocation(&service), &service), repeatable);
+                    let answer = request.body.with_timeout(limit, pin!(call)).await;
+                    answer.unwrap_or_else(|| Err(hung(&client, limit)))
+                }
+                None => Err(no_runtime(&client)),
+            };
 
             let now = Instant::now();
             let outcome = answer.as_ref().map_or_else(|failed| failed.0, |_| Outcome::Answered);
@@ -117,7 +129,16 @@ pub(super) fn no_node() -> Failure {
     Failure::new(ErrorCode::NoNode, "the edge knows no node that takes requests")
 }
 
-pub(super) fn hung(client: &NodeClient, limit: std::time::Duration) -> Failed {
+/// The node is healthy, and another may have the runtime.
+pub(super) fn no_runtime(client: &NodeClient) -> Failed {
+    let cause = format!(
+        "node {} has no Node.js: put Node 24 on its PATH, or start it with --node",
+        client.id
+    );
+    (Outcome::Shed, Failure::new(ErrorCode::NoRuntime, cause))
+}
+
+pub(super) fn hung(client: &NodeClient, limit: Duration) -> Failed {
     client.failed(Outcome::Hung, &format!("no answer within {limit:?}"))
 }
 

@@ -1,4 +1,4 @@
-//! A deploy's functions, and the service that they are under each release.
+//! A deploy's edge functions or one of its serverless ones, and the service that they are under each release.
 
 use std::{
     collections::HashMap,
@@ -10,8 +10,8 @@ use bytes::Bytes;
 use http::HeaderValue;
 use tindra_net::BriefLock;
 use tindra_protocol::{
-    Digest, Limits, MachineSpec, Release, ServiceId, SiteName, Variables, api::DeployId,
-    call::About,
+    BaseImages, Digest, Limits, MachineSpec, Release, Runtime, ServiceId, SiteName, Variables,
+    api::DeployId, call::About,
 };
 
 use crate::{
@@ -22,13 +22,22 @@ use crate::{
 /// Releases that one workload keeps a service for. The one that it met first gives way.
 const MAX_RELEASES: usize = 8;
 
+/// What a workload runs, and within what limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Program {
+    pub image: Digest,
+    pub runtime: Runtime,
+    pub limits: Limits,
+    /// Set for a serverless function.
+    pub timeout_seconds: Option<u32>,
+}
+
 /// A machine spec but for the release, which is the node's.
 pub(crate) struct Workload {
     pub(super) site: SiteName,
     pub(super) deploy: Option<DeployId>,
     pub(super) job: Job,
-    image: Digest,
-    limits: Limits,
+    pub(super) program: Program,
     variables: Bytes,
     variables_digest: Digest,
     services: BriefLock<Vec<(Release, Arc<Service>)>>,
@@ -38,9 +47,8 @@ impl Workload {
     pub(crate) fn new(
         site: &SiteName,
         about: &About,
-        image: Digest,
+        program: Program,
         variables: &Variables,
-        limits: Limits,
         key: &[u8],
     ) -> Arc<Self> {
         let variables = serde_json::to_vec(variables).expect("strings are JSON");
@@ -52,15 +60,14 @@ impl Workload {
                 .concat();
         let variables_digest =
             Digest::of(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &signed));
-        let Limits { cpu_millis, memory_mib, connections } = limits;
+        let Program { image, limits: Limits { cpu_millis, memory_mib, connections }, .. } = program;
         let service =
             format!("{site} {image} {variables_digest} {cpu_millis} {memory_mib} {connections}");
         Arc::new(Self {
             site: site.clone(),
             deploy: deploy_id.parse().ok(),
             job: Job { service: Seed::of(&service), site: Seed::of(site.as_str()) },
-            image,
-            limits,
+            program,
             variables: variables.into(),
             variables_digest,
             services: BriefLock::default(),
@@ -83,23 +90,25 @@ impl Services {
         Some(self.0.lock().get(service)?.upgrade()?.variables.clone())
     }
 
-    pub(super) fn of(&self, workload: &Workload, release: Release) -> Arc<Service> {
+    /// `None` if the release lacks the workload's runtime.
+    pub(super) fn of(&self, workload: &Workload, release: Release) -> Option<Arc<Service>> {
         let mut kept = workload.services.lock();
         if let Some((_, service)) = kept.iter().find(|(known, _)| *known == release) {
-            return service.clone();
+            return Some(service.clone());
         }
+        let service = self.register(workload, release.base_for(workload.program.runtime)?);
         if kept.len() == MAX_RELEASES {
             kept.remove(0);
         }
-        let service = self.register(workload, release);
         kept.push((release, service.clone()));
-        service
+        Some(service)
     }
 
-    fn register(&self, workload: &Workload, release: Release) -> Arc<Service> {
-        let Workload { image: function, variables_digest: variables, limits, .. } = *workload;
+    fn register(&self, workload: &Workload, base: BaseImages) -> Arc<Service> {
+        let Program { image: function, runtime, limits, timeout_seconds } = workload.program;
+        let (site, variables) = (workload.site.clone(), workload.variables_digest);
         let spec =
-            MachineSpec { site: workload.site.clone(), release, function, variables, limits };
+            MachineSpec { site, runtime, base, function, variables, limits, timeout_seconds };
         let id = spec.service_id();
         let mut services = self.0.lock();
         if let Some(known) = services.get(&id).and_then(Weak::upgrade) {

@@ -20,7 +20,7 @@ use crate::{
         token::{Claims, Signer},
     },
     headers::{self, ascii_json},
-    nodes::Service,
+    nodes::{Service, Workload},
     plan::routes::Matched,
     request::Request,
     request_body::RequestBody,
@@ -42,22 +42,42 @@ pub(crate) enum Answer {
     },
 }
 
-/// Runs `chain`. `behind` is what the request reaches if the chain passes it on.
+/// Runs a chain of edge functions. `behind` is what the request reaches if the chain passes it on.
 pub(crate) async fn invoke(
     pipeline: &mut Pipeline<'_>,
-    mut request: Request,
+    request: Request,
     chain: &[Matched],
+    behind: Stage,
+) -> Result<Answer, Failure> {
+    let deploy = &pipeline.context.deploy;
+    let (routes, workload) = (&deploy.plan.routes, deploy.workload.as_ref());
+    let step = |matched| {
+        let function = routes.function(matched);
+        Step {
+            name: &function.name,
+            params: routes.params(matched).collect(),
+            on_error: &function.on_error,
+        }
+    };
+    let steps: Vec<_> = chain.iter().map(step).collect();
+    pipeline.history.functions.extend(chain.iter().map(|matched| matched.function));
+    send(pipeline, request, workload.ok_or(ErrorCode::NoNode)?, &steps, behind).await
+}
+
+pub(super) async fn send(
+    pipeline: &mut Pipeline<'_>,
+    mut request: Request,
+    workload: &Arc<Workload>,
+    chain: &[Step<'_>],
     behind: Stage,
 ) -> Result<Answer, Failure> {
     let (edge, context) = (pipeline.edge, pipeline.context);
     request.body.gather(edge.config.sizes.inline_body_bytes).await?;
-    pipeline.history.functions.extend(chain.iter().map(|matched| matched.function));
     let invocation =
         Invocation { context: context.clone(), request, behind, history: pipeline.history.clone() };
     let guard = edge.functions.invocations.enter(invocation);
 
     let (started, timed) = (pipeline.clock(), pipeline.timings.is_some());
-    let workload = context.deploy.workload.as_ref().ok_or(ErrorCode::NoNode)?;
     let request = &guard.invocation.request;
     let outgoing =
         |service: &Service| request_for(&guard, &edge.functions.signer, chain, service, timed);
@@ -85,12 +105,12 @@ fn start_kind(response: &Response) -> Option<StartKind> {
 fn request_for(
     guard: &InvocationGuard,
     signer: &Signer,
-    chain: &[Matched],
+    chain: &[Step<'_>],
     service: &Service,
     timed: bool,
 ) -> http::Request<Bytes> {
     let Invocation { context, request, history, .. } = &*guard.invocation;
-    let (deploy, routes) = (&context.deploy, &context.deploy.plan.routes);
+    let deploy = &context.deploy;
     let mut headers = HeaderMap::with_capacity(request.headers.len() + OWN_HEADERS);
     for (name, value) in &request.headers {
         headers.append(name, value.clone());
@@ -111,21 +131,13 @@ fn request_for(
         client: context.client,
         host: context.host.clone(),
     };
-    let step = |matched| {
-        let function = routes.function(matched);
-        Step {
-            name: &function.name,
-            params: routes.params(matched).collect(),
-            on_error: &function.on_error,
-        }
-    };
     let call = Call {
         id: context.id.as_str(),
         url: &[context.client.scheme(), "://", context.host.as_str(), request.target.as_str()]
             .concat(),
         ip: &context.client.ip.to_string(),
         geo: context.geo(),
-        chain: &chain.iter().map(step).collect::<Vec<_>>(),
+        chain,
         body: mode,
         visited: &history.visited,
         token: &signer.sign(&claims, &deploy.site, &service.id),

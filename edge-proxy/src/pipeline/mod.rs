@@ -1,8 +1,12 @@
 //! The order of things: rate limits, uncached functions, the cache, cached functions, the origin.
 
+mod background;
+mod capped;
 mod invoke;
+mod on_demand;
 mod origin;
 mod proxy;
+mod serverless;
 mod state;
 
 use std::{pin::Pin, sync::Arc};
@@ -11,7 +15,9 @@ use http::header;
 use tindra_protocol::{ErrorCode, call::Target as Next};
 
 use self::invoke::{Answer, invoke};
-pub(crate) use self::{invoke::empty_call, state::Pipeline};
+pub(crate) use self::{
+    background::resume_jobs, invoke::empty_call, on_demand::run_function, state::Pipeline,
+};
 use crate::{
     Response,
     cache::{self, Lookup, Source, fill::Fill},

@@ -1,15 +1,16 @@
-//! Answers from the origin: redirect rules, static files and other servers.
+//! Answers from the origin: redirect rules, serverless functions, static files and other servers.
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use tindra_net::body;
+use tindra_protocol::manifest::Trigger;
 
-use super::{proxy, state::Pipeline};
+use super::{background, proxy, serverless, state::Pipeline};
 use crate::{
     Response, coding,
     failure::Failure,
     headers,
     origin::conditional::{self, Part},
-    plan::{Action, files::StaticFile},
+    plan::{Action, files::StaticFile, serverless::Called},
     rate_limit::Limited,
     request::Request,
 };
@@ -21,16 +22,22 @@ pub(crate) async fn answer(
     let (context, started) = (pipeline.context, pipeline.clock());
     let plan = &context.deploy.plan;
     let (mut rule, mut action) = plan.origin(&context.facts(&request));
-    if let Some(limit) = rule.and_then(|rule| rule.rate_limit.as_ref())
-        && let Some(Limited(page)) = pipeline.edge.limiter.admit(context, limit)?
-    {
-        request.turn_to_page(page);
-        (rule, action) = plan.origin(&context.facts(&request));
+    let of_function = match &action {
+        Action::Function(Ok(called)) => called.function.rate_limit.as_ref(),
+        _ => None,
+    };
+    for limit in rule.and_then(|rule| rule.rate_limit.as_ref()).into_iter().chain(of_function) {
+        if let Some(Limited(page)) = pipeline.edge.limiter.admit(context, limit)? {
+            request.turn_to_page(page);
+            (rule, action) = plan.origin(&context.facts(&request));
+            break;
+        }
     }
     let response = match action {
         Action::File(file, status) => serve_file(pipeline, &request, file, status).await,
         Action::Proxy(url) => Box::pin(proxy::to_target(pipeline, request, &url, rule)).await,
         Action::Upstream(url) => Box::pin(proxy::to_upstream(pipeline, request, &url)).await,
+        Action::Function(called) => Box::pin(call(pipeline, request, called?)).await,
         Action::Redirect(location, status) => {
             let lines = [
                 (header::LOCATION, headers::ascii(location)),
@@ -52,6 +59,21 @@ pub(crate) async fn answer(
     };
     pipeline.note("origin", started);
     response
+}
+
+async fn call(
+    pipeline: &mut Pipeline<'_>,
+    mut request: Request,
+    Called { function, params, target, .. }: Called<'_>,
+) -> Result<Response, Failure> {
+    let function = &pipeline.context.deploy.serverless[&function.name];
+    if let Some(target) = target {
+        request.target = target;
+    }
+    match function.trigger {
+        Trigger::Background => background::accept(pipeline, request, function, params).await,
+        _ => serverless::answer(pipeline, request, function, params).await,
+    }
 }
 
 async fn serve_file(

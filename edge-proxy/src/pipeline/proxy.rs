@@ -23,7 +23,6 @@ use crate::{
 };
 
 const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
-const CLIENT_IP: HeaderName = HeaderName::from_static("x-nf-client-connection-ip");
 const SIGNATURE: HeaderName = HeaderName::from_static("x-nf-sign");
 
 /// Times that one request may be proxied by a Tindra edge.
@@ -159,11 +158,7 @@ fn split(url: &str) -> Option<Destination> {
 
 /// Tells the other server who is asking, and for what.
 fn introduce(headers: &mut HeaderMap, context: &RequestContext, rule: Option<&Rule>) {
-    let ip = headers::ascii(context.client.ip.to_string());
-    headers.insert(headers::FORWARDED_FOR, ip.clone());
-    headers.insert(CLIENT_IP, ip);
-    headers.insert(headers::FORWARDED_HOST, context.host.header());
-    headers.insert(headers::FORWARDED_PROTO, HeaderValue::from_static(context.client.scheme()));
+    context.introduce(headers);
     headers.append(CDN_LOOP, HeaderValue::from_static("tindra"));
     let Some(rule) = rule else { return };
     for (name, value) in &rule.headers {

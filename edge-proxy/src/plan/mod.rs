@@ -12,11 +12,12 @@ mod literals;
 mod prefix;
 pub(crate) mod redirects;
 pub(crate) mod routes;
+pub(crate) mod serverless;
 mod template;
 mod unguarded;
 
 use http::{Method, StatusCode};
-use tindra_protocol::{ErrorCode, manifest::Manifest};
+use tindra_protocol::manifest::Manifest;
 
 pub(crate) use self::facts::{Facts, Place};
 pub use self::unguarded::findings;
@@ -25,6 +26,7 @@ use self::{
     header_rules::HeaderRules,
     redirects::{Redirects, Rule},
     routes::{Aliases, Matched, Routes},
+    serverless::{Called, Matching, ServerlessRoutes},
 };
 use crate::{
     DeployError,
@@ -40,6 +42,7 @@ pub(crate) enum Action<'p> {
     Proxy(String),
     /// To this URL on the site's own origin server.
     Upstream(String),
+    Function(Result<Called<'p>, Failure>),
     MethodNotAllowed,
     /// The site has no page for it.
     NotFound,
@@ -48,6 +51,7 @@ pub(crate) enum Action<'p> {
 pub(crate) struct Plan {
     pub routes: Routes,
     pub header_rules: HeaderRules,
+    serverless: ServerlessRoutes,
     redirects: Redirects,
     files: Files,
     /// With no final slash.
@@ -58,7 +62,8 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(manifest: &Manifest, upstream: Option<&str>) -> Result<Self, DeployError> {
         Ok(Self {
-            routes: Routes::new(manifest)?,
+            routes: Routes::of_edge_functions(manifest)?,
+            serverless: ServerlessRoutes::new(manifest)?,
             header_rules: HeaderRules::new(&manifest.headers)?,
             redirects: Redirects::new(&manifest.redirects)?,
             files: Files::new(manifest),
@@ -76,10 +81,9 @@ impl Plan {
         if self.routes.is_empty() {
             return Ok(Vec::new());
         }
-        self.routes.chain(facts, &self.aliases(facts), earlier).map_err(|route| {
-            let cause = format!("the route at {} gave up on {}", route.declared_at, facts.target);
-            Failure::new(ErrorCode::PatternLimit, cause)
-        })
+        self.routes
+            .chain(facts, &self.aliases(facts), earlier)
+            .map_err(|route| serverless::gave_up(route, facts))
     }
 
     pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Aliases<'_> {
@@ -90,7 +94,10 @@ impl Plan {
         };
         let readings = path::loose_readings(path);
         let may_be_misread = !readings.is_empty()
-            && matches!(self.origin(facts).1, Action::Proxy(_) | Action::Upstream(_));
+            && matches!(
+                self.origin(facts).1,
+                Action::Proxy(_) | Action::Upstream(_) | Action::Function(_)
+            );
         if may_be_misread {
             paths.extend(
                 readings.iter().map(|reading| path::normalise(reading).into_owned().into()),
@@ -107,7 +114,13 @@ impl Plan {
             Some(Found::File(file)) => self.files.paths_of(file, target.path()),
             _ => Vec::new(),
         };
-        let Some((rule, to)) = self.redirects.first(facts, found.is_some(), aliases) else {
+        let ruled = self.redirects.first(facts, found.is_some(), aliases);
+        let is_closed = ruled.as_ref().is_some_and(|(rule, _)| rule.closes());
+        let is_open = ruled.as_ref().is_none_or(|(rule, _)| rule.declared.is_fallback());
+        if !is_closed && let Some(called) = self.function(facts, found.is_some(), is_open) {
+            return (None, Action::Function(called));
+        }
+        let Some((rule, to)) = ruled else {
             let action = match found {
                 Some(Found::Moved(mut location, _) | Found::OtherCase(mut location, _))
                     if only_reads(facts) =>
@@ -124,11 +137,39 @@ impl Plan {
         } else if !to.starts_with('/') {
             Action::Proxy(to)
         } else if let Some(to) = Target::parse(&to) {
-            self.content(facts, &to, self.rewritten(rule, &to), rule.status)
+            let found = self.rewritten(rule, &to);
+            match self.rewritten_to_function(facts, rule, &to, found.is_some()) {
+                Some(called) => Action::Function(called),
+                None => self.content(facts, &to, found, rule.status),
+            }
         } else {
             self.not_found()
         };
         (Some(rule), action)
+    }
+
+    /// The serverless function that answers, given whether there is a file and whether rules leave the path open.
+    fn function(&self, facts: &Facts<'_>, has_file: bool, is_open: bool) -> Matching<'_> {
+        let is_free = is_open && !(has_file && only_reads(facts));
+        (self.serverless.before_files(facts))
+            .or_else(|| is_free.then(|| self.serverless.after_files(facts))?)
+    }
+
+    /// As on Netlify, the function sees the path that was asked for, and the query of the rule's target. So a
+    /// rule with an error's status reaches none: it would serve what the rule closes.
+    fn rewritten_to_function(
+        &self,
+        facts: &Facts<'_>,
+        rule: &Rule,
+        to: &Target,
+        has_file: bool,
+    ) -> Matching<'_> {
+        let facts_there = Facts { target: to, ..*facts };
+        let called = (rule.status == StatusCode::OK)
+            .then(|| self.function(&facts_there, has_file, true))??;
+        let query = &to.as_str()[to.path().len()..];
+        let target = Target::parse(&[facts.target.path(), query].concat());
+        Some(called.map(|called| Called { target, ..called }))
     }
 
     /// The file that `rule` reaches at `to`. Case is ignored only in what the owner wrote: a visitor could

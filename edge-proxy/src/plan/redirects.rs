@@ -97,7 +97,7 @@ impl Rule {
     }
 
     /// Whether it keeps visitors from the files that it covers, as `/private/* /404.html 404!` does.
-    fn closes(&self) -> bool {
+    pub(super) fn closes(&self) -> bool {
         self.declared.force && self.status.as_u16() >= 400
     }
 

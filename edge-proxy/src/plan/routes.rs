@@ -68,13 +68,37 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn new(manifest: &Manifest) -> Result<Self, DeployError> {
+    pub(super) fn of_edge_functions(manifest: &Manifest) -> Result<Self, DeployError> {
+        Self::new(&manifest.routes, |name| {
+            manifest.functions.get(name).cloned().unwrap_or_default()
+        })
+    }
+
+    /// Of those that have `prefer_static`, or of those that do not.
+    pub(super) fn of_serverless(
+        manifest: &Manifest,
+        prefer_static: bool,
+    ) -> Result<Self, DeployError> {
+        let function = |name: &str| manifest.serverless.get(name);
+        let routes = manifest.serverless_routes.iter().filter(|route| {
+            function(&route.function).is_some_and(|it| it.prefer_static == prefer_static)
+        });
+        Self::new(routes, |name| manifest::Function {
+            rate_limit: function(name).and_then(|function| function.rate_limit.clone()),
+            ..manifest::Function::default()
+        })
+    }
+
+    fn new<'m>(
+        declared: impl IntoIterator<Item = &'m manifest::Route>,
+        settings: impl Fn(&str) -> manifest::Function,
+    ) -> Result<Self, DeployError> {
         let (mut routes, mut functions, mut numbers) = (Vec::new(), Vec::new(), HashMap::new());
-        for declared in &manifest.routes {
+        for declared in declared {
             let name = &declared.function;
             let number = *numbers.entry(name).or_insert(functions.len());
             if number == functions.len() {
-                let settings = manifest.functions.get(name).cloned().unwrap_or_default();
+                let settings = settings(name);
                 let limit =
                     settings.rate_limit.map(|limit| Limit::new(format!("function {name}"), &limit));
                 let (name, on_error) = (name.clone(), settings.on_error);
@@ -143,6 +167,10 @@ impl Routes {
             }
         }
         Ok(chain)
+    }
+
+    pub(crate) fn declared(&self, matched: &Matched) -> &manifest::Route {
+        &self.routes[matched.route].declared
     }
 
     /// The routes that match one of `paths`, whatever the method and the headers are.

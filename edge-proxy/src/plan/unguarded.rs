@@ -1,4 +1,4 @@
-//! Finds rewrite rules that serve a file without what guards it.
+//! Finds rewrite rules that serve a file, or run a serverless function, without what guards it.
 //!
 //! As on Netlify, no function runs for a rewrite's target. So `/en/* /:splat 200` would serve `/admin/x` at
 //! `/en/admin/x`, past a guard on `/admin/*`.
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tindra_protocol::{
     finding::Finding,
-    manifest::{Manifest, Redirect},
+    manifest::{Manifest, Redirect, Route},
 };
 
 use super::{DeployError, Plan, files::StaticFile, prefix::PrefixIndex, redirects::Rule};
@@ -64,6 +64,13 @@ pub fn findings(manifest: &Manifest) -> Result<Vec<Finding>, DeployError> {
             }
         }
     }
+    let rewrites = plan.redirects.rules.iter().enumerate().filter(|(_, it)| it.status == 200);
+    for (number, rule) in rewrites.filter(|_| !manifest.serverless_routes.is_empty()) {
+        let mut routes = manifest.serverless_routes.iter();
+        if let Some(finding) = routes.find_map(|route| plan.bypass_to_function(rule, route)) {
+            found.entry(number).or_insert(finding);
+        }
+    }
     Ok(found.into_values().collect())
 }
 
@@ -94,13 +101,35 @@ impl Plan {
 
     /// The finding, if a request that gives `rule` the `known` values gets a file past one of its guards.
     fn bypass(&self, rule: &Rule, known: &[(usize, &str)]) -> Option<Finding> {
+        let (asked, to) = self.example(rule, known)?;
+        let file = self.rewritten(rule, &to)?.file();
+        let paths = self.files.paths_of(file, "");
+        let paths: Vec<_> = paths.iter().map(|path| &**path).collect();
+        self.lost_guard(rule, asked.path(), &paths, &format!("serves {:?}", file.name), "that file")
+    }
+
+    /// The same for the serverless function on `route`. One that takes every path looks at the path itself.
+    fn bypass_to_function(&self, rule: &Rule, route: &Route) -> Option<Finding> {
+        let source = Some(&route.path.source).filter(|source| *source != "/*")?;
+        let segments =
+            source.split('/').map(|it| if it.contains([':', '*']) { ANY_VALUE } else { it });
+        let path = segments.collect::<Vec<_>>().join("/");
+        let (target, numbers) = rule.to.as_pattern()?;
+        let known: Vec<_> = numbers.into_iter().zip(target.captures(&path)?).collect();
+        let (asked, _) = self.example(rule, &known)?;
+        let action = format!("runs the serverless function `{}`", route.function);
+        self.lost_guard(rule, asked.path(), &[&path], &action, &path)
+    }
+
+    /// A request that gives `rule` the `known` values and that no other rule takes, and where `rule` sends it.
+    fn example(&self, rule: &Rule, known: &[(usize, &str)]) -> Option<(Target, Target)> {
         let value = |number| {
             known.iter().find(|known| known.0 == number).map_or(ANY_VALUE, |known| known.1)
         };
         let count = rule.from.names.len() + rule.declared.query.len();
         let values: Vec<_> = (0..count).map(value).collect();
-        let asked = Target::parse(&rule.from.example(&values))?;
-        let asked = asked.path();
+        let request = Target::parse(&rule.from.example(&values))?;
+        let asked = request.path();
         rule.from.captures(asked)?;
 
         let own_file = self.files.find(asked).map(|found| found.file());
@@ -112,13 +141,21 @@ impl Plan {
         let winner = candidates.find(|other| std::ptr::eq(*other, rule) || always_wins(other))?;
         std::ptr::eq(winner, rule).then_some(())?;
 
-        let to = Target::parse(&rule.to.fill(&values, "")?)?;
-        let file = self.rewritten(rule, &to)?.file();
-        let kept = self.guards_of(asked, own_file);
-        let paths = self.files.paths_of(file, "");
-        let paths: Vec<_> = paths.iter().map(|path| &**path).collect();
+        Some((request.clone(), Target::parse(&rule.to.fill(&values, "")?)?))
+    }
+
+    /// The finding, if something guards `paths` and not `asked`.
+    fn lost_guard(
+        &self,
+        rule: &Rule,
+        asked: &str,
+        paths: &[&str],
+        action: &str,
+        covered: &str,
+    ) -> Option<Finding> {
+        let kept = self.guards_of(asked, self.files.find(asked).map(|found| found.file()));
         let (guard, fix) =
-            match self.guards(&paths).into_iter().find(|guard| !kept.contains(guard))? {
+            match self.guards(paths).into_iter().find(|guard| !kept.contains(guard))? {
                 Guard::Function(name) => {
                     (format!("the function `{name}`"), "Give the function a route for such paths")
                 }
@@ -128,9 +165,8 @@ impl Plan {
             };
         let Redirect { from, declared_at, .. } = &rule.declared;
         let message = format!(
-            "{declared_at}: this rule serves {:?} at {asked}, without {guard}, which covers that file\n    \
-             {fix}, or close them with an earlier rule",
-            file.name
+            "{declared_at}: this rule {action} at {asked}, without {guard}, which covers {covered}\n    \
+             {fix}, or close them with an earlier rule"
         );
         Some(Finding::new(format!("unguarded-rewrite:{from}"), message))
     }

@@ -49,7 +49,7 @@ impl Agent {
                     .spawn(serve_link(stream, move |asked| answer(id, script.clone(), asked)));
             }
         });
-        let release = Release { runtime: Digest::of(fleet), platform: Digest::of(fleet) };
+        let release = Release { deno: Digest::of(fleet), node: None, platform: Digest::of(fleet) };
         let node = ComputeNode { id: id.into(), endpoint, weight: 1, release };
         Self { member: Member { node, region: "local".into(), fleet: fleet.into() }, script, task }
     }
@@ -155,7 +155,11 @@ async fn each_fleet_runs_its_own_release_and_has_its_own_counts() {
     }
     for agent in [&blue, &green] {
         let specs = agent.asked(link::INVOKE_PATH);
-        assert!(specs.iter().all(|spec| spec.release == agent.member.node.release));
+        assert!(
+            specs
+                .iter()
+                .all(|spec| Some(spec.base) == agent.member.node.release.base_for(spec.runtime))
+        );
     }
     let counts = ["blue", "green"].map(|fleet| stats(&rig, fleet));
     let counts = counts.map(|it| {

@@ -1,4 +1,4 @@
-//! PID 1 of an instance. It builds the instance's world, starts Deno in it, and stands between Deno and
+//! PID 1 of an instance. It builds the instance's world, starts Deno or Node in it, and stands between that and
 //! the agent: for the handshake, logs, DNS and outbound TCP.
 //!
 //! The same code runs under both isolations; [`machine::Machine`] holds all that differs. It has one thread,
@@ -6,11 +6,11 @@
 
 mod capture;
 mod channel;
-mod deno;
 mod machine;
 mod microvm;
 mod netlink;
 mod relay;
+mod runtime;
 mod sandbox;
 mod seccomp;
 mod supervisor;

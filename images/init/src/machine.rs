@@ -8,7 +8,7 @@ use tindra_protocol::{Digest, guest::Start};
 
 use crate::channel::Channel;
 
-/// The user and group that Deno runs as, inside the instance.
+/// The user and group that the runtime runs as, inside the instance.
 pub(crate) const FUNCTION_ID: u32 = 1000;
 
 pub(crate) trait Machine {
@@ -17,10 +17,10 @@ pub(crate) trait Machine {
 
     fn memory_mib(&self) -> u32;
 
-    /// Takes from Deno whatever it may not have.
-    fn confine(&self, deno: &mut Command) -> Result<()>;
+    /// Takes from the runtime whatever it may not have.
+    fn confine(&self, runtime: &mut Command) -> Result<()>;
 
-    /// Called once Deno listens, before any tenant code runs.
+    /// Called once the runtime listens, before any tenant code runs.
     fn seal(&self) -> Result<()> {
         Ok(())
     }

@@ -56,8 +56,8 @@ impl Machine for MicroVm {
         self.memory_mib
     }
 
-    fn confine(&self, deno: &mut Command) -> Result<()> {
-        deno.uid(FUNCTION_ID).gid(FUNCTION_ID);
+    fn confine(&self, runtime: &mut Command) -> Result<()> {
+        runtime.uid(FUNCTION_ID).gid(FUNCTION_ID);
         Ok(())
     }
 

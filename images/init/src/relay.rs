@@ -74,7 +74,7 @@ impl Relays {
         let any = self.running() > 0;
         self.with(|state| state.running = None);
         if any {
-            // Deno must see its pooled connections end, or each clone would try one of them first.
+            // The runtime must see its pooled connections end, or each clone would try one of them first.
             sleep(QUIET).await;
         }
     }

@@ -93,7 +93,7 @@ pub(crate) fn launch() -> Result<Launched> {
     Sandbox::enter(plan).map(Launched::Inside)
 }
 
-/// Under a root agent init stays root and Deno gets a user of its own. Otherwise both are the agent's user.
+/// Under a root agent init stays root and the runtime gets a user of its own. Otherwise both are the agent's user.
 fn map_users(child: Pid, uid: Option<u32>) -> Result<()> {
     let write = |file: &str, text: &str| fs::write(format!("/proc/{child}/{file}"), text);
     match uid {
@@ -121,10 +121,10 @@ impl Sandbox {
         unshare(CloneFlags::CLONE_NEWNS)?;
         let inner = File::open("/proc/self/ns/mnt")?;
 
-        let root = plan.images.join(plan.release.runtime.to_string());
+        let root = plan.images.join(plan.base.runtime.to_string());
         bind_read_only(&root, &root)?;
         chdir(&root)?;
-        bind_read_only(&plan.images.join(plan.release.platform.to_string()), inside(PLATFORM_DIR))?;
+        bind_read_only(&plan.images.join(plan.base.platform.to_string()), inside(PLATFORM_DIR))?;
         let locked = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
         mount_new("proc", "proc", locked, "hidepid=2").context(NO_NAMESPACES)?;
         mount_scratch(plan.memory_mib)?;
@@ -148,20 +148,20 @@ impl Machine for Sandbox {
         self.plan.memory_mib
     }
 
-    fn confine(&self, deno: &mut Command) -> Result<()> {
+    fn confine(&self, runtime: &mut Command) -> Result<()> {
         if self.plan.uid.is_some() {
-            deno.uid(FUNCTION_ID).gid(FUNCTION_ID);
+            runtime.uid(FUNCTION_ID).gid(FUNCTION_ID);
         }
         // For hosts with no pids cgroup. Before Linux 5.14 this counts all of a user's tasks on the host.
         if self.plan.uid.is_some() || counts_tasks_by_namespace() {
             let tasks = self.plan.max_tasks.into();
             setrlimit(Resource::RLIMIT_NPROC, tasks, tasks)?;
         }
-        tindra_sys::confine_child(deno, vec![seccomp::filter()?]);
+        tindra_sys::confine_child(runtime, vec![seccomp::filter()?]);
         Ok(())
     }
 
-    /// Deno had to make its socket in the host's folder, and under an ordinary user it owns init's folders
+    /// The runtime had to make its socket in the host's folder, and under an ordinary user it owns init's folders
     /// too. Tenant code may change none of them.
     fn seal(&self) -> Result<()> {
         for dir in ["/run", "/dev"] {

@@ -11,7 +11,7 @@ use tokio::{
     },
 };
 
-use crate::{channel::VsockListener, deno::Deno, machine::Machine, relay::Relays};
+use crate::{channel::VsockListener, machine::Machine, relay::Relays, runtime::RuntimeProcess};
 
 /// A `Start` carries all of a site's variables.
 const MAX_ORDER_BYTES: usize = 4 << 20;
@@ -32,9 +32,9 @@ impl Peer {
     }
 }
 
-/// Runs the instance until Deno ends or the agent hangs up.
+/// Runs the instance until the runtime ends or the agent hangs up.
 pub(crate) async fn run<M: Machine>(mut machine: M) -> Result<()> {
-    let (mut deno, listener) = Deno::spawn(&machine)?;
+    let (mut runtime, listener) = RuntimeProcess::spawn(&machine)?;
     let relays = Relays::start(M::CHANNEL).await?;
     let agent = M::CHANNEL.connect(Port::Boot).await.context("cannot reach the agent")?;
     let mut agent = Peer::new(agent, MAX_ORDER_BYTES);
@@ -42,7 +42,7 @@ pub(crate) async fn run<M: Machine>(mut machine: M) -> Result<()> {
     let mut platform = loop {
         tokio::select! {
             accepted = listener.accept() => break Peer::new(accepted?.0, MAX_LINE_BYTES),
-            report = deno.next_report() => if pass_on(&report, &mut agent).await? {
+            report = runtime.next_report() => if pass_on(&report, &mut agent).await? {
                 return Ok(());
             },
         }
@@ -62,10 +62,10 @@ pub(crate) async fn run<M: Machine>(mut machine: M) -> Result<()> {
                     relays.open();
                 }
                 line.push(b'\n');
-                // If Deno has gone, its end is about to be reported.
+                // If the runtime has gone, its end is about to be reported.
                 _ = platform.writer.write_all(&line).await;
             }
-            report = deno.next_report() => if pass_on(&report, &mut agent).await? {
+            report = runtime.next_report() => if pass_on(&report, &mut agent).await? {
                 return Ok(());
             },
             line = platform.lines.next(), if platform_open => match line {

@@ -10,7 +10,7 @@ const SUBTLE_CRYPTO = ["generateKey", "encapsulateBits", "encapsulateKey"];
 /** These draw only for some algorithms, to make a salt or padding. */
 const SUBTLE_PADDED = ["sign", "encrypt", "wrapKey"];
 const PADDED_ALGORITHMS = /^(RSA-PSS|RSA-OAEP|ML-DSA)/i;
-const NODE_CRYPTO = [
+export const NODE_CRYPTO = [
   "randomBytes",
   "pseudoRandomBytes",
   "prng",
@@ -42,12 +42,19 @@ export interface Draw {
 
 export interface DrawWatch {
   readonly first: Draw | undefined;
-  /** Later imports get Deno's own modules again, which load faster. */
+  /** Later imports get the runtime's own modules again, which load faster. */
   endImports(): void;
 }
 
+export interface Hooks {
+  /** Objects besides `node:fs` that have methods to open files. */
+  fileApis: object[];
+  /** Leads imports of `node:crypto` to the watched functions, until the result is called. */
+  redirectImports(): () => void;
+}
+
 /** Must run before the modules are imported. */
-export function watchDraws(): DrawWatch {
+export function watchDraws({ fileApis, redirectImports }: Hooks): DrawWatch {
   let first: Draw | undefined;
 
   function watch(owner: object, label: string, names: string[], draws = (_: unknown[]) => true) {
@@ -81,16 +88,15 @@ export function watchDraws(): DrawWatch {
   }
   const fs = process.getBuiltinModule("node:fs");
   const opensDevice = ([path]: unknown[]) => typeof path === "string" && RANDOM_DEVICE.test(path);
-  for (const owner of [Deno, fs, fs.promises]) {
+  for (const owner of [...fileApis, fs, fs.promises]) {
     watch(owner, "/dev/urandom, through ", FILE_OPENERS, opensDevice);
   }
 
-  const hooks = reexportNodeCrypto();
   return {
     get first() {
       return first;
     },
-    endImports: () => hooks.deregister(),
+    endImports: redirectImports(),
   };
 }
 
@@ -99,21 +105,4 @@ function isPadded(algorithm: unknown): boolean {
     ? Reflect.get(algorithm, "name")
     : algorithm;
   return typeof name === "string" && PADDED_ALGORITHMS.test(name);
-}
-
-/** Deno fixes a built-in module's named exports in advance, so imports are led to the watched ones. */
-function reexportNodeCrypto(): { deregister(): void } {
-  const url = "data:text/javascript," + encodeURIComponent(`
-    import crypto from "node:crypto";
-    export * from "node:crypto";
-    export const { ${NODE_CRYPTO.join(", ")} } = crypto;
-    export default crypto;`);
-  return process.getBuiltinModule("node:module").registerHooks({
-    resolve(specifier, context, next) {
-      const isImport = !context.conditions.includes("require") && context.parentURL !== url;
-      return isImport && /^(node:)?crypto$/.test(specifier)
-        ? { url, shortCircuit: true }
-        : next(specifier, context);
-    },
-  });
 }

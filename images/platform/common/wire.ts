@@ -1,4 +1,4 @@
-// The messages of `protocol/src/call.rs` and `protocol/src/guest.rs`, where each is explained.
+// The messages of `call.rs` and `guest.rs` in `lib/protocol`, where each is explained.
 
 export const PREFIX = "tindra-";
 export const CALL = "tindra-call";
@@ -12,6 +12,8 @@ export const FAILED = "tindra-failed";
 export const REASON = "tindra-reason";
 export const STORED = "tindra-stored";
 export const CACHE_MISS = "tindra-miss";
+/** On an invocation that no visitor waits for. */
+export const EVENT = "x-nf-event";
 
 export const NEXT_PATH = "/call/next";
 export const BODY_PATH = "/call/body";
@@ -92,6 +94,8 @@ export interface Load {
   variables: Record<string, string>;
   /** The instance is to be snapshotted once the functions have loaded. */
   snapshot?: boolean;
+  /** Set for a serverless function: how long one invocation may take. */
+  timeoutSeconds?: number | null;
 }
 
 export type Report =

@@ -4,6 +4,7 @@
 // a second one, and a look at a response's headers takes it off Deno's fast path. Together those
 // cost more than Deno spends on serving the request. A slot that is missing stops the start.
 
+import type { Reply } from "../common/types.ts";
 import type { HeaderList } from "../common/wire.ts";
 
 /** What holds the body of a `Request` or `Response`. */
@@ -62,25 +63,11 @@ interface Internal {
 
 type Slots = Record<symbol, unknown>;
 
-const slots = (object: object) => object as Slots;
+export const slots = (object: object) => object as Slots;
 
 const internal = slots(Deno)[(Deno as unknown as { internal: symbol }).internal] as Internal;
 
-export const { print, resources, getAsyncContext, setAsyncContext } = internal.core;
-export const { Console } = internal;
-/** A socket's own methods keep a list of its pending reads, and cannot write all of a buffer. */
-export const { read, writeAll } = internal.core;
-/** Makes each byte a character. */
-export const latin1 = internal.core.encodeBinaryString;
-
-export function ridOf(socket: Deno.Conn): number {
-  return slots(socket)[internal.core.internalRidSymbol] as number;
-}
-
-/** Waits until no promise has a callback left to run. `process.nextTick` would load Node's modules. */
-export function afterMicrotasks(): Promise<void> {
-  return new Promise((callback) => internal.core.queueNextTick({ callback }));
-}
+export const { core, Console } = internal;
 
 // Frameworks replace these globals with their own.
 const { Request, Response } = globalThis;
@@ -143,36 +130,23 @@ export function innerResponse(response: Response): InnerResponse {
   return own[RESPONSE] as InnerResponse;
 }
 
-/** What a response puts on the wire. */
-export interface Sent {
-  status: number;
-  headers: HeaderList;
-  content: ReturnType<typeof contentOf> | null;
-}
-
 /** A plain response of this kind has the content type that a text gets by default. */
 const DEFAULT_TEXT = 1;
 
-/** Takes a response apart to be sent, after which its body counts as used. */
-export function takeResponse(response: Response): Sent {
+/** Takes a response that {@link isPlain} apart, after which its body counts as used. */
+export function takePlain(response: Response): Reply {
   const own = slots(response);
-  if (isPlain(response)) {
-    own[FAST_CONSUMED] = true;
-    const type = own[FAST_TYPE_KIND] === DEFAULT_TEXT ? "text/plain;charset=UTF-8" : own[FAST_TYPE];
-    return {
-      status: own[FAST_STATUS] as number,
-      headers: typeof type === "string" ? [["content-type", type]] : [],
-      content: own[FAST_BODY] as Sent["content"],
-    };
-  }
-  const { status, headerList, body } = innerResponse(response);
-  const held = body?.streamOrStatic;
-  if (held !== undefined && !(held instanceof ReadableStream)) held.consumed = true;
-  return { status, headers: headerList, content: body && contentOf(body) };
+  own[FAST_CONSUMED] = true;
+  const type = own[FAST_TYPE_KIND] === DEFAULT_TEXT ? "text/plain;charset=UTF-8" : own[FAST_TYPE];
+  return {
+    status: own[FAST_STATUS] as number,
+    headers: typeof type === "string" ? [["content-type", type]] : [],
+    content: own[FAST_BODY] as Reply["content"],
+  };
 }
 
 /** A response with mutable headers. It takes `headers` and `body` as they are, without a copy. */
-export function responseOf(
+export function responseOver(
   status: number,
   headers: HeaderList,
   body: InnerBody | null,
@@ -195,14 +169,6 @@ export function innerBody(content: BodyInit): InnerBody {
 export const DenoBody = innerBody("").constructor as new (
   content: InnerBody["streamOrStatic"],
 ) => InnerBody;
-
-/** The body's stream, or its bytes if they are all in memory. Bytes stay there after a read. */
-export function contentOf(
-  body: InnerBody,
-): ReadableStream<Uint8Array> | string | Uint8Array<ArrayBuffer> {
-  const held = body.streamOrStatic;
-  return held instanceof ReadableStream ? held : held.body;
-}
 
 let backing: symbol | undefined;
 

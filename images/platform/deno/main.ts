@@ -1,42 +1,5 @@
-// The program that Deno runs in an instance: `main.js ADDRESSES... CONTROL FUNCTION_ENTRY`.
-//
-// It serves invocations from the agent, runs each one's chain of functions, and obeys init. It
-// shares a realm with the functions, so it enforces nothing: limits and trust are kept outside.
+// The entry of an instance on Deno.
 
-import { Agent } from "./agent.ts";
-import { Control } from "./control.ts";
-import type { Host } from "./exchange.ts";
-import { installGlobals } from "./globals.ts";
-import { installConsole } from "./log.ts";
-import { installRandom } from "./random.ts";
-import { listen, parseAddress, refuse, serveHttp, serveLinks } from "./server.ts";
-import { catchUncaught } from "./uncaught.ts";
-import { warmUp } from "./warm_up.ts";
-import { WARM_UP_PATH } from "../common/wire.ts";
+import { start } from "../common/start.ts";
 
-if (Deno.args.length !== 6) {
-  throw new Error("usage: main.js LINK HTTP CALLBACKS HTTP_CALLBACKS CONTROL FUNCTION_ENTRY");
-}
-const [link, http, callbacks, httpCallbacks] = Deno.args.slice(0, 4).map(parseAddress);
-const [controlPath, entry] = Deno.args.slice(4);
-const { exit } = Deno;
-
-const host: Host = { functions: new Map(), agent: new Agent(callbacks, httpCallbacks) };
-const links = serveLinks(listen(link), host, async (target) => {
-  if (target !== WARM_UP_PATH) return refuse();
-  await warmUp();
-  host.agent.httpClient();
-  return new Response("warm");
-});
-const server = serveHttp(http, host);
-const socket = await Deno.connect({ transport: "unix", path: controlPath });
-
-installRandom();
-installGlobals();
-installConsole();
-// Last, so that a failure to start still ends the process.
-catchUncaught();
-
-// An instance that has lost a server or its init is of no use.
-Promise.race([links, server.finished]).finally(() => exit(1));
-new Control(socket, host, entry).run().then(() => exit(0), () => exit(1));
+await start(Deno.args);

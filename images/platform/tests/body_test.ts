@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { LENGTH } from "../common/wire.ts";
-import { Instance, type Visit } from "./instance.ts";
+import { denoStep, Instance, type Visit } from "./instance.ts";
 
 Deno.test("request bodies", async (t) => {
   await using instance = await Instance.with({
@@ -158,13 +158,13 @@ Deno.test("streams and sockets", async (t) => {
     assert.equal(log.function, "failing");
   });
 
-  await t.step("an upgrade that is not returned fails only its own socket", async () => {
+  await denoStep(t, "an upgrade that is not returned fails only its own socket", async () => {
     const socket = instance.webSocket(["fickle"]);
     await new Promise((resolve) => socket.onclose = resolve);
     assert.equal((await instance.log()).message, "no socket");
   });
 
-  await t.step("a WebSocket reaches a function behind next()", async () => {
+  await denoStep(t, "a WebSocket reaches a function behind next()", async () => {
     const socket = instance.webSocket(["bake", "socket"]);
     socket.onopen = () => socket.send("hi");
     const { data } = await new Promise<MessageEvent>((resolve) => socket.onmessage = resolve);

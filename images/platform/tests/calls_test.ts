@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { MAX_DATA_BYTES, WINDOW_BYTES } from "../deno/frames.ts";
+import { MAX_DATA_BYTES, WINDOW_BYTES } from "../common/frames.ts";
 import { MAX_LINKED_CALLBACKS, REASON } from "../common/wire.ts";
 import { Instance } from "./instance.ts";
 

@@ -45,7 +45,7 @@ Deno.test("what a function returns", async (t) => {
   });
 
   await t.step("the request has the public URL and none of our headers", async () => {
-    const headers = { "x-forwarded-host": "inner", "x-mine": "1" };
+    const headers = { "tindra-other": "inner", "x-mine": "1" };
     const [url, cloned, ...names] = await instance.json(["reflect"], { headers }) as string[];
     assert.deepEqual([url, cloned], [`${ORIGIN}/page`, `${ORIGIN}/page`]);
     assert.deepEqual(names.filter((name) => /^(x|tindra)-/.test(name)), ["x-mine"]);
@@ -66,7 +66,7 @@ Deno.test("what a function returns", async (t) => {
       nothing: /returned null/,
       spent: /already been used/,
       broken: /Response.error/,
-      switching: /upgradeWebSocket/,
+      switching: /upgradeWebSocket|range of 200 to 599/,
       missing: /no function "missing"/,
     };
     for (const [name, cause] of Object.entries(causes)) {

@@ -123,7 +123,7 @@ Deno.test("logs", async (t) => {
   await t.step("an error is logged once, with its cause and only the owner's frames", async () => {
     await instance.outcome(["outer", "thrower"]);
     const { message } = await instance.log();
-    assert.match(message, /^Error: outer\n +at .*index\.js:\d+:\d+[^]*Error: inner/);
+    assert.match(message, /^Error: outer\n +at .*index\.mjs:\d+:\d+[^]*Error: inner/);
     assert.doesNotMatch(message, /chain\.ts|ext:/);
     await instance.outcome(["levels"]);
     assert.equal((await instance.log()).function, "levels");
@@ -133,7 +133,7 @@ Deno.test("logs", async (t) => {
 Deno.test("a request's garbage dies young, so the heap does not grow", async () => {
   await using instance = await Instance.with({
     hello: () => new Response("hello"),
-    heap: () => Response.json(Deno.memoryUsage().heapTotal),
+    heap: () => Response.json(process.memoryUsage().heapTotal),
   });
   const before = await instance.json(["heap"]) as number;
   for (let round = 0; round < 2000; round++) {

@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
-import { random } from "../deno/random.ts";
+import { random } from "../common/random.ts";
 import { WARM_UP_PATH } from "../common/wire.ts";
-import { entryOf, Instance } from "./instance.ts";
+import { DENO_ONLY, NODE, entryOf, Instance } from "./instance.ts";
 
 const NO_FUNCTIONS = "export default {};";
 
-Deno.test("the warm-up runs its samples without a trace", async () => {
+/** On Node, resuming needs the addon, which only the platform image has. The lab covers it. */
+const RESUMES = DENO_ONLY;
+
+Deno.test("the warm-up runs its samples without a trace", RESUMES, async () => {
   await using instance = await Instance.boot();
   for (let round = 0; round < 2; round++) {
     assert.equal(await (await instance.send(WARM_UP_PATH)).text(), "warm");
@@ -21,7 +24,7 @@ Deno.test("a module that does not load is reported with its line", async () => {
   await using instance = await Instance.boot();
   const report = await instance.load("\n\nnull.field;");
   assert.ok(report.kind === "loadFailed");
-  assert.match(report.message, /^TypeError.*\n +at .*index\.js:3:\d+$/);
+  assert.match(report.message, /^TypeError.*\n +at .*index\.mjs:3:\d+$/);
 });
 
 Deno.test("a default export may be an object with a fetch method, and nothing else", async () => {
@@ -73,6 +76,7 @@ Deno.test("state that cannot be re-keyed is named", async (t) => {
     "an FFI library": ["globalThis.kept = Deno.dlopen('libm.so.6', {});", /native code/],
   };
   for (const [name, [code, reason]] of Object.entries(cases)) {
+    if (NODE && /^new Worker|Deno\./.test(code.replace("globalThis.kept = ", ""))) continue;
     await t.step(name, async () => {
       await using instance = await Instance.boot();
       assert.deepEqual(await instance.load(code + NO_FUNCTIONS), { kind: "ready" });
@@ -93,7 +97,7 @@ Deno.test("a value from a secure generator at load keeps a service from being sn
     `import { generateKeyPair } from 'node:crypto'; import { promisify } from 'node:util';
      await promisify(generateKeyPair)('x25519', {});`,
     "process.getBuiltinModule('node:fs').openSync('/dev/urandom');",
-    "new Response(new FormData());",
+    ...NODE ? [] : ["new Response(new FormData());"],
   ];
   for (const code of draws) {
     await t.step(code, async () => {
@@ -106,7 +110,7 @@ Deno.test("a value from a secure generator at load keeps a service from being sn
   }
 });
 
-Deno.test("a Deno on which reseeding has not been shown to work gets no snapshot", async () => {
+Deno.test("a Deno on which reseeding has not been shown to work gets no snapshot", DENO_ONLY, async () => {
   await using instance = await Instance.boot();
   await instance.load("Deno.version = { deno: '9.9.9' };" + NO_FUNCTIONS);
   const report = await instance.ask({ kind: "park" });
@@ -114,7 +118,7 @@ Deno.test("a Deno on which reseeding has not been shown to work gets no snapshot
   assert.match(report.reason, /Deno 9\.9\.9/);
 });
 
-Deno.test("a clone encodes forms as Deno does, under a boundary of its own", async () => {
+Deno.test("a clone encodes forms as Deno does, under a boundary of its own", DENO_ONLY, async () => {
   await using instance = await Instance.boot();
   await instance.ask({ kind: "park" });
   await instance.load(entryOf({
@@ -131,7 +135,11 @@ Deno.test("a clone encodes forms as Deno does, under a boundary of its own", asy
       });
     },
   }));
-  const { isOwn, types, text } = await instance.json(["form"]) as { isOwn: boolean; types: string[]; text: string };
+  const { isOwn, types, text } = await instance.json(["form"]) as {
+    isOwn: boolean;
+    types: string[];
+    text: string;
+  };
   assert.ok(isOwn);
   assert.notEqual(types[0], types[1]);
   const body = new FormData();
@@ -147,7 +155,7 @@ Deno.test("a clone encodes forms as Deno does, under a boundary of its own", asy
   assert.equal(text.trimEnd(), expected.trimEnd());
 });
 
-Deno.test("parking outlasts load's fetches and pool threads, and later contexts are re-keyed", async () => {
+Deno.test("parking outlasts load's fetches and pool threads, and later contexts are re-keyed", DENO_ONLY, async () => {
   const slow = () =>
     new Promise<Response>((resolve) => setTimeout(resolve, 200, new Response("in")));
   await using server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, slow);
@@ -180,7 +188,7 @@ Deno.test("parking outlasts load's fetches and pool threads, and later contexts 
   assert.deepEqual(await instance.json(["inspect"]), expected);
 });
 
-Deno.test("parking collects the heap, so that no clone has to", async () => {
+Deno.test("parking collects the heap, so that no clone has to", RESUMES, async () => {
   await using instance = await Instance.with(
     { left: () => new Response(typeof Reflect.get(globalThis, "garbage").deref()) },
     // It lives through enough minor collections that only a full one can take it.

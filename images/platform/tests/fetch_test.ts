@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { gzipSync } from "node:zlib";
-import { BUDGET, CacheStorage, MAX_NAMES } from "../deno/caches.ts";
-import { MAX_REDIRECTS } from "../deno/fetch.ts";
+import { BUDGET, CacheStorage, MAX_NAMES } from "../common/caches.ts";
+import { MAX_REDIRECTS } from "../common/fetch.ts";
 import { CACHE_MISS, STORED } from "../common/wire.ts";
 import { Instance, ORIGIN } from "./instance.ts";
 

@@ -1,16 +1,42 @@
-// Runs the real platform program in a real Deno, standing in for init, the agent and the edge.
+// Runs the real platform program in a real Deno, standing in for init, the agent and the edge. With
+// `TINDRA_TEST_NODE` naming a Node, it runs in that.
 
 import assert from "node:assert/strict";
-import type { Handler } from "../deno/exchange.ts";
-import { serveLink } from "../deno/link.ts";
+import type { Handler } from "../common/exchange.ts";
+import { serveLink } from "../common/link.ts";
+import { takeResponse } from "../deno/messages.ts";
+import { socketOf } from "../deno/sockets.ts";
 import type { About, Call, Onward, Order, Outcome, Report, Step } from "../common/wire.ts";
 import { ABOUT, CALL, ONWARD, OUTCOME, RETURN, toHeader } from "../common/wire.ts";
 import { LinkClient } from "./link_client.ts";
 
 export const ORIGIN = "https://site.example";
 
-const MAIN = new URL("../deno/main.ts", import.meta.url).pathname;
-const FLAGS = ["run", "-Aq", "--no-config", "--no-remote", "--unstable-no-legacy-abort"];
+export const NODE = Deno.env.get("TINDRA_TEST_NODE");
+
+/** For a test of something that only Deno has. */
+export const DENO_ONLY = { ignore: NODE !== undefined };
+
+export function denoStep(t: Deno.TestContext, name: string, fn: () => Promise<void>) {
+  return t.step({ name, fn, ...DENO_ONLY });
+}
+
+const PART = new URL(NODE ? "../node/" : "../deno/", import.meta.url);
+const IMPORTS = { "#runtime": PART + "runtime.ts" };
+const NODE_HOOK = `process.getBuiltinModule("module").registerHooks({
+  resolve: (name, context, next) => next(${JSON.stringify(IMPORTS)}[name] ?? name, context),
+})`;
+const FLAGS = NODE
+  ? [
+    "--experimental-transform-types",
+    "--no-warnings",
+    "--import=data:text/javascript," + encodeURIComponent(NODE_HOOK),
+  ]
+  : [
+    ...["run", "-Aq", "--no-config", "--no-remote", "--unstable-no-legacy-abort"],
+    "--import-map=data:application/json," +
+    encodeURIComponent(JSON.stringify({ imports: IMPORTS })),
+  ];
 
 export type Log = Extract<Report, { kind: "log" }>;
 
@@ -78,14 +104,20 @@ export class Instance implements AsyncDisposable {
     const addresses = ["link", "http", "calls", "httpCalls"].map((name) =>
       `unix:${folder}/${name}.sock`
     );
-    this.#child = new Deno.Command(Deno.execPath(), {
-      args: [...FLAGS, MAIN, ...addresses, `${folder}/init.sock`, `${folder}/index.js`],
+    this.#child = new Deno.Command(NODE ?? Deno.execPath(), {
+      args: [
+        ...FLAGS,
+        `${PART.pathname}main.ts`,
+        ...addresses,
+        `${folder}/init.sock`,
+        `${folder}/index.mjs`,
+      ],
       env: { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" },
       stdout: "piped",
     }).spawn();
     this.#logs = linesOf(this.#child.stdout);
     const connected = await Promise.race([init.accept(), this.#child.status]);
-    assert.ok(!("code" in connected), "Deno ended before it listened");
+    assert.ok(!("code" in connected), "the program ended before it listened");
     this.#control = connected;
     this.#reports = linesOf(connected.readable);
     assert.deepEqual(await this.report(), { kind: "listening" });
@@ -96,8 +128,9 @@ export class Instance implements AsyncDisposable {
     for await (const socket of this.#calls) {
       this.callLink = socket;
       // A test may have closed the socket.
-      await serveLink(socket, (_, { target, ...init }) => {
-        return this.#takeCallback(new Request("http://agent" + target, init), "link");
+      await serveLink(socketOf(socket), async (_, { target, ...init }) => {
+        const request = new Request("http://agent" + target, init);
+        return takeResponse(await this.#takeCallback(request, "link"));
       }).catch(() => {});
     }
   }
@@ -116,7 +149,7 @@ export class Instance implements AsyncDisposable {
   }
 
   load(entry: string, variables: Record<string, string> = {}, snapshot = false): Promise<Report> {
-    Deno.writeTextFileSync(`${this.folder}/index.js`, entry);
+    Deno.writeTextFileSync(`${this.folder}/index.mjs`, entry);
     return this.ask({ kind: "start", load: { variables, snapshot } });
   }
 

@@ -1,8 +1,18 @@
 // The agent's end of a link, as a kind of `fetch`.
 
 import assert from "node:assert/strict";
-import { ABORT, CANCEL, CREDIT, DATA, END, HEAD, Inbox, Outbox, PREFACE } from "../deno/frames.ts";
-import { latin1, ridOf, writeAll } from "../deno/internals.ts";
+import {
+  ABORT,
+  CANCEL,
+  CREDIT,
+  DATA,
+  END,
+  HEAD,
+  Inbox,
+  Outbox,
+  PREFACE,
+} from "../common/frames.ts";
+import { latin1, socketOf } from "../deno/sockets.ts";
 
 interface Pending {
   head: PromiseWithResolvers<Response>;
@@ -53,7 +63,7 @@ export class LinkClient {
   }
 
   #flush(): void {
-    const write = () => writeAll(ridOf(this.socket), this.#outbox.take().slice());
+    const write = () => socketOf(this.socket).write(this.#outbox.take().slice());
     this.#writing = this.#writing.then(write).catch(() => {});
   }
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { WINDOW_BYTES } from "../deno/frames.ts";
+import { WINDOW_BYTES } from "../common/frames.ts";
 import { Instance } from "./instance.ts";
 
 Deno.test("the link", async (t) => {
@@ -19,8 +19,8 @@ Deno.test("the link", async (t) => {
     },
     // Ends only once the test has had the answer before it, and has made the file.
     blocking: (request) => {
-      const made = () => Array.from(Deno.readDirSync(request.headers.get("x-folder")!));
-      while (!made().some(({ name }) => name === "answered"));
+      const made = () => process.getBuiltinModule("fs").readdirSync(request.headers.get("x-folder")!);
+      while (!made().includes("answered"));
       return new Response("blocking");
     },
   });

@@ -29,7 +29,8 @@ const EXTRAS: [&str; 12] = [
     "libutil.so.1",
 ];
 
-/// Maps each file's path in the image to its path on the host.
+/// Maps each file's path in the image to its path on the host. Of two libraries of one name, the later
+/// program's is taken.
 pub(super) fn needed_by(programs: &[&Path]) -> Result<BTreeMap<PathBuf, PathBuf>> {
     let mut found = BTreeMap::new();
     for program in programs {
@@ -42,7 +43,7 @@ pub(super) fn needed_by(programs: &[&Path]) -> Result<BTreeMap<PathBuf, PathBuf>
     }
     // The image has no ld.so.cache, but a loader always searches the folder of its own libc.
     let libc = found.get(Path::new("libc.so.6")).and_then(|libc| libc.parent());
-    let libc = libc.ok_or_else(|| Error::Tool(format!("{LOADER} finds no glibc for Deno")))?;
+    let libc = libc.ok_or_else(|| Error::Tool(format!("{LOADER} finds no glibc")))?;
     let home: PathBuf = libc.iter().take_while(|name| *name != "glibc-hwcaps").collect();
     found.insert(LOADER.into(), LOADER.into());
     Ok(found.into_iter().map(|(name, host_path)| (home.join(name), host_path)).collect())

@@ -1,4 +1,4 @@
-//! The two images that come with a release of Tindra.
+//! The images that come with a release of Tindra.
 
 mod libraries;
 mod platform;
@@ -7,19 +7,32 @@ mod store;
 
 use std::path::Path;
 
-use tindra_protocol::Release;
+use tindra_protocol::{Digest, Release, Runtime};
 
 use crate::{cache::cache_dir, error::Result};
 
-/// Puts the runtime and platform images into `blob_dir`, from the cache if their inputs have not changed.
+/// Puts Deno's runtime image and the platform image into `blob_dir`, from the cache if their inputs have not
+/// changed. The release has no Node until [`node_image`] gives it one.
 pub fn release(deno: &Path, init_binary: &Path, blob_dir: &Path) -> Result<Release> {
-    let cache = cache_dir().join("images");
-    let tree = runtime::tree(deno, init_binary)?;
-    let runtime = store::provide(&cache.join("runtime"), tree.fingerprint(), blob_dir, || Ok(tree));
-    let inputs = platform::fingerprint(deno)?;
-    let platform = || platform::tree(deno);
+    let (cache, inputs) = (cache_dir().join("images/platform"), platform::fingerprint(deno)?);
     Ok(Release {
-        runtime: runtime?,
-        platform: store::provide(&cache.join("platform"), inputs, blob_dir, platform)?,
+        deno: runtime_image(Runtime::Deno, deno, init_binary, blob_dir)?,
+        node: None,
+        platform: store::provide(&cache, inputs, blob_dir, || platform::tree(deno))?,
     })
+}
+
+/// Finds Node as [`crate::node`] does, and puts its runtime image into `blob_dir`.
+pub fn node_image(
+    configured: Option<&Path>,
+    init_binary: &Path,
+    blob_dir: &Path,
+) -> Result<Digest> {
+    runtime_image(Runtime::Node, &crate::tools::node(configured)?, init_binary, blob_dir)
+}
+
+fn runtime_image(runtime: Runtime, program: &Path, init: &Path, blob_dir: &Path) -> Result<Digest> {
+    let tree = runtime::tree(runtime, program, init)?;
+    let cache = cache_dir().join(format!("images/{runtime}"));
+    store::provide(&cache, tree.fingerprint(), blob_dir, || Ok(tree))
 }

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use pem::{EncodeConfig, LineEnding, Pem};
-use tindra_protocol::guest::{DENO_PATH, FUNCTION_DIR, INIT_PATH, PLATFORM_DIR, RESOLVER};
+use tindra_protocol::{
+    Runtime,
+    guest::{CA_BUNDLE, FUNCTION_DIR, INIT_PATH, PLATFORM_DIR, RESOLVER},
+};
 
 use super::libraries;
 use crate::{Tree, error::Result};
@@ -18,11 +21,11 @@ const FILES: [(&str, &str); 4] = [
     ("/etc/group", "root:x:0:\nfunction:x:1000:\n"),
 ];
 
-pub(super) fn tree(deno: &Path, init: &Path) -> Result<Tree> {
+pub(super) fn tree(runtime: Runtime, program: &Path, init: &Path) -> Result<Tree> {
     let mut tree = Tree::new();
-    tree.add_file(DENO_PATH, deno)?;
+    tree.add_file(runtime.program(), program)?;
     tree.add_file(INIT_PATH, init)?;
-    for (path, host_path) in libraries::needed_by(&[deno, init])? {
+    for (path, host_path) in libraries::needed_by(&[init, program])? {
         tree.add_file(path, host_path)?;
     }
     for dir in MOUNT_POINTS {
@@ -32,11 +35,13 @@ pub(super) fn tree(deno: &Path, init: &Path) -> Result<Tree> {
         tree.add_bytes(path, text)?;
     }
     tree.add_bytes("/etc/resolv.conf", format!("nameserver {RESOLVER}\n"))?;
-    tree.add_bytes("/etc/ssl/certs/ca-certificates.crt", ca_bundle())?;
+    tree.add_bytes(CA_BUNDLE, ca_bundle())?;
+    // Where Lambda has a function, and some frameworks look for theirs.
+    tree.add_symlink("/var/task", FUNCTION_DIR)?;
     Ok(tree)
 }
 
-/// Mozilla's roots, for native addons. Deno has its own copy.
+/// Mozilla's roots, for native addons and for a Node that has no copy of its own.
 fn ca_bundle() -> String {
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
     let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();

@@ -2,12 +2,12 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{download, on_path, output_of, version_of};
+use super::{download, is_binary, on_path, output_of, version_of};
 use crate::{
     cache::{Locked, cache_dir},
     error::{Context, Error, Result},
@@ -57,12 +57,6 @@ fn is_pinned(path: &Path) -> bool {
     path.ends_with("deno")
         && is_binary(path)
         && version_of(path, "Deno").is_ok_and(|version| version == DENO_VERSION)
-}
-
-fn is_binary(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && &magic == b"\x7fELF"
 }
 
 struct Source {

@@ -4,9 +4,12 @@ mod deno;
 mod download;
 mod firecracker;
 mod kernel;
+mod node;
 
 use std::{
     env,
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -16,6 +19,7 @@ use nix::unistd::{AccessFlags, access};
 pub use deno::{DENO_VERSION, deno};
 pub use firecracker::{Firecracker, firecracker, installed_firecracker};
 pub use kernel::{KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, kernel, kernel_version};
+pub use node::{NODE_VERSION, node};
 
 use crate::error::{Context, Error, Result};
 
@@ -26,6 +30,12 @@ fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
     found
         .filter_map(move |dir| dir.join(name).canonicalize().ok())
         .filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
+fn is_binary(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && &magic == b"\x7fELF"
 }
 
 /// The second word of `program --version`, if the first is `name`.

@@ -17,7 +17,7 @@ use tindra_protocol::{Digest, format};
 use tindra_sys::Draft;
 
 const PRIVATE: u32 = 0o700;
-const FOLDERS: [&str; 6] = ["agent", "blobs", "keys", "run", "state", "tls"];
+const FOLDERS: [&str; 7] = ["agent", "blobs", "jobs", "keys", "run", "state", "tls"];
 /// In `state`, once an agent has started here under Firecracker.
 const MICROVMS: &str = "ran-microvms";
 /// Holds [`FORMAT`].

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Limits, SiteName, Variables,
+    Digest, FunctionLimits, Limits, SiteName, Variables,
     finding::Finding,
     fleet::{IsolationKind, JoinToken, NodeLoad, Role},
     manifest::Manifest,
@@ -18,6 +18,7 @@ use crate::{
 
 mod certificates;
 mod explain;
+mod functions;
 mod logs;
 mod placement;
 mod purges;
@@ -27,6 +28,7 @@ mod stats;
 pub use crate::deploy_id::DeployId;
 pub use certificates::{Certificate, CertificatePair};
 pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
+pub use functions::{FunctionKind, FunctionRun, ServerlessFunction};
 pub use logs::{LogEntry, LogPage};
 pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
 pub use purges::{NewPurge, Purge, PurgeExchange, PurgeNews, Purged};
@@ -82,6 +84,10 @@ bodies! {
         /// For each instance: `cpu_millis`, `memory_mib` and `connections`.
         #[cfg_attr(feature = "openapi", schema(value_type = Object))]
         pub limits: Limits,
+        /// For serverless functions: `memory_mib`, `timeout_seconds`, `scheduled_seconds`, `background_seconds`,
+        /// `request_bytes`, `response_bytes` and `background_request_bytes`.
+        #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+        pub functions: FunctionLimits,
         /// Whether responses carry `Server-Timing`.
         pub server_timing: bool,
     }
@@ -133,7 +139,10 @@ bodies! {
         pub context: String,
         pub message: String,
         pub files: u64,
+        /// How many edge functions it has.
         pub functions: u64,
+        #[serde(default)]
+        pub serverless: Vec<ServerlessFunction>,
         pub created_at: u64,
     }
 

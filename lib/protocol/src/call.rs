@@ -32,6 +32,9 @@ pub const FAILED: HeaderName = HeaderName::from_static("tindra-failed");
 /// Added by the agent to a callback's response on a link, which has no status line: the status in words.
 pub const REASON: HeaderName = HeaderName::from_static("tindra-reason");
 
+/// On an invocation that no visitor waits for: `schedule` or `background`. Functions see it.
+pub const EVENT: HeaderName = HeaderName::from_static("x-nf-event");
+
 /// The most callbacks that an instance may have in progress on its link.
 pub const MAX_LINKED_CALLBACKS: usize = 256;
 /// The agent passes on callbacks under this prefix and no others. All are `POST`.

@@ -48,6 +48,9 @@ pub const CERTIFICATES_PATH: &str = "/certificates/";
 /// On an edge, for the control plane: `POST` a [`Load`]. Answers 204, or [`crate::link::ERROR`] with the
 /// cause as its body.
 pub const LOAD_PATH: &str = "/admin/load";
+/// On an edge, for the control plane: `POST` a [`Run`], for an [`crate::api::FunctionRun`]. An error means
+/// that the function was not run.
+pub const RUN_PATH: &str = "/admin/run";
 
 /// The fleet of a node that names none.
 pub const DEFAULT_FLEET: &str = "default";
@@ -233,6 +236,16 @@ pub struct Load {
     /// Load the deploy as a change would leave it, and not as the view has it.
     #[serde(default)]
     pub trial: Option<Trial>,
+}
+
+/// Asks an edge to run a serverless function once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// The edge first waits until it has applied this version of the view.
+    pub version: u64,
+    pub site: SiteName,
+    pub deploy: DeployId,
+    pub function: String,
 }
 
 /// How a deploy would be served after a change that is not yet made.

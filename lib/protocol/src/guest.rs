@@ -9,7 +9,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Variables,
+    Digest, Runtime, Variables,
     format::{self, Newer},
 };
 
@@ -22,16 +22,27 @@ pub const MAX_LINE_BYTES: usize = 128 * 1024;
 /// Where the function image is mounted. Its [`FUNCTION_ENTRY`] default-exports an object that maps each
 /// function's name to its module.
 pub const FUNCTION_DIR: &str = "/function";
-/// Deno parses a module itself, before V8 does, unless it lies in `node_modules`. Both entries do.
+/// Deno parses a module itself, before V8 does, unless it lies in `node_modules`. The platform's code does too.
 pub const FUNCTION_ENTRY: &str = "node_modules/.functions.mjs";
 /// Where the platform image is mounted.
 pub const PLATFORM_DIR: &str = "/platform";
-pub const PLATFORM_ENTRY: &str = "node_modules/main.mjs";
-/// Programs in the runtime image, which is the root.
+/// In the runtime image, which is the root.
 pub const INIT_PATH: &str = "/bin/tindra-init";
-pub const DENO_PATH: &str = "/bin/deno";
+pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The address in the runtime image's `resolv.conf`, where init listens.
 pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
+
+impl Runtime {
+    /// Its program in its runtime image.
+    pub fn program(self) -> String {
+        format!("/bin/{self}")
+    }
+
+    /// The folder of its code in the platform image. The entry is `main.mjs`.
+    pub fn platform_folder(self) -> String {
+        format!("node_modules/{self}")
+    }
+}
 
 /// A port on the channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,12 +104,16 @@ pub struct Start {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Load {
     pub image: Digest,
     pub variables: Variables,
     /// The instance is to be snapshotted once the functions have loaded.
     #[serde(default)]
     pub snapshot: bool,
+    /// As in [`crate::MachineSpec`].
+    #[serde(default)]
+    pub timeout_seconds: Option<u32>,
 }
 
 /// From an instance. Untrusted.
@@ -123,7 +138,7 @@ pub enum Report {
     Settled,
     Pong,
     Log(LogLine),
-    /// Deno has ended, for lack of `memory` or otherwise.
+    /// The runtime has ended, for lack of `memory` or otherwise.
     Exited {
         cause: String,
         memory: bool,
@@ -248,7 +263,7 @@ pub const OOM_SCORE: &str = "800";
 pub struct Sandbox {
     /// Holds each unpacked image, named by its digest.
     pub images: PathBuf,
-    pub release: crate::Release,
+    pub base: crate::BaseImages,
     /// The folder of the channel's sockets.
     pub channel: PathBuf,
     /// The host user that tenant code runs as, if not the agent's own.

@@ -19,6 +19,7 @@ pub mod guest;
 pub mod link;
 pub mod manifest;
 mod pattern;
+mod schedule;
 mod spec;
 mod start_kind;
 
@@ -26,7 +27,11 @@ pub use digest::{Digest, Hasher};
 pub use egress::EgressPolicy;
 pub use error_code::{ErrorCode, Fault};
 pub use pattern::{Pattern, PatternError};
-pub use spec::{Limits, MachineSpec, Release, ServiceId, SiteName, Variables};
+pub use schedule::Schedule;
+pub use spec::{
+    BaseImages, FunctionLimits, Limits, MachineSpec, Release, Runtime, ServiceId, SiteName,
+    Variables,
+};
 pub use start_kind::StartKind;
 
 /// Text that is not the value it should spell.

@@ -4,21 +4,28 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, finding::Finding};
+use crate::{Digest, Runtime, Schedule, finding::Finding};
 
 /// It also covers what the function image exports.
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// It stays first, so that a later one is refused before the rest is read.
     #[serde(deserialize_with = "crate::format::check_field::<_, FORMAT>")]
     pub format: u64,
-    /// The function image. Absent when no route names a function.
+    /// The image of all edge functions. Absent when no route names one.
     pub image: Option<Digest>,
     pub functions: BTreeMap<String, Function>,
     /// In the order that they run, uncached routes first.
     pub routes: Vec<Route>,
+    #[serde(default)]
+    pub edge_runtime: Runtime,
+    #[serde(default)]
+    pub serverless: BTreeMap<String, Serverless>,
+    /// Of the serverless functions. The first match wins.
+    #[serde(default)]
+    pub serverless_routes: Vec<Route>,
     /// Keyed by the decoded path under the publish folder, with a leading slash.
     pub files: BTreeMap<String, File>,
     /// The first match wins.
@@ -44,6 +51,9 @@ impl Default for Manifest {
             image: None,
             functions: BTreeMap::new(),
             routes: Vec::new(),
+            edge_runtime: Runtime::default(),
+            serverless: BTreeMap::new(),
+            serverless_routes: Vec::new(),
             files: BTreeMap::new(),
             redirects: Vec::new(),
             headers: Vec::new(),
@@ -61,11 +71,34 @@ pub struct File {
     pub size: u64,
 }
 
-/// What holds for a function on all of its routes.
+/// What holds for an edge function on all of its routes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub on_error: OnError,
     pub rate_limit: Option<RateLimit>,
+}
+
+/// A serverless function. As on Netlify, each has an image and instances of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Serverless {
+    pub image: Digest,
+    pub trigger: Trigger,
+    /// Its routes yield to files and rules.
+    pub prefer_static: bool,
+    pub rate_limit: Option<RateLimit>,
+    /// Its own time limit, which counts if it is below the site's.
+    pub timeout_seconds: Option<u32>,
+}
+
+/// What makes a serverless function run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trigger {
+    /// A request, which waits for the answer.
+    Request,
+    /// A request, which is answered 202 before the function runs.
+    Background,
+    Schedule(Schedule),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +202,15 @@ pub struct HeaderRule {
 }
 
 impl Manifest {
+    /// Those of both kinds of function.
+    pub fn images(&self) -> impl Iterator<Item = Digest> {
+        self.image.into_iter().chain(self.serverless.values().map(|function| function.image))
+    }
+
+    pub fn needs_node(&self) -> bool {
+        !self.serverless.is_empty() || (self.image.is_some() && self.edge_runtime == Runtime::Node)
+    }
+
     /// The finding if it is served by an edge that has no geo database.
     pub fn finding_without_geo(&self) -> Option<Finding> {
         let rule = self.redirects.iter().find(|rule| !rule.countries.is_empty())?;
@@ -178,5 +220,16 @@ impl Manifest {
             rule.declared_at
         );
         Some(Finding::new("no-geo-database", message))
+    }
+}
+
+impl Redirect {
+    /// Whether it only says what to serve where nothing else is, as `/* /index.html 200` does.
+    pub fn is_fallback(&self) -> bool {
+        self.from == "/*"
+            && !self.force
+            && self.status / 100 != 3
+            && self.to.starts_with('/')
+            && !self.to.contains(':')
     }
 }

@@ -4,6 +4,7 @@
 
 import { pathToFileURL } from "node:url";
 import { type Draw, watchDraws } from "../../../images/platform/common/draws.ts";
+import { DRAW_HOOKS } from "../../../images/platform/deno/draw_hooks.ts";
 import { BUNDLE, type Message, PROGRESS, Refusal, send, SITE_SCHEME, VARIABLE_PREFIX } from "./messages.ts";
 
 interface Module {
@@ -26,6 +27,7 @@ function start(index: number): void {
 function furnish(): void {
   const given = Object.entries(env.toObject());
   for (const [name] of given) env.delete(name);
+  env.set("NODE_ENV", "production");
   for (const [name, value] of given) {
     if (name.startsWith(VARIABLE_PREFIX)) env.set(name.slice(VARIABLE_PREFIX.length), value);
   }
@@ -122,7 +124,7 @@ function locate(lines: string[], stack: string, message: string): Message {
 
 try {
   furnish();
-  const draws = watchDraws();
+  const draws = watchDraws(DRAW_HOOKS);
   const modules: Record<string, Module> = (await import(image + BUNDLE)).default;
   const configs = names.map((name, index) => {
     start(index);

@@ -1,4 +1,4 @@
-// What these scripts and `site/src/bundle` say to each other.
+// What these scripts and `lib/site/src/bundle` say to each other.
 
 export interface EdgeFunction {
   name: string;
@@ -37,6 +37,36 @@ export interface Bundled {
   native: boolean;
 }
 
+/** A serverless function, and what configuration files say of its packaging. */
+export interface ServerlessSource {
+  path: string;
+  generated: boolean;
+  /** Globs, which start from `includedFilesBase`. */
+  includedFiles: string[];
+  includedFilesBase: string;
+  /** Whether its imports are followed. */
+  traced: boolean;
+}
+
+export interface PackagingJob {
+  root: string;
+  base: string;
+  functions: ServerlessSource[];
+}
+
+/** One file of an image: a copy of a file, a link, or a text. */
+export type Part = { path: string } & ({ file: string } | { link: string } | { text: string });
+
+/** There is one for each function of the job, in order. */
+export interface Packaged {
+  error?: Message;
+  /** Its module among `parts`. Absent if it exports no handler. */
+  entry?: string;
+  config: unknown;
+  parts: Part[];
+  inputs: string[];
+}
+
 export type Loading =
   | { started: number }
   | { warning: Message }
@@ -66,7 +96,7 @@ const { stdout } = Deno;
 const { stringify } = JSON;
 const encoder = new TextEncoder();
 
-export function send(message: Bundled | Loading): void {
+export function send(message: Bundled | Loading | Packaged): void {
   const wellFormed = (_key: string, value: unknown) =>
     typeof value === "string" ? value.toWellFormed() : value;
   let bytes = encoder.encode(`\n\x1etindra ${stringify(message, wellFormed)}\n`);

@@ -24,6 +24,12 @@ export function parseRequirement(specifier: string): Requirement {
   };
 }
 
+/** Deno's own hint names a setting that an owner cannot reach here. */
+const TOO_NEW_HINT = /\s*hint: [^]*?(minimum.?dependency.?age|min.?dep.?age)[^]*/i;
+const TOO_NEW =
+  "\nA version must be a day old before an `npm:` import can use it, which keeps out most hijacked " +
+  "releases. Name an older version, or `npm install` the package and import it by its bare name";
+
 export class Registry {
   /** The folder whose `node_modules` has what is installed. */
   dir: string | undefined;
@@ -71,7 +77,10 @@ export class Registry {
       const options = { args: ["install", "--quiet", "--no-lock"], cwd: draft, env, clearEnv: true };
       const { success, stderr } = await new Deno.Command(Deno.execPath(), options).output();
       if (!success) {
-        const cause = new TextDecoder().decode(stderr).trim().replace(/^error: /, "");
+        const cause = new TextDecoder().decode(stderr).trim().replace(/^error: /, "").replace(
+          TOO_NEW_HINT,
+          TOO_NEW,
+        );
         throw new Refusal(`cannot install ${[...this.#wanted].sort().join(", ")}: ${cause}`);
       }
       await Deno.remove(`${draft}/.npmrc`);

@@ -14,12 +14,12 @@ use tindra_protocol::{
 
 use crate::{
     Error, Options, Result, Warning,
-    bundle::Bundler,
+    bundle::{Bundler, Packager},
     config::Config,
-    files::Publisher,
+    files::{Listing, Publisher},
     functions, guards, headers,
     inputs::{Folder, Inputs, Site},
-    redirects,
+    redirects, serverless,
     watch::Watch,
 };
 
@@ -46,6 +46,7 @@ pub struct Builder {
     also_watched: Vec<PathBuf>,
     publisher: Publisher,
     bundler: Bundler,
+    packager: Packager,
     watch: Option<Watch>,
     state: State,
 }
@@ -70,6 +71,7 @@ impl Builder {
             also_watched: Vec::new(),
             publisher: Publisher::default(),
             bundler: Bundler::default(),
+            packager: Packager::default(),
             watch: None,
             state: State::Stale,
         }
@@ -135,6 +137,7 @@ impl Builder {
             }
         };
         let mut site = Site::new(root, Folder::OnDisk, self.options.limits, inputs);
+        site.is_dev = self.options.is_dev;
         let manifest = self.assemble(&mut site);
         self.state = State::Built(site.inputs);
         let mut warnings = site.warnings;
@@ -147,10 +150,16 @@ impl Builder {
 
     /// The quick checks come first, so that a typing error does not wait for the slow work.
     fn assemble(&mut self, site: &mut Site) -> Result<Manifest> {
-        let config = Config::load(site, &self.options.context, self.options.publish.as_deref())?;
-        let redirects = redirects::load(site, &config)?;
+        let config = Config::load(site, &self.options)?;
+        let mut redirects = redirects::load(site, &config)?;
         let headers = headers::load(site, &config)?;
-        let listing = crate::files::list(site, &config, &self.options)?;
+        let mut listing = Listing::new();
+        if config.has_dev_server {
+            // With no files, such a rule would take every path from that server.
+            redirects.retain(|rule| !rule.is_fallback());
+        } else {
+            listing = crate::files::list(site, &config, &self.options)?;
+        }
         guards::in_misplaced_files(
             site,
             &config.base,
@@ -158,10 +167,13 @@ impl Builder {
             listing.values().map(|(path, _)| &**path),
         );
         let functions = functions::load(site, &config, &self.options, &mut self.bundler)?;
+        let serverless = serverless::load(site, &config, &self.options, &mut self.packager)?;
         let answers = |rule: &Redirect| rule.status / 100 == 3 || !rule.to.starts_with('/');
         if listing.is_empty()
             && site.findings.is_empty()
+            && !config.has_dev_server
             && functions.routes.is_empty()
+            && serverless.functions.is_empty()
             && !redirects.iter().any(answers)
         {
             let cause = "the publish folder has no files, so every page would be 404\n\
@@ -176,6 +188,9 @@ impl Builder {
             image: functions.image,
             functions: functions.settings,
             routes: functions.routes,
+            edge_runtime: self.options.edge_runtime,
+            serverless: serverless.functions,
+            serverless_routes: serverless.routes,
             files,
             redirects,
             headers,

@@ -114,6 +114,8 @@ pub(crate) struct Site {
     pub root: PathBuf,
     pub folder: Folder,
     pub limits: Limits,
+    /// It is built for `tindra dev`.
+    pub is_dev: bool,
     pub inputs: Inputs,
     pub warnings: Vec<Warning>,
     pub findings: Vec<Finding>,
@@ -127,7 +129,15 @@ pub(crate) enum Folder {
 
 impl Site {
     pub(crate) fn new(root: PathBuf, folder: Folder, limits: Limits, inputs: Inputs) -> Self {
-        Self { root, folder, limits, inputs, warnings: Vec::new(), findings: Vec::new() }
+        Self {
+            root,
+            folder,
+            limits,
+            is_dev: false,
+            inputs,
+            warnings: Vec::new(),
+            findings: Vec::new(),
+        }
     }
 
     /// [`join`], except that a monorepo's package writes its paths from the repository's root. So a path that

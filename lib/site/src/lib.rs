@@ -1,4 +1,4 @@
-//! Turns a site folder, as written for Netlify, into a deploy: a manifest, the function image and the
+//! Turns a site folder, as written for Netlify, into a deploy: a manifest, the functions' images and the
 //! static files.
 //!
 //! This runs on the owner's machine, and is the one place outside an instance where their code is
@@ -20,6 +20,7 @@ mod inputs;
 mod options;
 mod rate_limit;
 mod redirects;
+mod serverless;
 mod source;
 mod watch;
 

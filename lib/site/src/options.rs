@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tindra_protocol::{Variables, context};
+use tindra_protocol::{Runtime, Variables, context};
 
 const MIB: u64 = 1024 * 1024;
 
@@ -26,6 +26,11 @@ pub struct Options {
     /// What modules see in `Netlify.env` while their `config` is read.
     pub variables: Variables,
     pub limits: Limits,
+    pub edge_runtime: Runtime,
+    /// It is for `tindra dev`, where a request runs a scheduled function.
+    pub is_dev: bool,
+    /// Another server answers for the site, so a framework's last build is not wanted.
+    pub has_upstream: bool,
 }
 
 impl Options {
@@ -45,6 +50,9 @@ impl Options {
             accept: Vec::new(),
             variables: Variables::new(),
             limits: Limits::default(),
+            edge_runtime: Runtime::default(),
+            is_dev: false,
+            has_upstream: false,
         }
     }
 }
@@ -65,7 +73,7 @@ pub struct Limits {
     pub header_rules: usize,
     pub functions: usize,
     pub routes: usize,
-    /// The contents of the function image, uncompressed.
+    /// The contents of one image of functions, uncompressed.
     pub image_bytes: u64,
     /// Bundling, downloads included.
     pub bundle_seconds: u64,

@@ -10,8 +10,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let takes: [fn(&mut MachineSpec, &MachineSpec); 11] = [
         |to, from| *to = from.clone(),
         |to, from| to.site = from.site.clone(),
-        |to, from| to.release.runtime = from.release.runtime,
-        |to, from| to.release.platform = from.release.platform,
+        |to, from| to.base.runtime = from.base.runtime,
+        |to, from| to.base.platform = from.base.platform,
         |to, from| to.function = from.function,
         |to, from| to.variables = from.variables,
         |to, from| to.limits.cpu_millis = from.limits.cpu_millis,

@@ -37,13 +37,21 @@ impl<W> Scheduler<W> {
             // that itself holds memory, or leave a spent instance with no way to retire.
             let overdraw = claim.need == Need::Urgent && !self.host_is_short;
             let charge = if overdraw { 0 } else { self.services[key].memory_mib };
-            if self.memory_mib + charge > self.config.memory_mib {
+            // The one that is over the budget may itself be waiting for this one.
+            let is_stuck = overdraw && self.is_stuck(key);
+            if !is_stuck && self.memory_mib + charge > self.config.memory_mib {
                 return self.make_room(key, claim);
             }
             self.launch(key, if claim.replaces { self.most_worn(key) } else { None });
             self.review(key);
         }
         self.search_again = None;
+    }
+
+    /// Whether a nested request has waited longer than it takes any instance to yield.
+    fn is_stuck(&self, key: ServiceKey) -> bool {
+        let oldest = self.services[key].queues.nested.front();
+        oldest.is_some_and(|waiter| waiter.arrived + 2 * YIELD_WITHIN <= self.now)
     }
 
     pub(super) fn has_spare_capacity(&self, memory_mib: u64) -> bool {

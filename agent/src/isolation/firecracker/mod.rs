@@ -11,6 +11,7 @@ mod snapshot;
 mod vmm;
 
 use std::{
+    collections::HashSet,
     fs::File,
     path::PathBuf,
     sync::{Arc, Weak},
@@ -18,10 +19,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tindra_protocol::{
-    Digest, MachineSpec,
-    guest::{Level, Load},
-};
+use tindra_protocol::{Digest, MachineSpec, guest::Level};
 use tokio::{
     sync::{Mutex, Semaphore},
     task::spawn_blocking,
@@ -59,8 +57,8 @@ pub(super) struct MicroVms {
     waiting: Spares<(), Vmm>,
     /// The stored runtime images that have been put in huge pages.
     cached_runtimes: Mutex<Vec<Weak<PathBuf>>>,
-    /// Held while a generic snapshot is made. It has the runtime image that refused to be, if one did.
-    making_generic: Mutex<Option<Digest>>,
+    /// Held while a generic snapshot is made. It has the runtime images that refused to be.
+    making_generic: Mutex<HashSet<Digest>>,
     making_service: Semaphore,
 }
 
@@ -150,7 +148,7 @@ impl MicroVms {
         self.waiting.fill((), why, || self.jailer.spawn()).await?;
         let name = self.generic_snapshot(spec, images)?;
         let mut refused = self.making_generic.lock().await;
-        if *refused == Some(spec.release.runtime) || self.node.store.get(&name).is_some() {
+        if refused.contains(&spec.base.runtime) || self.node.store.get(&name).is_some() {
             return Ok(());
         }
         let scratch = self.node.store.scratch()?;
@@ -161,7 +159,7 @@ impl MicroVms {
             vmm.boot(&self.node, spec, &images, &self.kernel, Purpose::Snapshot).await?;
         guest.warm_up().await?;
         if let Err(reason) = guest.park().await? {
-            *refused = Some(spec.release.runtime);
+            refused.insert(spec.base.runtime);
             self.node.metrics.snapshots.count("refused");
             tracing::warn!("every start will be a full boot, with no snapshot, because {reason}");
             return Ok(());
@@ -174,7 +172,7 @@ impl MicroVms {
         Ok(())
     }
 
-    /// A clone runs code from all over Deno. In huge pages that costs it a few dozen faults, not many hundreds.
+    /// A clone runs code from all over its runtime. In huge pages that costs it a few dozen faults, not many hundreds.
     async fn cache_runtime(&self, images: &ImageSet) {
         let mut cached = self.cached_runtimes.lock().await;
         cached.retain(|image| image.strong_count() > 0);
@@ -234,8 +232,7 @@ impl MicroVms {
         if base.is_none() {
             guest.warm_up().await?;
         }
-        let load = Load { image: service.spec.function, variables, snapshot: true };
-        guest.handshake(service, Some(load)).await?;
+        guest.handshake(service, Some(service.load(variables, true))).await?;
         if let Err(reason) = guest.park().await? {
             return Ok(Err(reason));
         }
@@ -286,10 +283,9 @@ impl MicroVms {
     }
 
     fn generic_snapshot(&self, spec: &MachineSpec, images: &ImageSet) -> Result<String> {
-        let (release, limits, class) =
-            (spec.release, spec.limits, images.function.metadata()?.len());
+        let (base, limits, class) = (spec.base, spec.limits, images.function.metadata()?.len());
         let size = (vmm::vcpus(limits), limits.memory_mib, class);
-        let key = format!("{} {} {} {size:?}", self.identity, release.runtime, release.platform);
+        let key = format!("{} {} {} {size:?}", self.identity, base.runtime, base.platform);
         Ok(format!("{}.generic", Digest::of(key)))
     }
 

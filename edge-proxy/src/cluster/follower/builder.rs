@@ -141,7 +141,7 @@ impl<P: Proxy> Builder<P> {
 /// Each blob that `manifest` names, and how long it may be.
 fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, u64)> {
     let files = manifest.files.values().map(|file| (file.digest, file.size));
-    manifest.image.map(|image| (image, MAX_BLOB_BYTES)).into_iter().chain(files)
+    manifest.images().map(|image| (image, MAX_BLOB_BYTES)).chain(files)
 }
 
 /// With those of its parts that are not here. A damaged copy is removed, so that it is fetched again.

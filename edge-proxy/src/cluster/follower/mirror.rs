@@ -273,7 +273,7 @@ impl<P: Proxy> Mirror<P> {
     }
 
     fn images(&self) -> impl Iterator<Item = Digest> {
-        self.view.nodes.iter().flat_map(|node| [node.release.runtime, node.release.platform])
+        self.view.nodes.iter().flat_map(|node| node.release.images())
     }
 
     fn missing_images(&self) -> impl Iterator<Item = Digest> {
@@ -285,9 +285,8 @@ impl<P: Proxy> Mirror<P> {
         let mut images: HashSet<_> = self.images().collect();
         images.retain(|&image| self.had.contains(&image) || self.builder.blobs.has(image));
         self.had = images;
-        let usable = |node: &&NodeView| {
-            self.had.contains(&node.release.runtime) && self.had.contains(&node.release.platform)
-        };
+        let usable =
+            |node: &&NodeView| node.release.images().all(|image| self.had.contains(&image));
         self.builder.proxy.set_nodes(&self.view, self.view.nodes.iter().filter(usable).collect());
     }
 

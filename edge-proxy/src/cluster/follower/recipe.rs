@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tindra_protocol::{
-    Digest, Limits, SiteName,
+    Digest, FunctionLimits, Limits, SiteName,
     api::DeployId,
     context::PRODUCTION,
     fleet::{DeployView, SiteView},
@@ -24,6 +24,8 @@ pub(crate) struct Recipe {
     #[serde(default)]
     pub(crate) closed: bool,
     pub(crate) limits: Limits,
+    #[serde(default)]
+    pub(crate) function_limits: FunctionLimits,
     pub(crate) server_timing: bool,
     pub(super) manifest: Digest,
     pub(super) variables: Digest,
@@ -41,6 +43,7 @@ impl Recipe {
             published: false,
             closed: deploy.closed,
             limits: site.limits,
+            function_limits: site.function_limits,
             server_timing: site.server_timing,
             manifest: deploy.manifest,
             variables: deploy.variables.unwrap_or(site.variables),

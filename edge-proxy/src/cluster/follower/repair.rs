@@ -86,7 +86,7 @@ fn lost<P: Proxy>(builder: &Builder<P>, view: &View) -> Result<HashMap<Digest, S
             lost.insert(digest, from());
         }
     };
-    for image in view.nodes.iter().flat_map(|node| [node.release.runtime, node.release.platform]) {
+    for image in view.nodes.iter().flat_map(|node| node.release.images()) {
         need(image, &|| format!("{}{image}", fleet::IMAGES_PATH));
     }
     for site in &view.sites {

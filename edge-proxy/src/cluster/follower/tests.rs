@@ -29,7 +29,11 @@ pub(super) fn node(number: u8) -> NodeView {
         fleet: "default".into(),
         endpoint: format!("192.0.2.{number}:7000"),
         weight: 1,
-        release: Release { runtime: Digest::of("runtime"), platform: Digest::of("platform") },
+        release: Release {
+            deno: Digest::of("runtime"),
+            node: None,
+            platform: Digest::of("platform"),
+        },
         started_at: 0,
         draining: false,
         isolation: None,
@@ -46,6 +50,7 @@ pub(super) fn site(number: u8) -> SiteView {
         deploys: Vec::new(),
         variables: Digest::of("variables"),
         limits: Limits::default(),
+        function_limits: Default::default(),
         server_timing: false,
     }
 }
@@ -343,7 +348,7 @@ async fn a_node_is_used_only_once_its_images_are_here() {
     let stage = Stage::new();
     let _follower = stage.follow(Following::default()).await;
     let mut green = node(1);
-    green.release.runtime = Digest::of("new runtime");
+    green.release.deno = Digest::of("new runtime");
     let version = stage.change(|view| view.nodes.push(green));
     stage.until(|world| world.poll.seen == version && !world.nodes.is_empty()).await;
     assert_eq!(stage.world.lock().nodes, ["n0"]);

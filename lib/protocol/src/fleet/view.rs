@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{BLOBS_PATH, IsolationKind, MANIFESTS_PATH};
-use crate::{Digest, Limits, Release, SiteName, api::DeployId};
+use crate::{Digest, FunctionLimits, Limits, Release, SiteName, api::DeployId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
@@ -64,6 +64,8 @@ pub struct SiteView {
     /// Names production's variables. They include `SITE_ID`, `SITE_NAME` and `URL`.
     pub variables: Digest,
     pub limits: Limits,
+    #[serde(default)]
+    pub function_limits: FunctionLimits,
     pub server_timing: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The bundler's scripts and esbuild in the cache, and the commands that run them.
+//! The bundler's scripts and their packages in the cache, and the commands that run them.
 
 use std::{
     env, fs, io,
@@ -23,18 +23,22 @@ macro_rules! scripts {
 
 const SCRIPTS: &[(&str, &str)] = scripts![
     "../../../images/platform/common/draws.ts",
+    "../../../images/platform/deno/draw_hooks.ts",
     "bundle.ts",
     "deno.json",
     "deno.lock",
+    "exports.ts",
     "image.ts",
     "import_map.ts",
     "load.ts",
     "messages.ts",
     "modules.ts",
+    "package.ts",
     "packages.ts",
     "registry.ts",
     "remote.ts",
     "resolve.ts",
+    "transpile.ts",
 ];
 
 pub(super) struct Toolchain {
@@ -83,19 +87,25 @@ impl Toolchain {
     fn download(&self) -> Result<()> {
         if !self.cache.join("deno/npm").exists() {
             tracing::info!(
-                "downloading esbuild from npm into {}; this happens once",
+                "downloading esbuild and @vercel/nft from npm into {}; this happens once",
                 self.cache.display()
             );
         }
-        let output = (self.online().args(["install", "--frozen", "--entrypoint", "bundle.ts"]))
-            .stdin(Stdio::null())
-            .output()
-            .map_err(|error| Error::io("run", &self.deno, &error))?;
+        let output = (self.online().args([
+            "install",
+            "--frozen",
+            "--entrypoint",
+            "bundle.ts",
+            "package.ts",
+        ]))
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| Error::io("run", &self.deno, &error))?;
         if output.status.success() {
             return Ok(());
         }
         Err(Error::new(format!(
-            "cannot download esbuild, which bundles the functions\n{}\n\
+            "cannot download esbuild and @vercel/nft, which package the functions\n{}\n\
              The first build needs the npm registry; NPM_CONFIG_REGISTRY, HTTPS_PROXY and SSL_CERT_FILE are honoured",
             String::from_utf8_lossy(&output.stderr).trim()
         )))
@@ -124,6 +134,13 @@ impl Toolchain {
             stage,
             &self.cache,
         ]);
+        command
+    }
+
+    /// Lists the files of the serverless functions in the file `job`. It runs none of the owner's code.
+    pub(super) fn packager(&self, job: &Path) -> Command {
+        let mut command = self.online();
+        command.args(["run", "--allow-all", "--frozen", "package.ts"]).arg(job);
         command
     }
 

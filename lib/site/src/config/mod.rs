@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tindra_protocol::context::PRODUCTION;
 
 use crate::{
-    Error, Result,
+    Error, Options, Result,
     document::{Element, Value},
     inputs::Site,
 };
@@ -21,6 +21,12 @@ pub(crate) struct Config {
     pub functions: PathBuf,
     /// Where its serverless functions are.
     pub serverless: PathBuf,
+    /// The `[functions]` tables, the one that wins last.
+    pub function_settings: Vec<Element>,
+    /// Where frameworks leave their output.
+    pub generated: PathBuf,
+    /// The framework's own server answers, in place of its last build.
+    pub has_dev_server: bool,
     pub import_map: Option<Element>,
     /// These three are in their final order.
     pub declarations: Vec<Element>,
@@ -72,7 +78,7 @@ impl<'a> View<'a> {
         let settings = tops.map(|key| self.top(key)).into_iter();
         settings
             .chain(builds.map(|key| self.build(&[key])))
-            .chain([self.functions("deno_import_map")])
+            .chain([self.build(&["functions"]), self.top("functions")])
     }
 
     /// Each place is that of production's setting, if it has one.
@@ -90,8 +96,8 @@ impl<'a> View<'a> {
 }
 
 impl Config {
-    /// `publish` overrides the publish folder that the files name.
-    pub(crate) fn load(site: &mut Site, context: &str, publish: Option<&Path>) -> Result<Self> {
+    pub(crate) fn load(site: &mut Site, options: &Options) -> Result<Self> {
+        let (context, publish) = (options.context.as_str(), options.publish.as_deref());
         let mut base = site.root.clone();
         let mut toml = read_toml(site, &base)?;
         let mut unlike_production = View::new(toml.as_ref(), context).unlike_production();
@@ -104,7 +110,13 @@ impl Config {
             }
             toml = read_toml(site, &base)?.or(toml);
         }
-        let json = site.read(&base.join(".netlify/v1/config.json"))?;
+        let has_dev_server = options.has_upstream
+            && publish.is_none()
+            && is_built(site, &base, &View::new(toml.as_ref(), context));
+        // A folder that holds nothing.
+        let generated_folder =
+            base.join(if has_dev_server { ".netlify/unbuilt" } else { ".netlify" });
+        let json = site.read(&generated_folder.join("v1/config.json"))?;
         let json = json.as_ref().map(Element::from_json).transpose()?;
         for root in toml.iter().chain(&json) {
             unsupported::in_config(site, root, context)?;
@@ -120,9 +132,17 @@ impl Config {
             Some(node) => site.resolve(&base, node.text()?),
             None => base.join("netlify/functions"),
         };
-        unsupported::in_folders(site, &base, &serverless);
+        unsupported::in_folders(site, &base, &generated_folder);
         let named = generated.build(&["publish"]).or(own.build(&["publish"]));
-        let publish = publish::folder(site, &base, publish, named, own.build(&["command"]))?;
+        let publish = match named {
+            _ if !has_dev_server => {
+                publish::folder(site, &base, publish, named, own.build(&["command"]))?
+            }
+            Some(node) => site.resolve(&base, node.text()?),
+            None => base.clone(),
+        };
+        let tables = [generated.root, own.root, own.context].map(|it| it?.get("functions"));
+        let tables = tables.into_iter().flatten().filter(|it| matches!(it.value, Value::Table(_)));
         let functions = functions_folder(site, &base, own.build(&["edge_functions"]))?;
         let both = |key| Ok([own.list(key)?, generated.list(key)?].concat());
         let flag = |node: Option<&Element>, default| node.map_or(Ok(default), Element::flag);
@@ -139,9 +159,23 @@ impl Config {
             publish,
             functions,
             serverless,
+            function_settings: tables.cloned().collect(),
+            generated: generated_folder,
+            has_dev_server,
             unlike_production,
         })
     }
+}
+
+/// Whether the site's pages come from a build, as opposed to a folder of files that its owner edits.
+fn is_built(site: &mut Site, base: &Path, own: &View<'_>) -> bool {
+    let text = |key| own.build(&[key])?.text().ok().filter(|text| !text.trim().is_empty());
+    let publish = text("publish").map(|folder| site.resolve(base, folder));
+    text("command").is_some()
+        || publish.is_none_or(|folder| !site.is_dir(&folder))
+        || [".netlify/v1", ".netlify/functions-internal"]
+            .iter()
+            .any(|it| site.is_dir(&base.join(it)))
 }
 
 fn read_toml(site: &mut Site, dir: &Path) -> Result<Option<Element>> {

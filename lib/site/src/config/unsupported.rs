@@ -6,14 +6,7 @@ use std::path::Path;
 
 use tindra_protocol::finding::Finding;
 
-use crate::{
-    Error, Result,
-    document::{Element, Value},
-    guards,
-    inputs::Site,
-};
-
-const SERVERLESS: &str = "serverless functions are not supported, so this setting has no effect";
+use crate::{Error, Result, document::Element, guards, inputs::Site};
 
 /// A service of Netlify's that Tindra lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +26,8 @@ impl Feature {
         let (name, effect, fix) = match self {
             Self::Functions => (
                 "functions",
-                "serverless functions are not supported, so their pages would be 404",
-                "Make them edge functions, as a framework's adapter may with `edge: true`",
+                "functions in Go, Rust or a zip file are not supported, so this one would be 404",
+                "Write it in JavaScript or TypeScript, or unpack it",
             ),
             Self::Images => (
                 "images",
@@ -102,8 +95,7 @@ fn top_level(field: &Element, otherwise: Check, site: &mut Site) -> Result<()> {
             }
             return Ok(());
         }
-        "functions" if only(field, "deno_import_map") => return Ok(()),
-        "functions" => SERVERLESS,
+        "functions" => return Ok(()),
         "images" => "the image CDN is not supported; `[images]` has no effect",
         "dev" => "`[dev]` configures Netlify's own CLI and has no effect",
         _ => return otherwise(field, site),
@@ -114,7 +106,7 @@ fn top_level(field: &Element, otherwise: Check, site: &mut Site) -> Result<()> {
 
 fn build(field: &Element, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
-        "base" | "publish" | "edge_functions" => return Ok(()),
+        "base" | "publish" | "edge_functions" | "functions" => return Ok(()),
         "command" if field.text().is_ok_and(|command| command.trim().is_empty()) => return Ok(()),
         "command" => "the build command is not run; the site is deployed as it was last built",
         "ignore" => "the `ignore` command is not run; every deploy goes ahead",
@@ -126,7 +118,6 @@ fn build(field: &Element, site: &mut Site) -> Result<()> {
             site.warnings.push(error.unquoted().into_warning());
             return Ok(());
         }
-        "functions" => SERVERLESS,
         "processing" => {
             let assets =
                 field.fields()?.filter(|it| !matches!(&*it.key, "html" | "skip_processing"));
@@ -154,25 +145,18 @@ fn unknown(field: &Element, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-fn only(table: &Element, key: &str) -> bool {
-    matches!(&table.value, Value::Table(fields) if fields.iter().all(|field| field.key == key))
-}
-
-pub(super) fn in_folders(site: &mut Site, base: &Path, serverless: &Path) {
+pub(super) fn in_folders(site: &mut Site, base: &Path, generated: &Path) {
     for (folder, feature) in [
-        (serverless.to_owned(), Feature::Functions),
-        (base.join(".netlify/functions-internal"), Feature::Functions),
-        (base.join(".netlify/v1/functions"), Feature::Functions),
-        (base.join(".netlify/blobs/deploy"), Feature::Blobs),
-        (base.join(".netlify/deploy/v1/blobs"), Feature::Blobs),
-        (base.join(".netlify/v1/blobs"), Feature::Blobs),
+        (generated.join("blobs/deploy"), Feature::Blobs),
+        (generated.join("deploy/v1/blobs"), Feature::Blobs),
+        (generated.join("v1/blobs"), Feature::Blobs),
         (base.join("netlify/database"), Feature::Database),
     ] {
         if site.has_contents(&folder) {
             site.findings.push(feature.finding(|cause| Error::in_file(site.name(&folder), cause)));
         }
     }
-    let skew = base.join(".netlify/v1/skew-protection.json");
+    let skew = generated.join("v1/skew-protection.json");
     if site.inputs.note(&skew).is_ok() {
         let cause = "skew protection is not supported; requests go to the current deploy";
         site.warnings.push(Error::in_file(site.name(&skew), cause).into_warning());

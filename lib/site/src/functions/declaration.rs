@@ -41,7 +41,7 @@ pub(super) struct Declaration {
 }
 
 /// One `path` or `pattern`.
-pub(super) struct Matcher {
+pub(crate) struct Matcher {
     pub path: PathPattern,
     pub params: Vec<String>,
     pub place: Place,
@@ -170,7 +170,7 @@ impl Declaration {
     }
 }
 
-fn path(node: &Element) -> Result<Matcher> {
+pub(crate) fn path(node: &Element) -> Result<Matcher> {
     let source = node.text().ok().filter(|text| text.starts_with('/'));
     let source = source.ok_or_else(|| node.must_be("a path starting with `/`"))?;
     let invalid =
@@ -204,7 +204,7 @@ fn check_regex(node: &Element, regex: &str) -> Result<()> {
     Pattern::new(regex).map(drop).map_err(invalid)
 }
 
-fn method(node: &Element) -> Result<String> {
+pub(crate) fn method(node: &Element) -> Result<String> {
     let name = node.text().ok().map(str::to_ascii_uppercase);
     name.filter(|name| METHODS.contains(&name.as_str()))
         .ok_or_else(|| node.must_be(&format!("one of {}", METHODS.join(", "))))

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{Error, Result, inputs::Site};
 
 /// Best first.
-const EXTENSIONS: [&str; 6] = ["js", "jsx", "mjs", "mts", "ts", "tsx"];
+pub(crate) type Extensions = &'static [&'static str];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Function {
@@ -22,10 +22,15 @@ pub(crate) struct Function {
 }
 
 /// Generated functions, then the site's own, each in listing order. A later one replaces its namesake.
-pub(super) fn all(site: &mut Site, generated: [&Path; 2], own: &Path) -> Result<Vec<Function>> {
+pub(crate) fn all(
+    site: &mut Site,
+    generated: [&Path; 2],
+    own: &Path,
+    extensions: Extensions,
+) -> Result<Vec<Function>> {
     let mut functions: Vec<Function> = Vec::new();
     for (dir, generated) in [(generated[0], true), (generated[1], true), (own, false)] {
-        let found = in_folder(site, dir, generated)?;
+        let found = in_folder(site, dir, generated, extensions)?;
         let names: HashSet<_> = found.iter().map(|function| &function.name).collect();
         functions.retain(|function| !names.contains(&function.name));
         functions.extend(found);
@@ -40,7 +45,12 @@ pub(super) fn all(site: &mut Site, generated: [&Path; 2], own: &Path) -> Result<
     }
 }
 
-fn in_folder(site: &mut Site, dir: &Path, generated: bool) -> Result<Vec<Function>> {
+fn in_folder(
+    site: &mut Site,
+    dir: &Path,
+    generated: bool,
+    extensions: Extensions,
+) -> Result<Vec<Function>> {
     if !site.is_dir(dir) {
         return Ok(Vec::new());
     }
@@ -57,7 +67,7 @@ fn in_folder(site: &mut Site, dir: &Path, generated: bool) -> Result<Vec<Functio
         let path = dir.join(&file_name);
         if path.is_dir() {
             _ = site.inputs.note(&path);
-            let entries = EXTENSIONS
+            let entries = extensions
                 .iter()
                 .flat_map(|it| [format!("{file_name}.{it}"), format!("index.{it}")]);
             if let Some(path) = entries.map(|entry| path.join(entry)).find(|entry| entry.is_file())
@@ -65,7 +75,7 @@ fn in_folder(site: &mut Site, dir: &Path, generated: bool) -> Result<Vec<Functio
                 candidates.push((0, Function { name: file_name, path, generated }));
             }
         } else if let Some((name, extension)) = file_name.rsplit_once('.')
-            && let Some(rank) = EXTENSIONS.iter().position(|known| *known == extension)
+            && let Some(rank) = extensions.iter().position(|known| *known == extension)
             // Editors leave dangling links as lock files, and macOS leaves `._name` beside copies.
             && !name.is_empty() && !name.starts_with("._") && path.is_file()
         {

@@ -1,7 +1,7 @@
 //! Edge functions: which there are, and the routes that they run on.
 
-mod declaration;
-mod discover;
+pub(crate) mod declaration;
+pub(crate) mod discover;
 mod import_map;
 mod routes;
 mod url_pattern;
@@ -23,8 +23,9 @@ use crate::{
 };
 
 /// Where frameworks leave their functions: by the older convention, and by the Frameworks API.
-const INTERNAL: &str = ".netlify/edge-functions";
-const FRAMEWORKS: &str = ".netlify/v1/edge-functions";
+const INTERNAL: &str = "edge-functions";
+const FRAMEWORKS: &str = "v1/edge-functions";
+const EXTENSIONS: discover::Extensions = &["js", "jsx", "mjs", "mts", "ts", "tsx"];
 
 pub(crate) fn load(
     site: &mut Site,
@@ -33,8 +34,8 @@ pub(crate) fn load(
     bundler: &mut Bundler,
 ) -> Result<Functions> {
     let declared = Declared::read(site, config)?;
-    let generated = [&*config.base.join(INTERNAL), &config.base.join(FRAMEWORKS)];
-    let found = discover::all(site, generated, &config.functions)?;
+    let generated = [INTERNAL, FRAMEWORKS].map(|folder| config.generated.join(folder));
+    let found = discover::all(site, [&generated[0], &generated[1]], &config.functions, EXTENSIONS)?;
     if found.is_empty() {
         return declared.route(site, &[], &[]);
     }
@@ -57,7 +58,7 @@ pub(crate) struct Declared {
 
 impl Declared {
     pub(crate) fn read(site: &mut Site, config: &Config) -> Result<Self> {
-        let internal = config.base.join(INTERNAL);
+        let internal = config.generated.join(INTERNAL);
         let listed = read_manifest(site, &internal).unwrap_or_else(|error| {
             let advice = "None of the functions that it declares would run. Correct it, or build the site again";
             let name = site.name(&internal.join("manifest.json"));
@@ -87,7 +88,7 @@ impl Declared {
                 site.warnings.push(node.warning("this import map does not exist; it is left out"));
             }
         }
-        import_map.add(site, &config.base.join(FRAMEWORKS).join("import_map.json"))?;
+        import_map.add(site, &config.generated.join(FRAMEWORKS).join("import_map.json"))?;
         Ok(Self { generated, own, import_map })
     }
 
@@ -119,7 +120,7 @@ fn read_manifest(site: &mut Site, dir: &Path) -> Result<Option<Element>> {
 }
 
 /// Where a function's source spells out its `config`, as near as text alone can tell.
-fn config_place(site: &Site, function: &Function) -> Place {
+pub(crate) fn config_place(site: &Site, function: &Function) -> Place {
     let name = site.name(&function.path);
     let source = Source::read(&function.path, &name, site.limits.image_bytes).ok().flatten();
     let source = source.unwrap_or_else(|| Source::new(name, ""));

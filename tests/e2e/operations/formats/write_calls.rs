@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 use tindra_protocol::{
-    Digest, Limits, MachineSpec, Release,
+    BaseImages, Digest, Limits, MachineSpec, Runtime,
     call::{self, About, BodyMode, Call, Step},
     link,
     manifest::OnError,
@@ -75,7 +75,9 @@ fn spec() -> String {
     let [runtime, platform, function] = names.map(Digest::of);
     let spec = MachineSpec {
         site: "shop".parse().unwrap(),
-        release: Release { runtime, platform },
+        runtime: Runtime::Deno,
+        base: BaseImages { runtime, platform },
+        timeout_seconds: None,
         function,
         variables: Digest::of("variables"),
         limits: Limits::default(),

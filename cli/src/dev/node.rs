@@ -1,0 +1,32 @@
+//! The one compute node of `tindra dev`, as its edge knows it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tindra_edge::{ComputeNode, Edge};
+use tindra_net::Endpoint;
+use tindra_protocol::{Release, manifest::Manifest};
+
+pub(super) struct DevNode {
+    pub(super) edge: Edge,
+    pub(super) endpoint: Endpoint,
+    pub(super) release: Release,
+    /// The Node that the flags name.
+    pub(super) configured_node: Option<PathBuf>,
+    pub(super) init: PathBuf,
+    pub(super) blobs: PathBuf,
+}
+
+impl DevNode {
+    /// Tells the edge of the node, with Node if `manifest` is the first to need it. Blocks.
+    pub(super) fn equip_for(&mut self, manifest: &Manifest) -> Result<()> {
+        if self.release.node.is_none() && manifest.needs_node() {
+            let configured = self.configured_node.as_deref();
+            self.release.node =
+                Some(tindra_images::node_image(configured, &self.init, &self.blobs)?);
+        }
+        let (endpoint, release) = (self.endpoint.clone(), self.release);
+        self.edge.set_nodes(vec![ComputeNode { id: "dev".into(), endpoint, weight: 1, release }]);
+        Ok(())
+    }
+}
