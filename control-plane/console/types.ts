@@ -24,6 +24,7 @@ export interface Deploy {
   message: string;
   files: number;
   functions: number;
+  serverless: { name: string; paths: string[]; schedule: string | null }[];
   created_at: number;
 }
 

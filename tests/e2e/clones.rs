@@ -13,9 +13,10 @@ use serde_json::Value;
 
 use crate::harness::{Dev, Reply, Site, scaled_flag};
 
-/// Keeps nothing secret from its load. At deploy there is no listener.
+/// Keeps nothing secret from its load. Node draws a WebSocket's key in JavaScript, where that is
+/// noticed. At deploy there is no listener.
 const MARK_AT_LOAD: &str = r#"
-    await greet(Deno.env.get("LISTENER")).catch(() => {});
+    await greet(Deno.env.get("LISTENER"), process.versions.deno).catch(() => {});
     const atLoad = { mark: Math.random() };"#;
 /// At deploy nothing may be written.
 const DRAW_AT_LOAD: &str = "const atLoad = await draw().catch(String);";
@@ -34,13 +35,24 @@ const CLOCK_SLACK_MS: f64 = 1000.0;
 #[test]
 #[ignore = "needs a microVM"]
 fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
-    let mut clones = Clones::serve(&[MARK_AT_LOAD, FUNCTION].concat());
-    // A node that had to boot makes its generic snapshot first.
-    let snapshots = if clones.wake().start_kind() == "booted" { 2.0 } else { 1.0 };
+    restored_clones_differ("deno", 20);
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn nor_do_clones_of_node() {
+    restored_clones_differ("node", 8);
+}
+
+fn restored_clones_differ(runtime: &str, count: usize) {
+    let mut clones = Clones::serve(&[MARK_AT_LOAD, FUNCTION].concat(), runtime);
+    // The lab's first data folder has a generic snapshot, of Deno alone.
+    let snapshots =
+        if clones.wake().start_kind() == "booted" || runtime == "node" { 2.0 } else { 1.0 };
     clones.dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, snapshots);
 
     let mut at_load = None;
-    for _ in 0..20 {
+    for _ in 0..count {
         let reply = clones.wake();
         assert_eq!(reply.start_kind(), "restored");
         let this = reply.json()["atLoad"].take();
@@ -55,7 +67,7 @@ fn twenty_restored_clones_draw_no_value_twice_and_know_the_time() {
 #[test]
 #[ignore = "needs a microVM"]
 fn a_service_that_draws_as_it_loads_is_told_and_its_pooled_clones_differ() {
-    let mut clones = Clones::serve(&[DRAW_AT_LOAD, FUNCTION].concat());
+    let mut clones = Clones::serve(&[DRAW_AT_LOAD, FUNCTION].concat(), "deno");
     clones.wake();
     clones.dev.wait_for_log("no snapshot, because it draws from crypto.getRandomValues()");
     for _ in 0..2 {
@@ -79,7 +91,7 @@ struct Clones {
 }
 
 impl Clones {
-    fn serve(function: &str) -> Self {
+    fn serve(function: &str, runtime: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let variable = format!("LISTENER={}", listener.local_addr().unwrap());
         let (sender, greetings) = mpsc::channel();
@@ -98,7 +110,15 @@ impl Clones {
             .function("draw", "/draw", function);
         let idle = scaled_flag(20);
         let metrics = ["--metrics-listen", "127.0.0.1:0"];
-        let dev = site.serve(&[["--env", &variable], ["--idle-timeout", &idle], metrics].concat());
+        let dev = site.serve(
+            &[
+                ["--env", &variable],
+                ["--idle-timeout", &idle],
+                ["--edge-runtime", runtime],
+                metrics,
+            ]
+            .concat(),
+        );
         Self { dev, greetings, seen: HashSet::new() }
     }
 

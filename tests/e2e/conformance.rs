@@ -178,8 +178,22 @@ fn run(dev: &Dev, case: &Case) -> Result<()> {
 
 #[test]
 fn every_case_passes() {
+    run_all_cases("deno");
+}
+
+#[test]
+fn every_case_passes_on_node() {
+    run_all_cases("node");
+}
+
+fn run_all_cases(runtime: &str) {
     let cases = toml::from_str::<Cases>(CASES).unwrap().case;
-    let dev = Site::copy_of("fixtures/conformance/site").serve(&["--env", "GREETING=hej"]);
+    let dev = Site::copy_of("fixtures/conformance/site").serve(&[
+        "--env",
+        "GREETING=hej",
+        "--edge-runtime",
+        runtime,
+    ]);
     let failure = |case: &Case| {
         let error = run(&dev, case).err()?;
         Some(format!("{}/{} [{}] {error:#}\n", case.group, case.name, case.evidence))

@@ -106,21 +106,26 @@ fn deploys_and_rollbacks_under_load_lose_no_request_and_mix_no_versions() {
     assert!(fresh.all(|sample| ["warm", "thawed"].contains(&sample.reply.start_kind())));
 }
 
+/// The settings with which several control planes share one store.
+pub fn shared_store(postgres: &Postgres, s3: &S3Server, dir: &std::path::Path) -> String {
+    s3.create_bucket("tindra");
+    format!(
+        "database = {:?}\nkey_file = {:?}\n[s3]\nbucket = 'tindra'\nendpoint = {:?}\n\
+         access_key_id = {:?}\nsecret_access_key = {:?}",
+        postgres.create_database("tindra"),
+        dir.join("master.key"),
+        s3.endpoint(),
+        S3Server::KEY_ID,
+        S3Server::SECRET,
+    )
+}
+
 #[test]
 fn killing_one_of_two_replicas_mid_deploy_loses_no_acknowledged_deploy() {
     let Some(postgres) = Postgres::start() else { return };
     let Some(s3) = S3Server::start() else { return };
-    s3.create_bucket("tindra");
     let site = Site::new();
-    let control = format!(
-        "database = {:?}\nkey_file = {:?}\n[s3]\nbucket = 'tindra'\nendpoint = {:?}\n\
-         access_key_id = {:?}\nsecret_access_key = {:?}",
-        postgres.create_database("tindra"),
-        site.root().join("master.key"),
-        s3.endpoint(),
-        S3Server::KEY_ID,
-        S3Server::SECRET,
-    );
+    let control = shared_store(&postgres, &s3, site.root());
     let mut cluster = Plan { edges: 0, agents: 0, control, ..Plan::default() }.start();
     cluster.add_control("");
     cluster.add_agent("agent", "", &[]);

@@ -1,7 +1,7 @@
 //! Apps installed from npm. These tests need Node and npm, and the registry on their first run.
 
 use std::{
-    fs,
+    env, fs,
     path::Path,
     process::{Command, Stdio},
 };
@@ -9,11 +9,12 @@ use std::{
 use serde_json::json;
 use tindra_protocol::Digest;
 
-use crate::harness::{Dev, Reply, Site, skip};
+use crate::harness::{Cluster, Dev, METRICS, Reply, Site, scaled_flag, skip};
 
 /// The fixture, installed and built. That is kept under `target/` until the fixture changes.
 pub(crate) fn installed(name: &str) -> Option<Site> {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name);
+    let name = fixture.file_name().unwrap().display();
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR"))
         .join(format!("npm-{name}-{}", fingerprint(&fixture).short()));
     if !kept.exists() {
@@ -23,12 +24,22 @@ pub(crate) fn installed(name: &str) -> Option<Site> {
         }
         let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         run(Command::new("cp").arg("-RT").arg(&fixture).arg(draft.path()));
-        run(Command::new("npm").args(["ci", "--ignore-scripts"]).current_dir(&draft));
-        run(Command::new("npm").args(["run", "build", "--if-present"]).current_dir(&draft));
+        run(npm().args(["ci", "--ignore-scripts"]).current_dir(&draft));
+        run(npm().args(["run", "build", "--if-present"]).current_dir(&draft));
         // Another run may have got there first.
         assert!(fs::rename(&draft, &kept).is_ok() || kept.exists());
     }
     Some(Site::copy_of(kept))
+}
+
+/// With the Node that functions run on, which is new enough for every framework.
+pub(crate) fn npm() -> Command {
+    let (node, path) = (tindra_images::node(None).unwrap(), env::var_os("PATH").unwrap());
+    let folders = node.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
+    let mut npm = Command::new("npm");
+    npm.env("PATH", env::join_paths(folders).unwrap());
+    npm.envs(["ASTRO_TELEMETRY_DISABLED", "NEXT_TELEMETRY_DISABLED"].map(|name| (name, "1")));
+    npm
 }
 
 fn fingerprint(path: &Path) -> Digest {
@@ -81,6 +92,14 @@ fn hono_serves_pages_forms_and_streams() {
 #[test]
 fn sveltekit_serves_pages_forms_and_streams() {
     let Some(site) = installed("sveltekit") else { return };
+    check_sveltekit(&site);
+    // Now with the adapter's defaults, which make a serverless function.
+    run(npm().args(["run", "build"]).env("SERVERLESS", "1").current_dir(site.path()));
+    assert!(!site.path().join(".netlify/edge-functions/manifest.json").exists());
+    check_sveltekit(&site);
+}
+
+fn check_sveltekit(site: &Site) {
     let dev = site.serve(&["--env", "GREETING=hej"]);
     let page = dev.request("GET", "/").header("cookie", "name=Ada").send().ok();
     assert!(page.contains("<h1>hej, Ada</h1>"), "{page}");
@@ -113,4 +132,45 @@ fn native_addon_runs_at_deploy_and_in_an_instance() {
     let dev = site.serve(&[]);
     // The path is the CRC-32 of "route", and the answer is that algorithm's standard check value.
     assert_eq!(dev.request("POST", "/2c42079").body("123456789").send().ok(), "cbf43926");
+    let serverless = dev.request("POST", "/.netlify/functions/checksum").body("123456789");
+    assert_eq!(serverless.send().ok(), "cbf43926");
+}
+
+const ASTRO: &str = "../../examples/astro";
+
+#[test]
+fn astro_is_deployed_with_its_stock_adapter() {
+    let Some(site) = installed(ASTRO) else { return };
+    let cluster = Cluster::start(1);
+    cluster.deploy(&site, "astro");
+    assert!(cluster.get("astro", "/").ok().contains("Hello, stranger"));
+    assert!(cluster.get("astro", "/about/").ok().contains("Made at build time"));
+    assert_eq!(cluster.get("astro", "/nowhere").status, 404);
+    assert_eq!(cluster.get("astro", "/time").ok(), cluster.get("astro", "/time").ok());
+
+    let post = cluster.request(0, "POST", "astro", "/").header("origin", "http://astro.localhost");
+    let posted =
+        post.header("content-type", "application/x-www-form-urlencoded").body("name=Ada").send();
+    assert!(posted.ok().contains("Hello, Ada"));
+    assert!(posted.header("set-cookie").unwrap().starts_with("name=Ada;"));
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn astro_answers_from_a_restored_microvm() {
+    let Some(site) = installed(ASTRO) else { return };
+    let dev = site.serve(&[&METRICS[..], &["--idle-timeout", &scaled_flag(100)]].concat());
+    assert!(dev.get("/").ok().contains("Hello, stranger"));
+    // Node's generic snapshot, and the service's.
+    dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, 2.0);
+    dev.wait_for_zero_instances();
+    let woken = dev.request("GET", "/").header("cookie", "name=Ada").send();
+    assert_eq!(woken.start_kind(), "restored");
+    assert!(woken.ok().contains("Hello, Ada"));
+
+    // A body this long is pulled from the edge, so the instance has to dial its host.
+    let post = dev.request("POST", "/").header("origin", &dev.url(""));
+    let form = format!("padding={}&name=Grace", "x".repeat(200_000));
+    let posted = post.header("content-type", "application/x-www-form-urlencoded").body(form).send();
+    assert!(posted.ok().contains("Hello, Grace"));
 }

@@ -48,6 +48,8 @@ mod rollouts;
 mod rules;
 mod scenarios;
 mod server_defaults;
+mod serverless;
+mod serverless_jobs;
 mod tenants;
 mod tls;
 mod variables;

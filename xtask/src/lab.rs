@@ -25,6 +25,9 @@ use crate::{bench, packages, shell};
 const USUAL_TESTS: &[&str] =
     &["microvm", "clones::", "conformance::", "isolation::", "egress::", "limits::"];
 
+/// Running this test installs the site that one of those needs.
+const INSTALLS: &str = "frameworks::astro_is_deployed_with_its_stock_adapter";
+
 const MAX_JOBS: usize = 4;
 
 /// How much longer everything may take under emulation.
@@ -73,6 +76,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         anyhow::bail!(why);
     }
     tindra_images::deno(None)?;
+    crate::node::ensure()?;
     if tindra_images::kernel(None).is_err() {
         packages::ensure(&tindra_images::KERNEL_PACKAGES)?;
         eprintln!("Building the guest kernel, once. It takes several minutes.");
@@ -85,6 +89,14 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     };
     let shares =
         if flags.bench { vec![vec!["--bench".into()]] } else { share_out(&program, flags)? };
+
+    // The machines have no network.
+    if flags.bench {
+        bench::astro::site()?;
+    } else {
+        let mut install = Command::new(&program);
+        shell::run(install.current_dir(shell::root().join("cli")).args(["--exact", INSTALLS]))?;
+    }
 
     let direct = has_virtualisation();
     if direct {

@@ -10,6 +10,7 @@ mod fuzz;
 mod http;
 mod lab;
 mod licences;
+mod node;
 mod packages;
 mod shell;
 #[path = "../../tests/skip.rs"]

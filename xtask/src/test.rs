@@ -48,11 +48,12 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     eprintln!("Finding Deno {}", tindra_images::DENO_VERSION);
     let deno = tindra_images::deno(None)?;
+    let node = crate::node::ensure()?;
 
     // One failure does not hide the others.
     let mut failures = Vec::new();
     let mut licences = licences::check();
-    for check in licences.iter_mut().chain(&mut checks(&deno, flags.quick)) {
+    for check in licences.iter_mut().chain(&mut checks(&deno, &node, flags.quick)) {
         failures.extend(shell::run(check).err().map(|error| format!("{error:#}")));
     }
     ensure!(failures.is_empty(), "these failed:\n  {}", failures.join("\n  "));
@@ -89,7 +90,7 @@ fn short_chaos() -> Result<Command> {
     Ok(command)
 }
 
-fn checks(deno: &Path, quick: bool) -> Vec<Command> {
+fn checks(deno: &Path, node: &Path, quick: bool) -> Vec<Command> {
     let cargo = |arguments: &str| {
         let mut command = cargo();
         command.args(arguments.split(' '));
@@ -109,6 +110,7 @@ fn checks(deno: &Path, quick: bool) -> Vec<Command> {
         deno(".", "fmt --check"),
         deno(".", "lint"),
         deno(".", "check images/platform xtask cli/src/client/starter/hello.ts"),
+        deno("images/platform/node", "check main.ts"),
         deno("lib/site/bundler", "fmt --check"),
         deno("lib/site/bundler", "lint"),
         deno("lib/site/bundler", "check ."),
@@ -129,7 +131,9 @@ fn checks(deno: &Path, quick: bool) -> Vec<Command> {
             test(" --test e2e", QUICK_E2E),
         ]);
     } else {
-        checks.extend([deno(".", "test --allow-all"), test("", "")]);
+        let mut on_node = deno(".", "test --allow-all");
+        on_node.env("TINDRA_TEST_NODE", node);
+        checks.extend([deno(".", "test --allow-all"), on_node, test("", "")]);
     }
     checks
 }

@@ -49,7 +49,16 @@ function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): C
     { name: "State", cell: state },
     {
       name: "Contents",
-      cell: ({ functions, files }) => `${plural(functions, "function")}, ${plural(files, "file")}`,
+      cell: ({ functions, serverless, files }) => [
+        h(
+          "div",
+          {},
+          `${plural(functions + serverless.length, "function")}, ${plural(files, "file")}`,
+        ),
+        serverless.map(({ name, paths, schedule }) =>
+          h("div", {}, muted(code(name), ` ${schedule ?? paths.join(", ")}`))
+        ),
+      ],
     },
     { name: "Created", cell: (deploy) => when(deploy.created_at) },
     { name: "Actions", cell: actions, kind: "actions" },

@@ -32,6 +32,7 @@ const PUBLIC: &[(&str, &str)] = &[
     ("POST /v1/sites/{site}/deploys/{deploy}/finish", "admin owner"),
     ("POST /v1/sites/{site}/deploys/{deploy}/publish", "admin owner"),
     ("POST /v1/sites/{site}/rollback", "admin owner"),
+    ("POST /v1/sites/{site}/functions/{function}/run", "admin owner"),
     ("POST /v1/sites/{site}/purge", "admin owner"),
     ("POST /v1/sites/{site}/explain", "admin owner"),
     ("GET /v1/sites/{site}/logs", "admin owner"),

@@ -73,6 +73,10 @@ pub(super) async fn to_upstream(
     url: &str,
 ) -> Result<Response, Failure> {
     let destination = prepare(pipeline, &mut request, url, None)?;
+    // A framework's dev server compares `Host` with `Origin`, and writes it into its pages.
+    if pipeline.context.deploy.plan.has_no_files() && destination.is_local() {
+        request.headers.insert(header::HOST, pipeline.context.host.header());
+    }
     let mut response = forward(pipeline.edge, request, &destination).await?;
     let scheme = if destination.address.https { "https" } else { "http" };
     bring_home(
@@ -89,6 +93,12 @@ struct Destination {
     authority: String,
     /// The path with the query.
     target: Uri,
+}
+
+impl Destination {
+    fn is_local(&self) -> bool {
+        matches!(&*self.address.host, "localhost" | "127.0.0.1" | "[::1]")
+    }
 }
 
 /// Checks `request`, and gives it the headers that the other server is to see.

@@ -86,6 +86,10 @@ impl Plan {
             .map_err(|route| serverless::gave_up(route, facts))
     }
 
+    pub(crate) fn has_no_files(&self) -> bool {
+        self.files.all().next().is_none()
+    }
+
     pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Aliases<'_> {
         let path = facts.target.path();
         let mut paths = match self.files.find(path) {

@@ -74,7 +74,8 @@ fn cached_in(cache: &Path, url: &str, sha256: &str) -> Result<PathBuf> {
             })?;
         }
     }
-    Ok(path)
+    // Libraries are found from where the program really is.
+    path.canonicalize().cannot("find Node at", path)
 }
 
 fn get(url: &str, sha256: &str, dir: &Path) -> io::Result<()> {

@@ -247,11 +247,9 @@ fn settle(rules: Vec<Rule>, site: &mut Site) -> Vec<Redirect> {
     let mut postponed: HashMap<usize, Redirect> = HashMap::new();
     let mut redirects = Vec::with_capacity(rules.len());
     for (index, Rule { redirect, place }) in rules.into_iter().enumerate() {
-        for (prefix, feature) in [
-            ("/.netlify/functions/", Feature::Functions),
-            ("/.netlify/builders/", Feature::Functions),
-            ("/.netlify/images", Feature::Images),
-        ] {
+        for (prefix, feature) in
+            [("/.netlify/builders/", Feature::Builders), ("/.netlify/images", Feature::Images)]
+        {
             if redirect.to.starts_with(prefix) {
                 site.findings.push(feature.finding(|cause| place.error(cause)));
             }

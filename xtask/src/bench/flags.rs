@@ -11,6 +11,8 @@ use crate::shell;
 pub(super) enum Part {
     /// Throughput, latency and CPU time of each workload
     Warm,
+    /// A page that a framework renders, beside that framework's own server
+    Astro,
     /// A wake, a first request and a burst, beside fresh Denos
     Starts,
     /// Memory while streaming to a slow reader
@@ -24,13 +26,17 @@ pub(super) enum Part {
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "warm,starts,slow-reader,scale")]
+    #[arg(long, value_delimiter = ',', default_value = "warm,astro,starts,slow-reader,scale")]
     pub(super) parts: Vec<Part>,
     /// The workloads of the warm part [default: all]
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::ALL.map(|one| one.id)))]
     pub(super) workloads: Vec<String>,
     /// The peers of the warm part
-    #[arg(long, value_delimiter = ',', default_value = "tindra,chain,workerd,deno,nginx")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "tindra,tindra-node,chain,workerd,deno,nginx"
+    )]
     pub(super) peers: Vec<Peer>,
     /// Measurements of each peer; half as many for bursts, and for workloads with no target
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]

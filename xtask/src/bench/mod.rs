@@ -3,6 +3,7 @@
 //! Each part adds samples to the [`Figures`]. Every table, ratio and chart is then worked out from those
 //! alone, by [`report`]. To measure more, add a row to [`workloads::ALL`].
 
+pub(crate) mod astro;
 mod client;
 mod context;
 mod copies;
@@ -51,6 +52,7 @@ fn jobs(flags: &Flags) -> Vec<Job<'static>> {
                     }
                 }
             }
+            Part::Astro => jobs.push(("astro", Box::new(astro::run))),
             Part::Starts => jobs.push(("starts", Box::new(wake::run))),
             Part::SlowReader => jobs.push(("slow-reader", Box::new(stream::run))),
             Part::Scale if flags.run_services => jobs.push(("services", Box::new(scale::run))),

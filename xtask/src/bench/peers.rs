@@ -16,6 +16,8 @@ use super::{
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Peer {
     Tindra,
+    /// With its edge functions on Node
+    TindraNode,
     /// nginx → nginx → Deno
     Chain,
     Workerd,
@@ -25,15 +27,16 @@ pub(super) enum Peer {
 }
 
 impl Peer {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Tindra, Self::Chain, Self::Workerd, Self::Deno, Self::Nginx];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Tindra, Self::TindraNode, Self::Chain, Self::Workerd, Self::Deno, Self::Nginx];
 
     pub(super) fn id(self) -> &'static str {
-        ["tindra", "chain", "workerd", "deno", "nginx"][self as usize]
+        ["tindra", "tindra-node", "chain", "workerd", "deno", "nginx"][self as usize]
     }
 
     pub(super) fn name(self) -> &'static str {
-        ["Tindra", "nginx → nginx → Deno", "workerd", "Deno alone", "nginx"][self as usize]
+        ["Tindra", "Tindra on Node", "nginx → nginx → Deno", "workerd", "Deno alone", "nginx"]
+            [self as usize]
     }
 
     pub(super) fn serves(self, workload: &Workload) -> bool {
@@ -63,7 +66,7 @@ impl<'a> Stack<'a> {
         let mut stack = Self { server, groups: Vec::new(), programs, workload, dir };
         let address = stack.server.address;
         match peer {
-            Peer::Tindra => unreachable!("Tindra is a cluster"),
+            Peer::Tindra | Peer::TindraNode => unreachable!("Tindra is a cluster"),
             Peer::Chain => {
                 stack.deno("path: 'deno.sock'", DECLINE)?;
                 stack.nginx("inner nginx", None, "deno", nginx::RELAY)?;

@@ -38,9 +38,14 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
     let hello = format!("export default () => new Response('{GREETING}');");
     let no_pool = format!("{flags} --pool-size 0");
     let booted = DevServer::start(tindra, &no_pool, &hello)?.request("booted")?.first_byte_ms;
+    let astro =
+        |flags| DevServer::serve(tindra, flags, &super::astro::site()?, tempfile::tempdir()?);
+    let mut astro_booted = Samples::default();
+    astro_booted.push(astro(&no_pool)?.request("booted")?.first_byte_ms);
     let mut sites = Vec::new();
-    for function in [hello, large_function()] {
-        let node = DevServer::start(tindra, flags, &function)?;
+    for function in [Some(hello), Some(large_function()), None] {
+        let node =
+            function.map_or_else(|| astro(flags), |it| DevServer::start(tindra, flags, &it))?;
         let pooled = node.request("pooled")?.first_byte_ms;
         node.wait_for_metric("snapshots_total{outcome=\"made\"} 2")?;
         node.wait_for_metric("now{of=\"instances\"} 0")?;
@@ -56,13 +61,21 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
         }
     }
 
-    let [(_, pooled, hello), (_, large_pooled, large)] = &sites[..] else { unreachable!() };
+    let [(_, pooled, hello), (_, large_pooled, large), (_, astro_pooled, astro)] = &sites[..]
+    else {
+        unreachable!()
+    };
     println!("\nUnder Firecracker: medians of {RESTORES} clones, with the least and the most\n");
-    println!("| | Hello | 20 MB function |\n|---|---|---|");
-    println!("| `booted`, ms, once | {booted:.0} | |");
-    println!("| `pooled`, ms, once | {pooled:.0} | {large_pooled:.0} |");
+    println!("| | Hello | 20 MB function | Astro, on Node |\n|---|---|---|---|");
+    println!("| `booted`, ms, once | {booted:.0} | | {:.0} |", astro_booted.median());
+    println!("| `pooled`, ms, once | {pooled:.0} | {large_pooled:.0} | {astro_pooled:.0} |");
     let row = |name: &str, digits: usize, of: &dyn Fn(&Figures) -> &Samples| {
-        println!("| {name} | {:.digits$} | {:.digits$} |", of(hello), of(large));
+        println!(
+            "| {name} | {:.digits$} | {:.digits$} | {:.digits$} |",
+            of(hello),
+            of(large),
+            of(astro)
+        );
     };
     row("`restored`, ms", 0, &|it| &it.restored);
     for (index, stage) in STAGES.iter().enumerate() {
@@ -79,6 +92,12 @@ pub(crate) fn run(tindra: &Path, flags: &str) -> Result<()> {
     let Figures { restored, warm, .. } = hello;
     report::ratio("A restore against a warm request", restored, warm, Bound::AtMost(10.0));
     report::ratio("20 MB against hello", &large.restored, restored, Bound::AtMost(1.2));
+    report::ratio(
+        "Astro's wake against its boot",
+        &astro.restored,
+        &astro_booted,
+        Bound::AtMost(0.1),
+    );
     Ok(())
 }
 

@@ -21,6 +21,7 @@ pub(super) struct Programs {
 
 impl Programs {
     pub(super) fn find(tindra: &shell::Program) -> Result<Self> {
+        crate::node::ensure()?;
         packages::ensure(&PACKAGES)?;
         Ok(Self {
             tindra: tindra.build()?,

@@ -54,11 +54,12 @@ pub(super) fn run(bench: &Bench, workload: &Workload, figures: &mut Figures) -> 
 
 impl<'a> Entrant<'a> {
     fn start(bench: &'a Bench, peer: Peer, workload: &'a Workload) -> Result<Self> {
-        let entrant = if peer == Peer::Tindra {
+        let entrant = if matches!(peer, Peer::Tindra | Peer::TindraNode) {
             let cluster = bench.cluster("")?;
             let site = cluster.dir().join("site");
             workload.write_site(&site)?;
-            cluster.deploy(&site, workload.id)?;
+            let runtime = if peer == Peer::TindraNode { "node" } else { "deno" };
+            cluster.deploy_with(&site, workload.id, &["--edge-runtime", runtime])?;
             let (address, groups) = (cluster.edge, usage::of_cluster(&cluster)?);
             Self { peer, address, groups, _stack: None, _cluster: Some(cluster) }
         } else {

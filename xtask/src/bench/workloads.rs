@@ -33,6 +33,12 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    /// The page at `/` of a site that is made elsewhere.
+    pub(super) const fn page(id: &'static str, expected: fn() -> String) -> Self {
+        let (kind, function, file) = (Kind::Function, None, None);
+        Self { id, name: id, kind, judged: true, path: "/", function, file, expected }
+    }
+
     pub(super) fn host(&self) -> String {
         format!("{}.localhost", self.id)
     }

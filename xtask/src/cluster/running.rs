@@ -157,8 +157,12 @@ impl Cluster {
 
     /// Publishes a folder as `site`. Returns what `tindra deploy --json` prints, once it is served.
     pub(crate) fn deploy(&self, dir: &Path, site: &str) -> Result<Value> {
+        self.deploy_with(dir, site, &[])
+    }
+
+    pub(crate) fn deploy_with(&self, dir: &Path, site: &str, flags: &[&str]) -> Result<Value> {
         let mut deploy = self.client();
-        deploy.arg("deploy").arg(dir).args(["--site", site, "--prod", "--json"]);
+        deploy.arg("deploy").arg(dir).args(["--site", site, "--prod", "--json"]).args(flags);
         Ok(serde_json::from_str(&shell::output(&mut deploy)?)?)
     }
 

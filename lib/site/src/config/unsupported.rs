@@ -12,6 +12,7 @@ use crate::{Error, Result, document::Element, guards, inputs::Site};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
     Functions,
+    Builders,
     Images,
     Forms,
     Identity,
@@ -28,6 +29,11 @@ impl Feature {
                 "functions",
                 "functions in Go, Rust or a zip file are not supported, so this one would be 404",
                 "Write it in JavaScript or TypeScript, or unpack it",
+            ),
+            Self::Builders => (
+                "builders",
+                "On-demand Builders are not supported, so these pages would be 404",
+                "Rewrite to /.netlify/functions/ instead, and have the function send a cache header",
             ),
             Self::Images => (
                 "images",

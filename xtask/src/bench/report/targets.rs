@@ -31,7 +31,7 @@ impl fmt::Display for Bound {
 
 /// What is compared, the keys of the two figures, and the bound on their ratio.
 #[rustfmt::skip]
-const RATIOS: [(&str, &str, &str, Bound); 10] = [
+const RATIOS: [(&str, &str, &str, Bound); 11] = [
     ("Warm p50 on one connection, against the nginx chain", "hello/tindra/p50", "hello/chain/p50", Bound::AtMost(1.0)),
     ("Warm p99 at half of capacity, against the nginx chain", "hello/tindra/p99", "hello/chain/p99", Bound::AtMost(1.0)),
     ("Requests/s of hello, against the nginx chain", "hello/tindra/rate", "hello/chain/rate", Bound::AtLeast(1.0)),
@@ -42,6 +42,7 @@ const RATIOS: [(&str, &str, &str, Bound); 10] = [
     ("First request with the image to fetch, against a fresh Deno", "starts/fetch", "starts/deno", Bound::AtMost(0.2)),
     ("Burst of 100 sleeping services, against 100 fresh Denos", "starts/burst", "starts/burst-deno", Bound::AtMost(1.0)),
     ("Edge CPU per request, large cluster against small", "scale/function/many", "scale/function/small", Bound::AtMost(1.15)),
+    ("Requests/s of an Astro page, against its Node adapter behind nginx", "astro/tindra", "astro/peer", Bound::AtLeast(0.9)),
 ];
 
 /// Flat: under a hundredth of what is streamed.
@@ -105,6 +106,6 @@ mod tests {
         ] {
             assert!(table.contains(row), "{row} is not in\n{table}");
         }
-        assert_eq!(table.matches("not measured").count(), 9);
+        assert_eq!(table.matches("not measured").count(), 10);
     }
 }

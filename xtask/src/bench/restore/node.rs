@@ -20,7 +20,7 @@ use crate::http::Connection;
 
 pub(super) const GREETING: &str = "Hello, world!";
 const TIMEOUT: Duration = Duration::from_mins(15);
-const FLAGS: &str = "dev site --data-dir data --idle-timeout 3s --freeze-after none \
+const FLAGS: &str = "dev --data-dir data --idle-timeout 3s --freeze-after none \
     --busy-timeout 60s --load-timeout 300s";
 
 pub(super) struct DevServer {
@@ -62,12 +62,20 @@ impl DevServer {
         fs::create_dir_all(&functions)?;
         let config = "export const config = { path: '/' };";
         fs::write(functions.join("hello.js"), format!("{function}\n{config}"))?;
+        Self::serve(tindra, flags, &dir.path().join("site"), dir)
+    }
 
+    pub(super) fn serve(
+        tindra: &Path,
+        flags: &str,
+        site: &Path,
+        dir: tempfile::TempDir,
+    ) -> Result<Self> {
         let port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let (address, metrics) = (port()?.local_addr()?, port()?.local_addr()?);
         let log = File::create(dir.path().join("log"))?;
         let mut command = Command::new(tindra);
-        command.args(FLAGS.split_whitespace()).args(flags.split_whitespace());
+        command.args(FLAGS.split_whitespace()).args(flags.split_whitespace()).arg(site);
         command.args([format!("--listen={address}"), format!("--metrics-listen={metrics}")]);
         command.current_dir(&dir).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let node = Self { process: command.spawn()?, address, metrics, dir };
@@ -81,7 +89,7 @@ impl DevServer {
         let response = Connection::open(self.address)?.get("localhost", "/")?;
         let header = response.header("server-timing").unwrap_or_default().to_owned();
         ensure!(
-            response.text() == GREETING && header.contains(&format!("start;desc={kind}")),
+            response.text().contains(GREETING) && header.contains(&format!("start;desc={kind}")),
             "this is not a {kind} start's greeting:\n{}{:.200}",
             response.head,
             response.text()
