@@ -89,10 +89,10 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
 }
 
 fn build_and_ask(mut inquiry: Inquiry, project: &Project) -> Result<Report> {
-    let blobs = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let mut options = project.options(project.deno()?, blobs.path().into());
+    let objects = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let mut options = project.options(project.deno()?, objects.path().into());
     options.variables = project.variables(ORIGIN)?;
-    options.exclude.extend(blobs.path().canonicalize());
+    options.exclude.extend(objects.path().canonicalize());
     let manifest = project::build(&project.dir, &options)?.manifest;
     if inquiry.url.starts_with('/') {
         inquiry.url.insert_str(0, ORIGIN);

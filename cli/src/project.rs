@@ -134,23 +134,23 @@ impl Project {
     }
 
     /// All but the variables, which may change from one build to the next.
-    pub(crate) fn options(&self, deno: PathBuf, blobs: PathBuf) -> Options {
+    pub(crate) fn options(&self, deno: PathBuf, objects: PathBuf) -> Options {
         let (publish, accept) = (self.publish.clone(), self.flags.accept.names.clone());
         let has_upstream = self.flags.upstream.is_some();
         Options {
             publish,
             accept,
             has_upstream,
-            ..self.flags.limits.options(&self.flags.context, deno, blobs)
+            ..self.flags.limits.options(&self.flags.context, deno, objects)
         }
     }
 }
 
 impl BuildFlags {
     /// With no variables.
-    pub(crate) fn options(&self, context: &str, deno: PathBuf, blobs: PathBuf) -> Options {
+    pub(crate) fn options(&self, context: &str, deno: PathBuf, objects: PathBuf) -> Options {
         let cache = tindra_images::cache_dir();
-        let mut options = Options::new(deno, blobs, cache.join("site"));
+        let mut options = Options::new(deno, objects, cache.join("site"));
         options.context = context.into();
         options.limits = self.limits.apply(options.limits);
         options.edge_runtime = self.edge_runtime;

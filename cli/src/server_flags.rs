@@ -131,7 +131,7 @@ impl EdgeFlags {
         endpoint: Endpoint,
         egress: &EgressFlags,
     ) -> Result<tindra_edge::Config> {
-        let defaults = tindra_edge::Config::new(data.blobs(), endpoint)?;
+        let defaults = tindra_edge::Config::new(data.objects(), endpoint)?;
         let geo = self.geo.clone().map(GeoSource::Fixed);
         Ok(tindra_edge::Config {
             region: self.region.clone(),

@@ -36,7 +36,7 @@ pub(crate) fn table() -> Vec<(String, Access, MethodRouter<Control>)> {
         (fleet::SHIPMENTS_PATH.into(), MEMBER, post(telemetry::receive)),
         (format!("{}{{digest}}", fleet::IMAGES_PATH), AGENT, put(put_image)),
         (format!("{}{{digest}}", fleet::IMAGES_PATH), MEMBER, get(image)),
-        (format!("{}{{id}}/{{digest}}", fleet::BLOBS_PATH), EDGE, get(blob)),
+        (format!("{}{{id}}/{{digest}}", fleet::OBJECTS_PATH), EDGE, get(object)),
         (format!("{}{{id}}/{{deploy}}/{{digest}}", fleet::MANIFESTS_PATH), EDGE, get(manifest)),
         (format!("{}{{digest}}", fleet::VARIABLES_PATH), EDGE, get(variables)),
         (format!("{}{{digest}}", fleet::CERTIFICATES_PATH), EDGE, get(certificate)),
@@ -119,8 +119,8 @@ async fn image(call: Call) -> Result<Response> {
     call.control.objects.serve(&objects::image(call.param("digest")?)).await
 }
 
-async fn blob(call: Call) -> Result<Response> {
-    let key = objects::blob(site_id(&call)?.as_str(), call.param("digest")?);
+async fn object(call: Call) -> Result<Response> {
+    let key = objects::content(site_id(&call)?.as_str(), call.param("digest")?);
     call.control.objects.serve(&key).await
 }
 

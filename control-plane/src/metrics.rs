@@ -18,7 +18,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 struct Stored {
     sites: u64,
     deploys: u64,
-    blob_bytes: u64,
+    object_bytes: u64,
     failed_orders: u64,
     /// When the first of the visitors' certificates ends, in milliseconds since 1970.
     first_expiry: Option<u64>,
@@ -39,7 +39,7 @@ impl Monitored for Control {
                 .is(stored.deploys);
             metrics
                 .family("tindra_control_stored_bytes", "Sites' files and function images")
-                .is(stored.blob_bytes);
+                .is(stored.object_bytes);
             metrics
                 .family("tindra_control_failed_orders", "Hosts whose last certificate order failed")
                 .is(stored.failed_orders);
@@ -98,7 +98,7 @@ impl Control {
         Ok(Stored {
             sites: db.number("SELECT COUNT(*) FROM sites", args![]).await?,
             deploys: db.number("SELECT COUNT(*) FROM deploys WHERE ready <> 0", args![]).await?,
-            blob_bytes: db.number(bytes, args![]).await?,
+            object_bytes: db.number(bytes, args![]).await?,
             failed_orders: db.number("SELECT COUNT(*) FROM failed_orders", args![]).await?,
             first_expiry: db.first(expiry, args![]).await?.map(|(Int(at),)| at),
         })

@@ -51,7 +51,7 @@ pub(crate) fn manifest(site: &str, deploy: DeployId, digest: Digest) -> Path {
     Path::from(deploy_prefix(site, deploy)).join(digest.to_string())
 }
 
-pub(crate) fn blob(site: &str, digest: Digest) -> Path {
+pub(crate) fn content(site: &str, digest: Digest) -> Path {
     Path::from(format!("sites/{site}/blobs/{digest}"))
 }
 

@@ -10,7 +10,7 @@ use crate::Placement;
 
 pub struct Config {
     /// The folder in which each image and static file lies under its digest.
-    pub blobs: PathBuf,
+    pub objects: PathBuf,
     /// The folder in which accepted calls to background functions wait.
     pub jobs: PathBuf,
     /// Where agents reach this edge.
@@ -32,14 +32,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, with a random key and the folder for jobs beside `blobs`.
-    pub fn new(blobs: impl Into<PathBuf>, endpoint: Endpoint) -> io::Result<Self> {
+    /// The defaults, with a random key and the folder for jobs beside `objects`.
+    pub fn new(objects: impl Into<PathBuf>, endpoint: Endpoint) -> io::Result<Self> {
         let mut key = [0; 32];
         getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
-        let blobs: PathBuf = blobs.into();
+        let objects: PathBuf = objects.into();
         Ok(Self {
-            jobs: blobs.with_file_name("jobs"),
-            blobs,
+            jobs: objects.with_file_name("jobs"),
+            objects,
             endpoint,
             key,
             region: "local".into(),

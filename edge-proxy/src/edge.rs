@@ -33,7 +33,7 @@ use crate::{
     lifecycle::Lifecycle,
     listener,
     nodes::Destination,
-    origin::{blobs::Blobs, dial::Origins},
+    origin::{dial::Origins, objects::Objects},
     pipeline::{self, empty_call},
     rate_limit::RateLimiter,
     state::{EdgeState, Served},
@@ -56,7 +56,7 @@ pub struct Edge(pub(crate) Arc<EdgeState>);
 
 impl Edge {
     pub fn new(config: Config) -> Result<Self, SetupError> {
-        let (blobs, lifecycle) = (Arc::new(Blobs::new(&config)), Arc::<Lifecycle>::default());
+        let (objects, lifecycle) = (Arc::new(Objects::new(&config)), Arc::<Lifecycle>::default());
         Ok(Self(Arc::new(EdgeState {
             gate: OnceLock::new(),
             failures: OnceLock::new(),
@@ -66,8 +66,8 @@ impl Edge {
             hosts: RwLock::default(),
             challenges: RwLock::default(),
             functions: Functions::new(&config)?,
-            cache: Cache::new(&config, blobs.clone(), lifecycle.clone()),
-            blobs,
+            cache: Cache::new(&config, objects.clone(), lifecycle.clone()),
+            objects,
             origins: Origins::new(&config).map_err(SetupError::Resolver)?,
             limiter: RateLimiter::new(),
             locator: Arc::new(Locator::open(&config.geo)?),

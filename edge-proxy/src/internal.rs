@@ -63,7 +63,7 @@ async fn answer(edge: &Arc<EdgeState>, request: http::Request<Body>) -> Response
 }
 
 async fn image(edge: &EdgeState, digest: &str) -> Option<Body> {
-    let opened = edge.blobs.stream(&digest.parse().ok()?).await;
+    let opened = edge.objects.stream(&digest.parse().ok()?).await;
     opened
         .inspect_err(|failure| tracing::warn!("an agent asked for an image: {}", failure.cause))
         .ok()

@@ -24,7 +24,7 @@ use crate::{
     geo::Locator,
     https::Https,
     lifecycle::Lifecycle,
-    origin::{blobs::Blobs, dial::Origins},
+    origin::{dial::Origins, objects::Objects},
     rate_limit::RateLimiter,
     request::RequestContext,
 };
@@ -47,7 +47,7 @@ pub(crate) struct EdgeState {
     pub challenges: RwLock<BTreeMap<String, String>>,
     pub functions: Functions,
     pub cache: Cache,
-    pub blobs: Arc<Blobs>,
+    pub objects: Arc<Objects>,
     pub origins: Origins,
     pub limiter: RateLimiter,
     pub locator: Arc<Locator>,

@@ -185,12 +185,12 @@ fn the_deepest_path_unpacks() {
 fn a_file_that_changes_size_meanwhile_publishes_nothing() {
     for later in ["longer", "s"] {
         let (dir, mut tree) = (tempdir().unwrap(), Tree::new());
-        let (host, blobs) = (dir.path().join("host"), dir.path().join("blobs"));
+        let (host, objects) = (dir.path().join("host"), dir.path().join("blobs"));
         fs::write(&host, "first").unwrap();
         tree.add_file("file", &host).unwrap();
         fs::write(&host, later).unwrap();
-        assert!(tree.publish(&blobs).is_err());
-        assert_eq!(fs::read_dir(blobs).unwrap().count(), 0);
+        assert!(tree.publish(&objects).is_err());
+        assert_eq!(fs::read_dir(objects).unwrap().count(), 0);
     }
 }
 

@@ -14,12 +14,12 @@ use tindra_protocol::{
 #[test]
 fn the_images_hold_all_that_deno_and_the_platform_need() {
     let dir = tempfile::tempdir().unwrap();
-    let (blobs, root) = (dir.path().join("blobs"), dir.path().join("root"));
+    let (objects, root) = (dir.path().join("blobs"), dir.path().join("root"));
     let platform = root.join(&PLATFORM_DIR[1..]);
     let deno = deno(None).unwrap();
-    let images = release(&deno, Path::new("/bin/true"), &blobs).unwrap();
-    unpack(blobs.join(images.deno.to_string()), &root).unwrap();
-    unpack(blobs.join(images.platform.to_string()), &platform).unwrap();
+    let images = release(&deno, Path::new("/bin/true"), &objects).unwrap();
+    unpack(objects.join(images.deno.to_string()), &root).unwrap();
+    unpack(objects.join(images.platform.to_string()), &platform).unwrap();
 
     let roots = fs::read_to_string(root.join("etc/ssl/certs/ca-certificates.crt")).unwrap();
     assert!(roots.matches("-----BEGIN CERTIFICATE-----\n").count() > 50);

@@ -60,8 +60,8 @@ fn every_kind_of_edit_shows_on_the_next_request() {
         assert_eq!(dev.get("/page.txt").ok(), version.to_string());
     }
     // The release's two images, and one file for each of the last three versions.
-    let blobs = || fs::read_dir(site.data_dir().join("blobs")).unwrap().count();
-    wait_until("old blobs to be removed", || blobs() <= 5);
+    let objects = || fs::read_dir(site.data_dir().join("blobs")).unwrap().count();
+    wait_until("old objects to be removed", || objects() <= 5);
 }
 
 #[test]

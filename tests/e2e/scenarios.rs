@@ -161,12 +161,12 @@ fn an_edge_never_serves_a_corrupt_file_and_gets_each_one_again() {
     assert_eq!(cluster.get("shop", "/large.txt").ok(), large);
 
     // All but the release's runtime image, which would only take longer.
-    let mut blobs = files_in(&cluster.edges[0].data_dir().join("blobs"));
-    blobs.retain(|path| path.metadata().unwrap().len() < 16 << 20);
+    let mut objects = files_in(&cluster.edges[0].data_dir().join("blobs"));
+    objects.retain(|path| path.metadata().unwrap().len() < 16 << 20);
     let corrupt = |path: &PathBuf| {
         fs::File::options().write(true).open(path).unwrap().write_all_at(b"#", 20).unwrap();
     };
-    blobs.iter().for_each(corrupt);
+    objects.iter().for_each(corrupt);
     let all_is_served = |cluster: &crate::harness::Cluster| {
         for (path, text) in [("/small.txt", &small), ("/large.txt", &large)] {
             wait_until(path, || {

@@ -56,7 +56,7 @@ impl ClusterAgent {
     ) -> Result<Self> {
         let mut tasks = JoinSet::new();
         tasks.spawn(member.clone().keep_renewing());
-        let (choice, images) = (settings.isolation.clone(), data.blobs());
+        let (choice, images) = (settings.isolation.clone(), data.objects());
         let (deno, node) = (settings.deno.clone(), settings.node.clone());
         let no_fallback = match settings.faces_network {
             _ if data.has_run_microvms() => Some("this server has run microVMs"),
@@ -129,7 +129,7 @@ impl ClusterAgent {
         };
         let load = move || measured.load();
         let heartbeats =
-            Heartbeats::start(member.client().clone(), beat.clone(), data.blobs(), load);
+            Heartbeats::start(member.client().clone(), beat.clone(), data.objects(), load);
         Ok(Self { beat, shipper, agent, heartbeats, _tasks: tasks })
     }
 

@@ -53,10 +53,10 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
     let cache = tindra_images::cache_dir();
-    let blobs = fs::create_dir_all(&cache)
+    let objects = fs::create_dir_all(&cache)
         .and_then(|()| tempfile::Builder::new().prefix("deploy-").tempdir_in(&cache))
         .with_context(|| format!("cannot write in {}", cache.display()))?;
-    let folder = blobs.path().to_owned();
+    let folder = objects.path().to_owned();
     // A signal still stops the build's programs and removes the folder.
     tindra_daemon::run(async |mut stop| {
         let work = tindra_daemon::blocking(move || deploy(&flags, &folder));
@@ -64,7 +64,7 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
     })
 }
 
-fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
+fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
     let dir = flags.dir.display();
     ensure!(flags.dir.is_dir(), "there is no site folder at {dir}; `tindra init {dir}` makes one");
     let (name, account) = (flags.site.name_for(&flags.dir)?, flags.api.account()?);
@@ -76,7 +76,7 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     let context = flags.context.as_deref().unwrap_or(default_context).to_owned();
     let running_context = if flags.prod { PRODUCTION } else { &context };
     let variables = variables(&client, &site, running_context, &flags.dir)?;
-    let Build { manifest, warnings } = build(flags, &context, variables, blobs)?;
+    let Build { manifest, warnings } = build(flags, &context, variables, objects)?;
     let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
     let (files, functions) =
         (manifest.files.len(), manifest.functions.len() + manifest.serverless.len());
@@ -98,7 +98,7 @@ fn deploy(flags: &Flags, blobs: &Path) -> Result<()> {
     for finding in &plan.findings {
         tracing::info!("Accepted {}", finding.name);
     }
-    let bytes = upload(&client, &path, blobs, &plan.missing)?;
+    let bytes = upload(&client, &path, objects, &plan.missing)?;
     let spinner = output::spinner("Waiting for the edges");
     let mut served: Served = client.post_repeatable(&format!("{path}/finish"), &json!({}))?;
     drop(spinner);
@@ -140,9 +140,9 @@ fn variables(client: &Client, site: &Site, context: &str, dir: &Path) -> Result<
     Ok(variables)
 }
 
-fn build(flags: &Flags, context: &str, variables: Variables, blobs: &Path) -> Result<Build> {
+fn build(flags: &Flags, context: &str, variables: Variables, objects: &Path) -> Result<Build> {
     let deno = tindra_images::deno(flags.deno.as_deref())?;
-    let mut options = flags.limits.options(context, deno, blobs.into());
+    let mut options = flags.limits.options(context, deno, objects.into());
     options.variables = variables;
     options.publish = flags.publish.clone();
     options.accept = flags.accept.names.clone();

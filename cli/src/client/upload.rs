@@ -1,4 +1,4 @@
-//! Uploads the blobs that the control plane lacks, several at once, with a progress bar.
+//! Uploads the objects that the control plane lacks, several at once, with a progress bar.
 
 use std::{
     cell::Cell,
@@ -16,7 +16,7 @@ use tindra_protocol::Digest;
 
 use super::api::{CONNECTIONS, Client};
 
-/// `deploy` is its path in the API. Returns how many bytes the blobs have.
+/// `deploy` is its path in the API. Returns how many bytes the objects have.
 pub(super) fn upload(
     client: &Client,
     deploy: &str,
@@ -30,7 +30,7 @@ pub(super) fn upload(
     }
     // The largest are taken first, so that none is left to finish alone.
     queue.sort();
-    let total = queue.iter().map(|blob| blob.0).sum();
+    let total = queue.iter().map(|object| object.0).sum();
     if queue.is_empty() {
         tracing::info!("Nothing to upload: the control plane has every file");
         return Ok(0);

@@ -98,7 +98,7 @@ impl Dev {
         })
         .await?;
 
-        let mut options = self.project.options(deno.clone(), self.data.blobs());
+        let mut options = self.project.options(deno.clone(), self.data.objects());
         options.is_dev = true;
         options.exclude.extend(self.data.contents());
         let limits = self.flags.limits.apply(Limits::default());
@@ -110,10 +110,10 @@ impl Dev {
             limits,
             self.flags.function_limits.apply(FunctionLimits::default()),
         );
-        let (blobs, own_init) = (self.data.blobs(), init.clone());
+        let (objects, own_init) = (self.data.objects(), init.clone());
         let ((first, mut versions), release) = tokio::try_join!(
             blocking(move || Ok((versions.build()?, versions))),
-            blocking(move || Ok(tindra_images::release(&deno, &own_init, &blobs)?)),
+            blocking(move || Ok(tindra_images::release(&deno, &own_init, &objects)?)),
         )?;
         let mut node = DevNode {
             edge: self.edge.clone(),
@@ -121,7 +121,7 @@ impl Dev {
             release,
             configured_node: self.flags.node.clone(),
             init,
-            blobs: self.data.blobs(),
+            objects: self.data.objects(),
         };
         let (first, node) =
             blocking(move || node.equip_for(&first.manifest).map(|()| (first, node))).await?;

@@ -14,7 +14,7 @@ pub(super) struct DevNode {
     /// The Node that the flags name.
     pub(super) configured_node: Option<PathBuf>,
     pub(super) init: PathBuf,
-    pub(super) blobs: PathBuf,
+    pub(super) objects: PathBuf,
 }
 
 impl DevNode {
@@ -23,7 +23,7 @@ impl DevNode {
         if self.release.node.is_none() && manifest.needs_node() {
             let configured = self.configured_node.as_deref();
             self.release.node =
-                Some(tindra_images::node_image(configured, &self.init, &self.blobs)?);
+                Some(tindra_images::node_image(configured, &self.init, &self.objects)?);
         }
         let (endpoint, release) = (self.endpoint.clone(), self.release);
         self.edge.set_nodes(vec![ComputeNode { id: "dev".into(), endpoint, weight: 1, release }]);

@@ -19,7 +19,7 @@ use crate::{
     project::{self, Project},
 };
 
-/// Versions whose blobs stay, for requests that began before an edit.
+/// Versions whose objects stay, for requests that began before an edit.
 const KEPT: usize = 3;
 
 pub(super) struct Version {
@@ -42,7 +42,7 @@ pub(super) struct Versions {
     project: Project,
     builder: Builder,
     edge: Edge,
-    blobs: PathBuf,
+    objects: PathBuf,
     url: String,
     limits: Limits,
     function_limits: FunctionLimits,
@@ -63,14 +63,14 @@ impl Versions {
         limits: Limits,
         function_limits: FunctionLimits,
     ) -> Self {
-        let (blobs, accept) = (options.blobs.clone(), options.accept.clone());
+        let (objects, accept) = (options.objects.clone(), options.accept.clone());
         let mut builder = Builder::new(&project.dir, options);
         builder.watch(project.env_file());
         Self {
             project,
             builder,
             edge,
-            blobs,
+            objects,
             url,
             limits,
             function_limits,
@@ -159,8 +159,8 @@ impl Versions {
         for Version { manifest, .. } in &self.published {
             wanted.extend(manifest.files.values().map(|file| file.digest).chain(manifest.images()));
         }
-        if let Err(error) = data_dir::sweep(&self.blobs, &wanted) {
-            tracing::warn!("cannot remove old files from {}: {error}", self.blobs.display());
+        if let Err(error) = data_dir::sweep(&self.objects, &wanted) {
+            tracing::warn!("cannot remove old files from {}: {error}", self.objects.display());
         }
     }
 }

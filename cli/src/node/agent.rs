@@ -150,7 +150,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<C
     };
     let config = |isolation| flags.settings.config(data, isolation, &flags.egress, flags.workers);
     let node = ClusterAgent::start(member, data, settings, config, &service.monitor).await?;
-    if let Err(error) = data_dir::sweep(&data.blobs(), &node.beat.release.images().collect()) {
+    if let Err(error) = data_dir::sweep(&data.objects(), &node.beat.release.images().collect()) {
         tracing::warn!("cannot remove an earlier release's images: {error}");
     }
     service.serving();

@@ -241,7 +241,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         |isolation| flags.agent.config(data, isolation, &flags.egress, flags.edge.edge.workers);
     let agent = ClusterAgent::start(member, data, settings, config, &monitor).await?;
 
-    // The two share a folder of blobs, so the edge has this release's images and must not remove them.
+    // The two share a folder of objects, so the edge has this release's images and must not remove them.
     let keep = agent.beat.release.images().collect();
     let following = flags.edge.view.apply(Following { keep, ..Following::default() });
     let (member, listener) = join(Role::Edge).await?;

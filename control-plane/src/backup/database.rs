@@ -99,7 +99,7 @@ impl Database {
             query.fetch(&mut self.connection).map_ok(manifest).try_collect().await?;
         let sql =
             "SELECT site, digest FROM blobs WHERE doomed = 0 AND site IN (SELECT id FROM sites)";
-        let blob = |(site, Text(digest)): (String, _)| objects::blob(&site, digest);
+        let blob = |(site, Text(digest)): (String, _)| objects::content(&site, digest);
         let blobs = sqlx::query_as(sql).fetch(&mut self.connection).map_ok(blob);
         keys.extend(blobs.try_collect::<Vec<_>>().await?);
         Ok(keys)

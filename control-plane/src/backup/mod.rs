@@ -5,7 +5,7 @@
 //! | `tindra-backup.json` | a [`BackupSummary`] |
 //! | `master.key` | the key, if that was asked for |
 //! | `tables/NAME.jsonl` | a row a line, with its secrets still sealed |
-//! | `objects/KEY` | each manifest and blob that the rows name |
+//! | `objects/KEY` | each manifest and object that the rows name |
 //! | `SHA256SUMS` | the digest of every entry above |
 
 mod archive;

@@ -51,11 +51,11 @@ fn first_schema(path: &Path, object: &str, domains: &str) -> Backup {
 async fn a_failed_restore_leaves_room_for_the_next_and_an_older_backup_is_migrated() {
     let dir = tempfile::tempdir().unwrap();
     let config = Config::new(dir.path().join("data"));
-    let (objects, blob) =
+    let (objects, page) =
         (config.data_dir.join("objects"), format!("sites/a/blobs/{}", Digest::of("page")));
     let good = r#"{"host":"a.example","site":"a"}"#;
     for (name, object, domains, why) in [
-        ("row", &*blob, &*format!("{good}\n{{\"host) --\":1}}"), "bad row at line 2"),
+        ("row", &*page, &*format!("{good}\n{{\"host) --\":1}}"), "bad row at line 2"),
         ("object", "images/other", good, "no site's object"),
     ] {
         let backup = first_schema(&dir.path().join(name), object, domains);
@@ -70,8 +70,8 @@ async fn a_failed_restore_leaves_room_for_the_next_and_an_older_backup_is_migrat
     for file in [&stale, &objects.join("restoring")] {
         fs::write(file, "").unwrap();
     }
-    first_schema(&dir.path().join("good"), &blob, good).restore(&config, None).await.unwrap();
-    assert!(objects.join(blob).exists() && !stale.exists() && !objects.join("restoring").exists());
+    first_schema(&dir.path().join("good"), &page, good).restore(&config, None).await.unwrap();
+    assert!(objects.join(page).exists() && !stale.exists() && !objects.join("restoring").exists());
 
     let mut database = database::Database::open(&config).await.unwrap();
     assert_eq!(database.schema().await.unwrap(), MAIN.scripts.len());

@@ -1,6 +1,6 @@
 //! Collects deploys that the retention setting does not keep, and then what only they used.
 //!
-//! A blob is marked before its object is deleted and forgotten after, so that an upload of the same
+//! An object is marked before it is deleted and forgotten after, so that an upload of the same
 //! content in between is told to wait, and a crash leaves nothing behind for good.
 
 use std::{
@@ -95,7 +95,7 @@ async fn remove_expired(control: &Control, site: &SiteRow, now: u64) -> Result<(
 }
 
 async fn mark_unused(control: &Control, site: &str) -> Result<()> {
-    let mut unused = control.store.db().await?.blobs(site).await?;
+    let mut unused = control.store.db().await?.objects(site).await?;
     // Manifests are read with no lock held, so look again for deploys that came meanwhile.
     let mut read = HashSet::new();
     loop {
@@ -104,23 +104,23 @@ async fn mark_unused(control: &Control, site: &str) -> Result<()> {
         unread.retain(|deploy| read.insert(deploy.manifest));
         if unread.is_empty() {
             for digest in unused.into_keys() {
-                tx.mark_blob_deleting(site, digest).await?;
+                tx.mark_object_deleting(site, digest).await?;
             }
             return tx.commit().await;
         }
         drop(tx);
         for deploy in unread {
             let used = control.outlines.get(&control.objects, &deploy).await?;
-            unused.retain(|digest, _| !used.blobs.contains_key(digest));
+            unused.retain(|digest, _| !used.objects.contains_key(digest));
         }
     }
 }
 
 async fn delete_marked(control: &Control) -> Result<()> {
-    let marked = control.store.db().await?.deleting_blobs().await?;
+    let marked = control.store.db().await?.deleting_objects().await?;
     for (site, digest) in marked {
-        control.objects.delete(&objects::blob(&site, digest)).await?;
-        control.store.db().await?.remove_blob(&site, digest).await?;
+        control.objects.delete(&objects::content(&site, digest)).await?;
+        control.store.db().await?.remove_object(&site, digest).await?;
     }
     Ok(())
 }

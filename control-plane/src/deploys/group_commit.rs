@@ -1,4 +1,4 @@
-//! Records uploaded blobs in the database, by group commit.
+//! Records uploaded objects in the database, by group commit.
 
 use parking_lot::Mutex;
 use tindra_protocol::Digest;
@@ -7,7 +7,7 @@ use crate::{Result, store::Store};
 
 #[derive(Default)]
 pub(crate) struct Uploads {
-    /// The site, digest and size of each blob that is stored and has no row yet.
+    /// The site, digest and size of each object that is stored and has no row yet.
     unrecorded: Mutex<Vec<(String, Digest, u64)>>,
     recording: tokio::sync::Mutex<()>,
 }
@@ -28,7 +28,7 @@ impl Uploads {
         if !batch.is_empty() {
             let mut tx = store.write().await?;
             for (site, digest, size) in &batch {
-                tx.add_blob(site, *digest, *size).await?;
+                tx.add_object(site, *digest, *size).await?;
             }
             tx.commit().await?;
             unrecorded.lock().drain(..batch.len());

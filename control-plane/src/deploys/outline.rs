@@ -20,7 +20,7 @@ const REMEMBERED: usize = 32;
 
 pub(crate) struct Outline {
     /// Each with its size, unless it is an image.
-    pub(super) blobs: HashMap<Digest, Option<u64>>,
+    pub(super) objects: HashMap<Digest, Option<u64>>,
     pub(super) findings: Vec<Finding>,
     pub(super) finding_without_geo: Option<Finding>,
     /// Each variable that signs a proxied request, and where a rule names it.
@@ -33,7 +33,7 @@ impl From<Manifest> for Outline {
         let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
         let signed = manifest.redirects.iter().rev();
         Self {
-            blobs: manifest.images().map(|image| (image, None)).chain(files).collect(),
+            objects: manifest.images().map(|image| (image, None)).chain(files).collect(),
             finding_without_geo: manifest.finding_without_geo(),
             signing_variables: signed
                 .filter_map(|rule| Some((rule.signed.clone()?, rule.declared_at.clone())))

@@ -117,9 +117,9 @@ fn existing(kept: &[DeployRow], new: &DeployRow, limit: usize) -> Result<Option<
 
 async fn missing(control: &Control, deploy: &DeployRow) -> Result<Vec<Digest>> {
     let outline = control.outlines.get(&control.objects, deploy).await?;
-    let stored = control.store.db().await?.blobs(&deploy.site).await?;
+    let stored = control.store.db().await?.objects(&deploy.site).await?;
     let mut missing = Vec::new();
-    for (digest, size) in &outline.blobs {
+    for (digest, size) in &outline.objects {
         match (stored.get(digest), size) {
             (None, _) => missing.push(*digest),
             (Some(stored), Some(size)) if stored != size => {
@@ -145,7 +145,7 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
     let deploy = db.deploy(&site.id, call.param("deploy")?).await?;
     let deleting = db.is_deleting(&site.id, digest).await?;
     drop(db);
-    let size = control.outlines.get(&control.objects, &deploy).await?.blobs.get(&digest).copied();
+    let size = control.outlines.get(&control.objects, &deploy).await?.objects.get(&digest).copied();
     let size = size.ok_or_else(|| Error::Invalid(format!("the manifest has no {digest}")))?;
     let limit = size.unwrap_or(control.config.limits.image_bytes);
 
@@ -161,7 +161,7 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
         return if deleting { Err(busy()) } else { Ok(NoContent) };
     }
     let size =
-        control.objects.receive(objects::blob(&site.id, digest), digest, limit, body).await?;
+        control.objects.receive(objects::content(&site.id, digest), digest, limit, body).await?;
     control.uploads.record(&control.store, site.id, digest, size).await.map(|()| NoContent)
 }
 
@@ -176,11 +176,11 @@ pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
     let site = db.site(&name).await?;
     let deploy = db.deploy(&site.id, id).await?;
     drop(db);
-    // While the deploy exists, the collector leaves its blobs alone.
+    // While the deploy exists, the collector leaves its objects alone.
     let missing = missing(control, &deploy).await?;
     if let Some(first) = missing.first() {
         let count = missing.len();
-        return Err(Error::Conflict(format!("{count} blobs are not uploaded, such as {first}")));
+        return Err(Error::Conflict(format!("{count} files are not uploaded, such as {first}")));
     }
 
     let mut tx = control.store.write().await?;

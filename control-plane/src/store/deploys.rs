@@ -1,4 +1,4 @@
-//! Deploys, the order in which they were published, and the blobs that each site has uploaded.
+//! Deploys, the order in which they were published, and the objects that each site has uploaded.
 
 use std::collections::HashMap;
 
@@ -99,32 +99,32 @@ impl Db {
     }
 
     /// The size of each that is not marked for deletion. The column for that mark is named `doomed`.
-    pub(crate) async fn blobs(&mut self, site: &str) -> Result<HashMap<Digest, u64>> {
+    pub(crate) async fn objects(&mut self, site: &str) -> Result<HashMap<Digest, u64>> {
         let sql = "SELECT digest, size FROM blobs WHERE site = $1 AND doomed = 0";
         let rows = self.all(sql, args![site]).await?;
         Ok(rows.into_iter().map(|(Text(digest), Int(size))| (digest, size)).collect())
     }
 
-    /// `None` if the site has no such blob.
+    /// `None` if the site has no such object.
     pub(crate) async fn is_deleting(&mut self, site: &str, digest: Digest) -> Result<Option<bool>> {
         let sql = "SELECT doomed FROM blobs WHERE site = $1 AND digest = $2";
         Ok(self.first(sql, args![site, digest]).await?.map(|(Flag(deleting),)| deleting))
     }
 
-    pub(crate) async fn add_blob(&mut self, site: &str, digest: Digest, size: u64) -> Result<()> {
+    pub(crate) async fn add_object(&mut self, site: &str, digest: Digest, size: u64) -> Result<()> {
         let sql = "INSERT INTO blobs (site, digest, size, doomed) VALUES ($1, $2, $3, 0)
                    ON CONFLICT DO NOTHING";
         self.execute(sql, args![site, digest, size]).await.map(drop)
     }
 
     /// Each with its site's ID.
-    pub(crate) async fn deleting_blobs(&mut self) -> Result<Vec<(String, Digest)>> {
+    pub(crate) async fn deleting_objects(&mut self) -> Result<Vec<(String, Digest)>> {
         let sql = "SELECT site, digest FROM blobs WHERE doomed = 1";
         let rows = self.all(sql, args![]).await?;
         Ok(rows.into_iter().map(|(site, Text(digest))| (site, digest)).collect())
     }
 
-    pub(crate) async fn remove_blob(&mut self, site: &str, digest: Digest) -> Result<()> {
+    pub(crate) async fn remove_object(&mut self, site: &str, digest: Digest) -> Result<()> {
         let sql = "DELETE FROM blobs WHERE site = $1 AND digest = $2 AND doomed = 1";
         self.execute(sql, args![site, digest]).await.map(drop)
     }
@@ -193,7 +193,7 @@ impl Tx {
         self.add_trash(&deploy.site, &objects::deploy_prefix(&deploy.site, deploy.id)).await
     }
 
-    pub(crate) async fn mark_blob_deleting(&mut self, site: &str, digest: Digest) -> Result<()> {
+    pub(crate) async fn mark_object_deleting(&mut self, site: &str, digest: Digest) -> Result<()> {
         let sql = "UPDATE blobs SET doomed = 1 WHERE site = $1 AND digest = $2";
         self.execute(sql, args![site, digest]).await.map(drop)
     }

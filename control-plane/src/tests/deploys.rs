@@ -50,7 +50,9 @@ pub(super) async fn a_deploy_uploads_only_what_is_missing_and_never_changes(mut 
     let text = edge.get(&format!("GET {}", site.manifest_path(&site.deploys[0]))).await.ok();
     assert_eq!(Digest::of(text), site.deploys[0].manifest);
     for text in ["", &large] {
-        assert!(edge.get(&format!("GET {}", site.blob_path(&Digest::of(text)))).await.ok() == text);
+        assert!(
+            edge.get(&format!("GET {}", site.object_path(&Digest::of(text)))).await.ok() == text
+        );
     }
 }
 
@@ -64,7 +66,7 @@ pub(super) async fn the_server_checks_each_digest_and_size_itself(mut backend: B
     rig.admin.send(&line, "true!").await.refused(413, "over 4 bytes");
     rig.upload("shop", 1, "image").await.refused(413, "over 4 bytes");
     rig.upload("shop", 1, "stray").await.refused(400, "the manifest has no");
-    let key = objects::blob(&rig.view().sites[0].id, Digest::of("true"));
+    let key = objects::content(&rig.view().sites[0].id, Digest::of("true"));
     assert!(!rig.control.objects.has(&key).await.unwrap());
 
     let mut lying = manifest(&["true"]);
@@ -210,19 +212,19 @@ pub(super) async fn retention_collects_old_deploys_and_only_their_own_files(mut 
     let has = async |key| rig.control.objects.has(&key).await.unwrap();
     for text in texts.into_iter().chain(["shared", "abandoned"]) {
         let expected = ["shared", "two", "three", "five"].contains(&text);
-        assert_eq!(has(objects::blob(&site.id, Digest::of(text))).await, expected, "{text}");
+        assert_eq!(has(objects::content(&site.id, Digest::of(text))).await, expected, "{text}");
     }
     assert!(!has(objects::manifest(&site.id, id(1), site.deploys[4].manifest)).await);
 
     // A file that is wanted again while it is being deleted has to wait, and is then stored afresh.
     rig.admin.get(&at("DELETE", "shop", 5, "")).await.ok();
     let mut tx = rig.control.store.write().await.unwrap();
-    tx.mark_blob_deleting(&site.id, Digest::of("five")).await.unwrap();
+    tx.mark_object_deleting(&site.id, Digest::of("five")).await.unwrap();
     tx.commit().await.unwrap();
     let plan: DeployPlan = rig.create("shop", 7, &manifest(&["five"])).await.json();
     assert_eq!(plan.missing, [Digest::of("five")]);
     rig.upload("shop", 7, "five").await.refused(503, "being deleted");
     collect(&rig.control, clock::now()).await.unwrap();
     rig.deploy("shop", 7, &["five"]).await;
-    assert!(has(objects::blob(&site.id, Digest::of("five"))).await);
+    assert!(has(objects::content(&site.id, Digest::of("five"))).await);
 }

@@ -145,9 +145,9 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
         let view: View = edge.call("POST /view", poll(name, 0, 0)).await.json();
         assert_eq!(edge.call("POST /view", poll(name, view.version, 1)).await.status, 204);
         let site = &view.sites[0];
-        let blob = site.blob_path(&Digest::of("a"));
+        let object = site.object_path(&Digest::of("a"));
         for path in
-            [format!("/variables/{}", site.variables), site.manifest_path(&site.deploys[0]), blob]
+            [format!("/variables/{}", site.variables), site.manifest_path(&site.deploys[0]), object]
         {
             edge.get(&format!("GET {path}")).await.ok();
         }

@@ -102,7 +102,7 @@ pub(super) async fn a_deleted_site_leaves_nothing_to_its_namesake(backend: Backe
     let plan: DeployPlan = rig.create("shop", 1, &manifest(&["old"])).await.json();
     assert_eq!(plan.missing.len(), 1);
 
-    let file = objects::blob(&old.id, Digest::of("old"));
+    let file = objects::content(&old.id, Digest::of("old"));
     assert!(rig.control.objects.has(&file).await.unwrap());
     collect(&rig.control, clock::now()).await.unwrap();
     assert!(!rig.control.objects.has(&file).await.unwrap());

@@ -39,8 +39,8 @@ use crate::{
     headers,
     lifecycle::Lifecycle,
     origin::{
-        blobs::{self, Blobs},
         conditional::{self, Part},
+        objects::{self, Objects},
     },
     request::{Request, RequestContext},
 };
@@ -51,21 +51,21 @@ const MAX_WAITS: usize = 3;
 pub(crate) struct Cache {
     store: Arc<Store>,
     recorder: Arc<Recorder>,
-    blobs: Arc<Blobs>,
+    objects: Arc<Objects>,
     fill_timeout: Duration,
     locks: Arc<Locks>,
     purges: Mutex<HashMap<SiteName, Weak<Purges>>>,
 }
 
 impl Cache {
-    pub(crate) fn new(config: &Config, blobs: Arc<Blobs>, lifecycle: Arc<Lifecycle>) -> Self {
+    pub(crate) fn new(config: &Config, objects: Arc<Objects>, lifecycle: Arc<Lifecycle>) -> Self {
         let store = Arc::new(Store::new(&config.sizes));
         let recorder =
             Recorder { store: store.clone(), lifecycle, abandon_after: config.timeouts.invoke };
         Self {
             store,
             recorder: Arc::new(recorder),
-            blobs,
+            objects,
             fill_timeout: config.timeouts.cache_fill,
             locks: Arc::default(),
             purges: Mutex::default(),
@@ -134,14 +134,14 @@ pub(crate) async fn look_up(
         let status = match found {
             Found::Fresh(entry) => {
                 return Lookup::Hit(
-                    respond(&cache.blobs, request, &entry, coding, HIT).await,
+                    respond(&cache.objects, request, &entry, coding, HIT).await,
                     None,
                 );
             }
             Found::Stale(entry) => {
                 let refresh = cache.locks.take(key).ok().map(|lock| fill(STALE, Some(lock)));
                 return Lookup::Hit(
-                    respond(&cache.blobs, request, &entry, coding, HIT_STALE).await,
+                    respond(&cache.objects, request, &entry, coding, HIT_STALE).await,
                     refresh,
                 );
             }
@@ -168,7 +168,7 @@ pub(crate) async fn look_up(
 }
 
 async fn respond(
-    blobs: &Blobs,
+    objects: &Objects,
     request: &Request,
     entry: &Entry,
     coding: Option<Coding>,
@@ -180,14 +180,14 @@ async fn respond(
     let length = entry.body.len() as u64;
     let negotiable = coding::negotiable(&mut headers, Some(length));
     let coding =
-        coding.filter(|_| negotiable && blobs.fits(length) && request.method == Method::GET);
+        coding.filter(|_| negotiable && objects.fits(length) && request.method == Method::GET);
     let content = match (conditional::select(request, &mut status, &mut headers, length), coding) {
         (Part::Nothing, _) => Default::default(),
-        (Part::Range(range), _) => blobs::slice(&entry.body, range),
+        (Part::Range(range), _) => objects::slice(&entry.body, range),
         (Part::Whole, None) => entry.body.clone(),
         (Part::Whole, Some(coding)) => {
             let compressed =
-                blobs.compressed(entry.digest(), coding, async { Ok(entry.body.clone()) }).await;
+                objects.compressed(entry.digest(), coding, async { Ok(entry.body.clone()) }).await;
             compressed
                 .inspect(|_| coding.label(&mut headers))
                 .unwrap_or_else(|_| entry.body.clone())

@@ -68,7 +68,7 @@ impl ClusterEdge {
         let credentials = member.credentials().clone();
         let followed = Followed { edge: edge.clone(), credentials, about: about.clone() };
         let (client, vault) = (member.client().clone(), Vault::new(&data.state(), "view", &key));
-        let follower = Follower::start(followed, client.clone(), data.blobs(), vault, following);
+        let follower = Follower::start(followed, client.clone(), data.objects(), vault, following);
         let follower = Arc::new(follower.await?);
 
         let mut shipper = Shipper::start(client.clone());

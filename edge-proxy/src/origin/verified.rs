@@ -1,6 +1,6 @@
-//! Which blobs on the disk are known to match their digests.
+//! Which objects on the disk are known to match their digests.
 //!
-//! A blob is hashed when it is first streamed, and again only if it has been written to since. One that does
+//! An object is hashed when it is first streamed, and again only if it has been written to since. One that does
 //! not match is removed, which is how whoever fills the folder learns to get it again.
 
 use std::{
@@ -14,7 +14,7 @@ use tindra_protocol::{Digest, Hasher};
 
 use crate::bounded::{Bounded, bounded};
 
-/// Room for about 16,000 blobs.
+/// Room for about 16,000 objects.
 const MAX_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 256 * 1024;
 
@@ -41,7 +41,7 @@ impl Verified {
         Self(bounded(MAX_BYTES, 0, |_, ()| 0))
     }
 
-    /// `file` is newly opened at `path`. This blocks, and callers for one blob share one reading of it.
+    /// `file` is newly opened at `path`. This blocks, and callers for one object share one reading of it.
     pub(super) fn check(&self, digest: Digest, path: &Path, file: &File) -> io::Result<Stamp> {
         let stamp = Stamp::of(file)?;
         self.0.get_or_insert_with(&(digest, stamp), || {
@@ -53,7 +53,7 @@ impl Verified {
     }
 }
 
-/// Removes a blob that is corrupt, and gives the error to report.
+/// Removes an object that is corrupt, and gives the error to report.
 pub(super) fn discard(path: &Path) -> io::Error {
     io::Error::other(match fs::remove_file(path) {
         Ok(()) => "it was corrupt, and has been removed".into(),
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_blob_is_hashed_again_only_once_it_is_written_to_and_is_removed_if_it_differs() {
+    fn an_object_is_hashed_again_only_once_it_is_written_to_and_is_removed_if_it_differs() {
         let dir = tempfile::tempdir().unwrap();
         let (verified, path) = (Verified::new(), dir.path().join("blob"));
         let check = |text: &str, modified| {

@@ -106,20 +106,20 @@ async fn serve_file(
         head.vary.is_some()
     };
     let coding = pipeline.coding.filter(|_| negotiable);
-    let blobs = &pipeline.edge.blobs;
+    let objects = &pipeline.edge.objects;
     let body = match conditional::select(request, &mut status, &mut headers, file.size) {
         Part::Nothing => body::empty(),
         _ if request.method == Method::HEAD => {
             headers.insert(header::CONTENT_LENGTH, file.size.into());
             body::empty()
         }
-        Part::Range(range) => blobs.read(file, range).await?,
-        Part::Whole => match coding.filter(|_| blobs.fits(file.size)) {
+        Part::Range(range) => objects.read(file, range).await?,
+        Part::Whole => match coding.filter(|_| objects.fits(file.size)) {
             Some(coding) => {
                 coding.label(&mut headers);
-                body::full(blobs.compressed(&file.digest, coding, blobs.load(file)).await?)
+                body::full(objects.compressed(&file.digest, coding, objects.load(file)).await?)
             }
-            None => blobs.read(file, 0..file.size).await?,
+            None => objects.read(file, 0..file.size).await?,
         },
     };
     Ok(headers::response(status, headers, body))

@@ -75,12 +75,12 @@ async fn a_file_is_the_same_from_memory_and_from_disk() {
 }
 
 #[tokio::test]
-async fn a_damaged_or_missing_blob_is_an_error() {
+async fn a_damaged_or_missing_object_is_an_error() {
     let rig = rig(|_| {}).await;
     let site = rig.site(vec![], &["/damaged", "/missing"]);
-    let blob = |name| rig.folder.path().join(site.manifest.files[name].digest.to_string());
-    std::fs::write(blob("/damaged"), "/DAMAGED").unwrap();
-    std::fs::remove_file(blob("/missing")).unwrap();
+    let object = |name| rig.folder.path().join(site.manifest.files[name].digest.to_string());
+    std::fs::write(object("/damaged"), "/DAMAGED").unwrap();
+    std::fs::remove_file(object("/missing")).unwrap();
     rig.publish(site);
     assert_eq!(rig.get("/damaged").await.error(), "file_unavailable");
     assert_eq!(rig.get("/missing").await.error(), "file_unavailable");

@@ -23,9 +23,9 @@ use crate::error::{Context, Result};
 const BUFFER_BYTES: usize = 256 * 1024;
 
 impl Tree {
-    /// Writes the image as the read-only file `blob_dir/DIGEST`, which appears whole or not at all.
-    pub fn publish(&self, blob_dir: impl AsRef<Path>) -> Result<Digest> {
-        let dir = blob_dir.as_ref();
+    /// Writes the image as the read-only file `object_dir/DIGEST`, which appears whole or not at all.
+    pub fn publish(&self, object_dir: impl AsRef<Path>) -> Result<Digest> {
+        let dir = object_dir.as_ref();
         fs::create_dir_all(dir).cannot("create", dir)?;
         let draft = NamedTempFile::new_in(dir).cannot("write in", dir)?;
         let file = draft.as_file();

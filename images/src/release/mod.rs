@@ -11,28 +11,33 @@ use tindra_protocol::{Digest, Release, Runtime};
 
 use crate::{cache::cache_dir, error::Result};
 
-/// Puts Deno's runtime image and the platform image into `blob_dir`, from the cache if their inputs have not
+/// Puts Deno's runtime image and the platform image into `object_dir`, from the cache if their inputs have not
 /// changed. The release has no Node until [`node_image`] gives it one.
-pub fn release(deno: &Path, init_binary: &Path, blob_dir: &Path) -> Result<Release> {
+pub fn release(deno: &Path, init_binary: &Path, object_dir: &Path) -> Result<Release> {
     let (cache, inputs) = (cache_dir().join("images/platform"), platform::fingerprint(deno)?);
     Ok(Release {
-        deno: runtime_image(Runtime::Deno, deno, init_binary, blob_dir)?,
+        deno: runtime_image(Runtime::Deno, deno, init_binary, object_dir)?,
         node: None,
-        platform: store::provide(&cache, inputs, blob_dir, || platform::tree(deno))?,
+        platform: store::provide(&cache, inputs, object_dir, || platform::tree(deno))?,
     })
 }
 
-/// Finds Node as [`crate::node`] does, and puts its runtime image into `blob_dir`.
+/// Finds Node as [`crate::node`] does, and puts its runtime image into `object_dir`.
 pub fn node_image(
     configured: Option<&Path>,
     init_binary: &Path,
-    blob_dir: &Path,
+    object_dir: &Path,
 ) -> Result<Digest> {
-    runtime_image(Runtime::Node, &crate::tools::node(configured)?, init_binary, blob_dir)
+    runtime_image(Runtime::Node, &crate::tools::node(configured)?, init_binary, object_dir)
 }
 
-fn runtime_image(runtime: Runtime, program: &Path, init: &Path, blob_dir: &Path) -> Result<Digest> {
+fn runtime_image(
+    runtime: Runtime,
+    program: &Path,
+    init: &Path,
+    object_dir: &Path,
+) -> Result<Digest> {
     let tree = runtime::tree(runtime, program, init)?;
     let cache = cache_dir().join(format!("images/{runtime}"));
-    store::provide(&cache, tree.fingerprint(), blob_dir, || Ok(tree))
+    store::provide(&cache, tree.fingerprint(), object_dir, || Ok(tree))
 }

@@ -27,18 +27,18 @@ fn seal() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
 }
 
-/// Puts the image for `inputs` into `blob_dir`, calling `build` only if `cache` lacks it.
+/// Puts the image for `inputs` into `object_dir`, calling `build` only if `cache` lacks it.
 pub(super) fn provide(
     cache: &Path,
     inputs: Digest,
-    blob_dir: &Path,
+    object_dir: &Path,
     build: impl FnOnce() -> Result<Tree>,
 ) -> Result<Digest> {
     let locked = match Locked::wait_for(cache) {
         Ok(locked) => locked,
         Err(error) => {
             tracing::warn!("{error}, so images are built anew on every start");
-            return build()?.publish(blob_dir);
+            return build()?.publish(object_dir);
         }
     };
     let entry = cache.join(format!("{RECIPE}-{inputs}"));
@@ -53,8 +53,8 @@ pub(super) fn provide(
     set_time(&entry, SystemTime::now()).cannot("write in", &entry)?;
     prune(cache, &entry).cannot("tidy", cache)?;
     let name = digest.to_string();
-    if !is_sealed(&blob_dir.join(&name)) {
-        link_or_copy(&entry.join(&name), blob_dir, &name).cannot("write in", blob_dir)?;
+    if !is_sealed(&object_dir.join(&name)) {
+        link_or_copy(&entry.join(&name), object_dir, &name).cannot("write in", object_dir)?;
     }
     Ok(digest)
 }
@@ -105,17 +105,17 @@ mod tests {
     use super::*;
 
     /// The image for `text`, and whether it had to be built.
-    fn get(root: &Path, blobs: &str, text: &str) -> (Digest, bool) {
+    fn get(root: &Path, objects: &str, text: &str) -> (Digest, bool) {
         let mut built = false;
-        let blob_dir = root.join(blobs);
-        let digest = provide(&root.join("cache"), Digest::of(text), &blob_dir, || {
+        let object_dir = root.join(objects);
+        let digest = provide(&root.join("cache"), Digest::of(text), &object_dir, || {
             built = true;
             let mut tree = Tree::new();
             tree.add_bytes("file", text)?;
             Ok(tree)
         });
         let digest = digest.unwrap();
-        assert_eq!(Digest::of(fs::read(blob_dir.join(digest.to_string())).unwrap()), digest);
+        assert_eq!(Digest::of(fs::read(object_dir.join(digest.to_string())).unwrap()), digest);
         (digest, built)
     }
 
@@ -131,9 +131,9 @@ mod tests {
     fn an_image_damaged_through_its_link_is_built_again() {
         let root = tempfile::tempdir().unwrap();
         let (digest, _) = get(root.path(), "blobs", "a");
-        let blob = root.path().join("blobs").join(digest.to_string());
-        fs::set_permissions(&blob, fs::Permissions::from_mode(0o644)).unwrap();
-        fs::write(blob, "damaged").unwrap();
+        let object = root.path().join("blobs").join(digest.to_string());
+        fs::set_permissions(&object, fs::Permissions::from_mode(0o644)).unwrap();
+        fs::write(object, "damaged").unwrap();
         assert_eq!(get(root.path(), "blobs", "a"), (digest, true));
     }
 

@@ -130,7 +130,7 @@ impl DataDir {
         self.path.join("agent")
     }
 
-    pub fn blobs(&self) -> PathBuf {
+    pub fn objects(&self) -> PathBuf {
         self.path.join("blobs")
     }
 
@@ -198,9 +198,9 @@ pub fn control_in(data_dir: &Path) -> PathBuf {
     data_dir.join("control")
 }
 
-/// Removes the blobs that are not `wanted`.
-pub fn sweep(blobs: &Path, wanted: &HashSet<Digest>) -> io::Result<()> {
-    for entry in fs::read_dir(blobs)? {
+/// Removes the objects that are not `wanted`.
+pub fn sweep(objects: &Path, wanted: &HashSet<Digest>) -> io::Result<()> {
+    for entry in fs::read_dir(objects)? {
         let entry = entry?;
         let digest = entry.file_name().to_str().and_then(|name| name.parse().ok());
         if digest.is_some_and(|digest| !wanted.contains(&digest)) {

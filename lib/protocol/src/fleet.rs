@@ -36,8 +36,8 @@ pub const VIEW_PATH: &str = "/view";
 pub const SHIPMENTS_PATH: &str = "/shipments";
 /// Followed by a digest: a release's image. An agent may `PUT` it, and an edge or agent `GET` it.
 pub const IMAGES_PATH: &str = "/images/";
-/// Edge: `GET` [`SiteView::blob_path`], a static file or a function image.
-pub const BLOBS_PATH: &str = "/blobs/";
+/// Edge: `GET` [`SiteView::object_path`], a static file or a function image.
+pub const OBJECTS_PATH: &str = "/blobs/";
 /// Edge: `GET` [`SiteView::manifest_path`], the JSON whose digest is [`DeployView::manifest`].
 pub const MANIFESTS_PATH: &str = "/manifests/";
 /// Edge: `GET` with a digest from the view, for those [`Variables`]. 404 once they are superseded.

@@ -6,9 +6,9 @@ use tindra_site::{Options, build, parse_env};
 
 fn run() -> Result<(), Box<dyn Error>> {
     let dir = PathBuf::from(env::args_os().nth(1).unwrap_or_else(|| ".".into()));
-    let blobs = tempfile::tempdir()?;
+    let objects = tempfile::tempdir()?;
     let mut options =
-        Options::new(tindra_images::deno(None)?, blobs.path(), tindra_images::cache_dir());
+        Options::new(tindra_images::deno(None)?, objects.path(), tindra_images::cache_dir());
     options.variables = parse_env(&dir.join(".env"))?;
     let build = build(&dir, &options)?;
     for warning in &build.warnings {

@@ -26,7 +26,7 @@ use crate::{
 /// A build lists this many warnings, and counts the rest.
 const MAX_WARNINGS: usize = 100;
 
-/// A deploy whose files and function image are in the blob folder.
+/// A deploy whose files and function image are in the object folder.
 #[derive(Clone, Debug)]
 pub struct Build {
     pub manifest: Manifest,
@@ -119,8 +119,8 @@ impl Builder {
 
     /// This blocks.
     pub fn build(&mut self) -> Result<Build> {
-        let blobs = &self.options.blobs;
-        fs::create_dir_all(blobs).map_err(|error| Error::io("create", blobs, &error))?;
+        let objects = &self.options.objects;
+        fs::create_dir_all(objects).map_err(|error| Error::io("create", objects, &error))?;
         let mut inputs = Inputs::begin();
         for path in &self.also_watched {
             _ = inputs.note(path);

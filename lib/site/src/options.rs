@@ -12,7 +12,7 @@ pub struct Options {
     /// The Deno executable.
     pub deno: PathBuf,
     /// Static files and the function image are published here, each under its digest.
-    pub blobs: PathBuf,
+    pub objects: PathBuf,
     /// Keeps the bundler and downloaded modules. Builds may share it, also at the same time.
     pub cache: PathBuf,
     /// Folders that are never published, should they lie in the publish folder.
@@ -37,12 +37,12 @@ impl Options {
     /// For the `production` context, with no variables and the default limits.
     pub fn new(
         deno: impl Into<PathBuf>,
-        blobs: impl Into<PathBuf>,
+        objects: impl Into<PathBuf>,
         cache: impl Into<PathBuf>,
     ) -> Self {
         Self {
             deno: deno.into(),
-            blobs: blobs.into(),
+            objects: objects.into(),
             cache: cache.into(),
             exclude: Vec::new(),
             context: context::PRODUCTION.into(),

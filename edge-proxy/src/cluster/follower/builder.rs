@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::{
     Proxy, Recipe,
-    blobs::{Blobs, MAX_BLOB_BYTES, MAX_DOWNLOADS},
+    objects::{MAX_DOWNLOADS, MAX_OBJECT_BYTES, Objects},
 };
 
 /// Deploys being read or compiled at once, which leaves the other cores to requests.
@@ -40,20 +40,20 @@ impl From<anyhow::Error> for BuildError {
 
 pub(super) struct Builder<P> {
     pub(super) proxy: Arc<P>,
-    pub(super) blobs: Arc<Blobs>,
+    pub(super) objects: Arc<Objects>,
     pub(super) variables: Mutex<HashMap<Digest, Variables>>,
-    /// The blobs that each manifest names, from when it is first read.
+    /// The objects that each manifest names, from when it is first read.
     pub(super) parts: Mutex<HashMap<Digest, Arc<[Digest]>>>,
     client: ControlClient,
     compiling: Semaphore,
 }
 
 impl<P: Proxy> Builder<P> {
-    pub(super) fn new(proxy: P, client: ControlClient, blobs: Blobs) -> Self {
-        let (proxy, blobs) = (Arc::new(proxy), Arc::new(blobs));
+    pub(super) fn new(proxy: P, client: ControlClient, objects: Objects) -> Self {
+        let (proxy, objects) = (Arc::new(proxy), Arc::new(objects));
         Self {
             proxy,
-            blobs,
+            objects,
             client,
             variables: Mutex::default(),
             parts: Mutex::default(),
@@ -65,9 +65,9 @@ impl<P: Proxy> Builder<P> {
         self.fetch(&format!("{}{image}", fleet::IMAGES_PATH), image).await
     }
 
-    /// A blob whose size is not known.
+    /// An object whose size is not known.
     pub(super) async fn fetch(&self, from: &str, digest: Digest) -> Result<()> {
-        self.blobs.fetch(&self.client, from, digest, MAX_BLOB_BYTES).await
+        self.objects.fetch(&self.client, from, digest, MAX_OBJECT_BYTES).await
     }
 
     /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk. A closed
@@ -119,15 +119,15 @@ impl<P: Proxy> Builder<P> {
         }
         let (manifest, missing) = {
             let _turn = self.compiling.acquire().await;
-            let (blobs, digest) = (self.blobs.clone(), recipe.manifest);
-            blocking(move || Ok(read_manifest(&blobs, digest))).await??
+            let (objects, digest) = (self.objects.clone(), recipe.manifest);
+            blocking(move || Ok(read_manifest(&objects, digest))).await??
         };
         self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
         // A file that is gone fails alone, until it is fetched again.
         let Some((site, _)) = source else { return Ok(manifest) };
 
         let fetch = async |(digest, limit)| {
-            self.blobs.fetch(&self.client, &site.blob_path(&digest), digest, limit).await
+            self.objects.fetch(&self.client, &site.object_path(&digest), digest, limit).await
         };
         stream::iter(missing)
             .map(fetch)
@@ -138,24 +138,24 @@ impl<P: Proxy> Builder<P> {
     }
 }
 
-/// Each blob that `manifest` names, and how long it may be.
+/// Each object that `manifest` names, and how long it may be.
 fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, u64)> {
     let files = manifest.files.values().map(|file| (file.digest, file.size));
-    manifest.images().map(|image| (image, MAX_BLOB_BYTES)).chain(files)
+    manifest.images().map(|image| (image, MAX_OBJECT_BYTES)).chain(files)
 }
 
 /// With those of its parts that are not here. A damaged copy is removed, so that it is fetched again.
 fn read_manifest(
-    blobs: &Blobs,
+    objects: &Objects,
     digest: Digest,
 ) -> Result<(Manifest, HashMap<Digest, u64>), BuildError> {
-    let json = fs::read(blobs.path(digest)).context("cannot read its manifest")?;
+    let json = fs::read(objects.path(digest)).context("cannot read its manifest")?;
     if Digest::of(&json) != digest {
-        fs::remove_file(blobs.path(digest)).context("cannot remove its damaged manifest")?;
+        fs::remove_file(objects.path(digest)).context("cannot remove its damaged manifest")?;
         return Err(anyhow!("the copy of its manifest was damaged").into());
     }
     let manifest = serde_json::from_slice(&json).context("cannot read its manifest");
     let manifest = manifest.map_err(BuildError::Unusable)?;
-    let missing = parts(&manifest).filter(|&(digest, _)| !blobs.has(digest)).collect();
+    let missing = parts(&manifest).filter(|&(digest, _)| !objects.has(digest)).collect();
     Ok((manifest, missing))
 }

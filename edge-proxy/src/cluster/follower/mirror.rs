@@ -283,7 +283,7 @@ impl<P: Proxy> Mirror<P> {
     /// A node gets its images from the edge, so it is of no use until they are here.
     fn set_nodes(&mut self) {
         let mut images: HashSet<_> = self.images().collect();
-        images.retain(|&image| self.had.contains(&image) || self.builder.blobs.has(image));
+        images.retain(|&image| self.had.contains(&image) || self.builder.objects.has(image));
         self.had = images;
         let usable =
             |node: &&NodeView| node.release.images().all(|image| self.had.contains(&image));
@@ -363,15 +363,15 @@ impl<P: Proxy> Mirror<P> {
     async fn save(&self) -> Result<()> {
         let variables = self.builder.variables.lock().clone();
         let saved = Saved { view: self.view.clone(), routes: self.routes.clone(), variables };
-        let (vault, blobs) = (self.vault.clone(), self.builder.blobs.clone());
+        let (vault, objects) = (self.vault.clone(), self.builder.objects.clone());
         blocking(move || {
-            blobs.sync()?;
+            objects.sync()?;
             vault.save(&saved)
         })
         .await
     }
 
-    /// Only when settled, as a new deploy may need a blob that nothing has claimed yet.
+    /// Only when settled, as a new deploy may need an object that nothing has claimed yet.
     async fn sweep(&mut self) {
         if !self.is_settled() {
             return;
@@ -380,8 +380,8 @@ impl<P: Proxy> Mirror<P> {
         for (manifest, parts) in self.builder.parts.lock().iter() {
             used.extend(parts.iter().chain([manifest]));
         }
-        let (blobs, unused) = (self.builder.blobs.clone(), std::mem::take(&mut self.unused));
-        match blocking(move || Ok(blobs.sweep(&used, &unused)?)).await {
+        let (objects, unused) = (self.builder.objects.clone(), std::mem::take(&mut self.unused));
+        match blocking(move || Ok(objects.sweep(&used, &unused)?)).await {
             Ok(spared) => self.unused = spared,
             Err(error) => tracing::warn!("cannot remove unused files: {error:#}"),
         }

@@ -3,10 +3,10 @@
 //! This file polls, `guard` decides which views to believe, `mirror` makes the edge serve them, and `repair`
 //! replaces files that are lost. No request waits for any of it.
 
-mod blobs;
 mod builder;
 mod guard;
 mod mirror;
+mod objects;
 mod progress;
 mod proxy;
 mod recipe;
@@ -36,17 +36,17 @@ use tokio::{
 };
 
 pub use self::settings::Following;
-use self::{
-    blobs::Blobs,
-    builder::Builder,
-    guard::{Guard, Refusal},
-    mirror::Mirror,
-    progress::Progress,
-};
 pub(crate) use self::{
     builder::BuildError,
     proxy::{Proxy, Route},
     recipe::Recipe,
+};
+use self::{
+    builder::Builder,
+    guard::{Guard, Refusal},
+    mirror::Mirror,
+    objects::Objects,
+    progress::Progress,
 };
 use super::vault::Vault;
 
@@ -75,13 +75,13 @@ impl<P: Proxy> Follower<P> {
     pub(crate) async fn start(
         proxy: P,
         client: ControlClient,
-        blobs: PathBuf,
+        objects: PathBuf,
         vault: Vault,
         settings: Following,
     ) -> Result<Self> {
-        let blobs = Blobs::open(blobs.clone())
-            .with_context(|| format!("cannot use {}", blobs.display()))?;
-        let builder = Arc::new(Builder::new(proxy, client.clone(), blobs));
+        let objects = Objects::open(objects.clone())
+            .with_context(|| format!("cannot use {}", objects.display()))?;
+        let builder = Arc::new(Builder::new(proxy, client.clone(), objects));
         let proxy = builder.proxy.clone();
         let mirror = Mirror::restore(builder.clone(), vault, settings.clone()).await;
 

@@ -14,7 +14,7 @@ pub(crate) trait Proxy: Send + Sync + 'static {
 
     /// `nodes` are those of `view` that can be sent requests.
     fn set_nodes(&self, view: &View, nodes: Vec<&NodeView>);
-    /// Called once every blob that `manifest` names is in the folder. It may block.
+    /// Called once every object that `manifest` names is in the folder. It may block.
     fn compile(
         &self,
         recipe: &Recipe,

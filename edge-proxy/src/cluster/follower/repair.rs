@@ -1,4 +1,4 @@
-//! Fetches again the blobs that go missing while they are served: by hand, or because the edge found one
+//! Fetches again the objects that go missing while they are served: by hand, or because the edge found one
 //! corrupt and removed it.
 
 use std::{
@@ -17,7 +17,7 @@ use tindra_protocol::{
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use super::{Progress, Proxy, blobs::MAX_DOWNLOADS, builder::Builder};
+use super::{Progress, Proxy, builder::Builder, objects::MAX_DOWNLOADS};
 
 /// A look costs one `stat`, unless the folder has changed.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -43,7 +43,7 @@ pub(super) async fn run<P: Proxy>(
                 Err(error) => sleep(backoff.failed(error)).await,
             }
         }
-        let (view, changed_at) = (views.borrow().clone(), builder.blobs.changed_at());
+        let (view, changed_at) = (views.borrow().clone(), builder.objects.changed_at());
         // Until a view is applied, what is missing may be on its way.
         let applied = progress.borrow().applied == view.version;
         if !applied || looked_at.is_some_and(|at| Some(at) == changed_at) {
@@ -67,7 +67,7 @@ pub(super) async fn run<P: Proxy>(
     }
 }
 
-/// One blob that cannot be had does not hold up the others.
+/// One object that cannot be had does not hold up the others.
 async fn fetch_all<P: Proxy>(builder: &Builder<P>, lost: HashMap<Digest, String>) -> Result<()> {
     let fetch = async |(digest, from): (Digest, String)| {
         builder.fetch(&from, digest).await?;
@@ -80,7 +80,7 @@ async fn fetch_all<P: Proxy>(builder: &Builder<P>, lost: HashMap<Digest, String>
 
 /// Each, with where the control plane has it.
 fn lost<P: Proxy>(builder: &Builder<P>, view: &View) -> Result<HashMap<Digest, String>> {
-    let (here, mut lost) = (builder.blobs.list()?, HashMap::new());
+    let (here, mut lost) = (builder.objects.list()?, HashMap::new());
     let mut need = |digest: Digest, from: &dyn Fn() -> String| {
         if !here.contains(&digest) {
             lost.insert(digest, from());
@@ -93,7 +93,7 @@ fn lost<P: Proxy>(builder: &Builder<P>, view: &View) -> Result<HashMap<Digest, S
         for deploy in &site.deploys {
             let Some(parts) = builder.parts.lock().get(&deploy.manifest).cloned() else { continue };
             need(deploy.manifest, &|| site.manifest_path(deploy));
-            parts.iter().for_each(|part| need(*part, &|| site.blob_path(part)));
+            parts.iter().for_each(|part| need(*part, &|| site.object_path(part)));
         }
     }
     Ok(lost)

@@ -12,9 +12,9 @@ pub struct Following {
     pub doubt: Duration,
     /// How long a deploy or an image that cannot be fetched keeps its view from counting as applied.
     pub fetch_timeout: Duration,
-    /// An unused blob is removed after one or two of these.
+    /// An unused object is removed after one or two of these.
     pub sweep_interval: Duration,
-    /// Blobs that stay though no view needs them.
+    /// Objects that stay though no view needs them.
     pub keep: Vec<Digest>,
 }
 

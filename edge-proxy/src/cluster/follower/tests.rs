@@ -61,7 +61,7 @@ struct World {
     view: View,
     /// Sent once, whatever the edge has seen.
     unasked: Option<View>,
-    blobs: BTreeMap<Digest, Vec<u8>>,
+    objects: BTreeMap<Digest, Vec<u8>>,
     down: bool,
     no_variables: bool,
     poll: Poll,
@@ -85,7 +85,7 @@ impl Proxy for Stage {
     }
 
     fn compile(&self, _: &Recipe, manifest: Manifest, variables: Variables) -> Result<String> {
-        let text = fs::read_to_string(self.blob(manifest.files["/"].digest))?;
+        let text = fs::read_to_string(self.object(manifest.files["/"].digest))?;
         ensure!(text != "unusable", "bad pattern");
         ensure!(variables["KEY"] == SECRET);
         Ok(text)
@@ -141,7 +141,7 @@ impl Stage {
         } else if path.starts_with(fleet::VARIABLES_PATH) {
             (!world.no_variables).then(|| format!(r#"{{"KEY": "{SECRET}"}}"#).into_bytes())
         } else {
-            world.blobs.get(&path.rsplit('/').next().unwrap().parse().unwrap()).cloned()
+            world.objects.get(&path.rsplit('/').next().unwrap().parse().unwrap()).cloned()
         };
         let status = if found.is_some() { 200 } else { 503 };
         Response::builder().status(status).body(body::full(found.unwrap_or_default())).unwrap()
@@ -151,12 +151,12 @@ impl Stage {
         self.dir.path().join(name)
     }
 
-    fn blob(&self, digest: Digest) -> PathBuf {
+    fn object(&self, digest: Digest) -> PathBuf {
         self.path("blobs").join(digest.to_string())
     }
 
     fn store(&self, text: &str) -> Digest {
-        self.world.lock().blobs.insert(Digest::of(text), text.into());
+        self.world.lock().objects.insert(Digest::of(text), text.into());
         Digest::of(text)
     }
 
@@ -171,7 +171,7 @@ impl Stage {
     /// Makes a deploy of `text` the only one of a site. The file itself is `served` in its place.
     fn publish_as(&self, site: usize, text: &str, served: &str) -> u64 {
         let file = File { digest: Digest::of(text), size: text.len() as u64 };
-        self.world.lock().blobs.insert(file.digest, served.into());
+        self.world.lock().objects.insert(file.digest, served.into());
         let manifest = Manifest { files: [("/".into(), file)].into(), ..Manifest::default() };
         let manifest = self.store(&serde_json::to_string(&manifest).unwrap());
         let id = id(text);
@@ -245,22 +245,23 @@ async fn a_damaged_state_is_fetched_again() {
 }
 
 #[tokio::test]
-async fn blobs_that_go_missing_are_fetched_again_and_no_node_or_site_is_dropped_meanwhile() {
+async fn objects_that_go_missing_are_fetched_again_and_no_node_or_site_is_dropped_meanwhile() {
     let stage = Stage::new();
     let follower = stage.follow(Following::default()).await;
     stage.applied(stage.publish(0, "one")).await;
-    let all: Vec<_> = stage.world.lock().blobs.keys().map(|&digest| stage.blob(digest)).collect();
-    all.iter().for_each(|blob| fs::remove_file(blob).unwrap());
-    stage.until(|_| all.iter().all(|blob| blob.exists())).await;
+    let all: Vec<_> =
+        stage.world.lock().objects.keys().map(|&digest| stage.object(digest)).collect();
+    all.iter().for_each(|object| fs::remove_file(object).unwrap());
+    stage.until(|_| all.iter().all(|object| object.exists())).await;
     drop(follower);
 
-    fs::remove_file(stage.blob(Digest::of("runtime"))).unwrap();
+    fs::remove_file(stage.object(Digest::of("runtime"))).unwrap();
     stage.world.lock().down = true;
     stage.world.lock().nodes.clear();
     let _follower = stage.follow(Following::default()).await;
     assert_eq!(stage.world.lock().nodes, ["n0"]);
     stage.world.lock().down = false;
-    stage.until(|_| all.iter().all(|blob| blob.exists())).await;
+    stage.until(|_| all.iter().all(|object| object.exists())).await;
 }
 
 #[tokio::test]
@@ -281,7 +282,7 @@ async fn a_view_that_cannot_be_saved_is_served_and_is_confirmed_only_once_it_can
 }
 
 #[tokio::test]
-async fn a_wrong_blob_holds_back_its_own_site_and_nothing_else() {
+async fn a_wrong_object_holds_back_its_own_site_and_nothing_else() {
     let stage = Stage::new();
     let _follower = stage.follow(Following::default()).await;
     let good = stage.publish(0, "one");
@@ -300,7 +301,7 @@ async fn a_wrong_blob_holds_back_its_own_site_and_nothing_else() {
     stage.until(|world| world.nodes.len() == 2 && world.routes.contains_key("s1.test")).await;
     assert_eq!(stage.served("s0.test").unwrap(), "one");
     assert_eq!(stage.world.lock().poll.report.applied, good);
-    assert!(!stage.blob(Digest::of("two")).exists());
+    assert!(!stage.object(Digest::of("two")).exists());
 
     stage.store("two");
     stage.applied(last).await;
@@ -391,16 +392,16 @@ async fn an_empty_view_that_lasts_is_applied() {
 }
 
 #[tokio::test]
-async fn blobs_that_no_deploy_needs_are_removed() {
+async fn objects_that_no_deploy_needs_are_removed() {
     let stage = Stage::new();
     let (sweep_interval, keep) = (Duration::from_millis(10), vec![Digest::of("kept")]);
-    fs::write(stage.blob(keep[0]), "kept").unwrap();
+    fs::write(stage.object(keep[0]), "kept").unwrap();
     let _follower = stage.follow(Following { sweep_interval, keep, ..Following::default() }).await;
     stage.applied(stage.publish(0, "one")).await;
     stage.applied(stage.publish(0, "two")).await;
-    stage.until(|_| !stage.blob(Digest::of("one")).exists()).await;
+    stage.until(|_| !stage.object(Digest::of("one")).exists()).await;
     for text in ["two", "runtime", "platform", "kept"] {
-        assert!(stage.blob(Digest::of(text)).exists(), "{text}");
+        assert!(stage.object(Digest::of(text)).exists(), "{text}");
     }
 }
 
@@ -415,7 +416,7 @@ async fn a_deploy_that_is_still_being_fetched_keeps_what_it_has() {
     let _follower = stage.follow(settings).await;
     stage.world.lock().no_variables = true;
     stage.applied(stage.publish(0, "one")).await;
-    let unused = stage.blob(Digest::of("unused"));
+    let unused = stage.object(Digest::of("unused"));
     fs::write(&unused, "unused").unwrap();
     stage.until(|_| !unused.exists()).await;
 

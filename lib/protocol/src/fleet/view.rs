@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BLOBS_PATH, IsolationKind, MANIFESTS_PATH};
+use super::{IsolationKind, MANIFESTS_PATH, OBJECTS_PATH};
 use crate::{Digest, FunctionLimits, Limits, Release, SiteName, api::DeployId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,8 +86,8 @@ pub struct DeployView {
 }
 
 impl SiteView {
-    pub fn blob_path(&self, digest: &Digest) -> String {
-        format!("{BLOBS_PATH}{}/{digest}", self.id)
+    pub fn object_path(&self, digest: &Digest) -> String {
+        format!("{OBJECTS_PATH}{}/{digest}", self.id)
     }
 
     pub fn manifest_path(&self, deploy: &DeployView) -> String {

@@ -80,7 +80,7 @@ impl Bundler {
         let reusable = self.0.take().filter(|(then, inputs, bundle)| {
             *then == key
                 && !inputs.changed()
-                && options.blobs.join(bundle.image.to_string()).exists()
+                && options.objects.join(bundle.image.to_string()).exists()
         });
         let (inputs, made) = match reusable {
             Some((_, inputs, bundle)) => (inputs, Ok(bundle)),
@@ -131,7 +131,7 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
     let mut tree = Tree::new();
     add_folder(&mut tree, &stage, Path::new(""))
         .map_err(|error| Error::new(format!("cannot assemble the function image: {error}")))?;
-    let image = tree.publish(&options.blobs).map_err(|error| {
+    let image = tree.publish(&options.objects).map_err(|error| {
         Error::new(format!("cannot write the function image: {}", error_chain(&error)))
     })?;
     let mut warnings: Vec<_> =

@@ -87,7 +87,7 @@ impl Packager {
         sources: &[ServerlessSource],
     ) -> Result<Vec<Package>> {
         self.0.retain(|source, (inputs, package)| {
-            let is_stored = |image: Digest| options.blobs.join(image.to_string()).exists();
+            let is_stored = |image: Digest| options.objects.join(image.to_string()).exists();
             sources.contains(source) && !inputs.changed() && package.image.is_none_or(is_stored)
         });
         let stale: Vec<_> = sources.iter().filter(|it| !self.0.contains_key(it)).collect();
@@ -166,7 +166,7 @@ fn assemble(
         .map_err(failed)?;
     }
     tree.add_bytes(FUNCTION_ENTRY, entry_module(&source.name, &entry)).map_err(failed)?;
-    Ok(Package { image: Some(tree.publish(&options.blobs).map_err(failed)?), config, has_addon })
+    Ok(Package { image: Some(tree.publish(&options.objects).map_err(failed)?), config, has_addon })
 }
 
 /// It lies one folder below the image's root.

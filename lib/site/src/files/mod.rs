@@ -34,7 +34,7 @@ pub(crate) type Listing = BTreeMap<String, (PathBuf, fs::Metadata)>;
 /// Finds the files and checks the limits, without reading any of them.
 pub(crate) fn list(site: &mut Site, config: &Config, options: &Options) -> Result<Listing> {
     let metadata = |path: &Path| fs::metadata(path).ok().as_ref().map(identity);
-    let private = [&config.functions, &options.blobs, &options.cache];
+    let private = [&config.functions, &options.objects, &options.cache];
     let mut walk = Walk {
         private: private
             .into_iter()

@@ -1,4 +1,4 @@
-//! Copies the published files to the blob folder, each under its digest.
+//! Copies the published files to the object folder, each under its digest.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -37,18 +37,18 @@ impl Publisher {
         &mut self,
         site: &mut Site,
         listing: Listing,
-        Options { blobs, accept, .. }: &Options,
+        Options { objects, accept, .. }: &Options,
     ) -> Result<BTreeMap<String, File>> {
         let mut earlier = std::mem::take(&mut self.0);
         let mut files = BTreeMap::new();
         for (key, (path, metadata)) in listing {
             let stamp = Stamp::of(&metadata);
             let stored = match earlier.remove(&path) {
-                Some((then, stored)) if then == stamp && is_stored(blobs, stored.file) => stored,
-                _ => store(&path, blobs).map_err(|error| {
+                Some((then, stored)) if then == stamp && is_stored(objects, stored.file) => stored,
+                _ => store(&path, objects).map_err(|error| {
                     Error::in_file(
                         site.name(&path),
-                        format!("cannot be copied to {}: {error}", blobs.display()),
+                        format!("cannot be copied to {}: {error}", objects.display()),
                     )
                 })?,
             };
@@ -74,20 +74,21 @@ impl Publisher {
     }
 }
 
-fn is_stored(blobs: &Path, file: File) -> bool {
-    fs::metadata(blobs.join(file.digest.to_string())).is_ok_and(|blob| blob.len() == file.size)
+fn is_stored(objects: &Path, file: File) -> bool {
+    fs::metadata(objects.join(file.digest.to_string()))
+        .is_ok_and(|object| object.len() == file.size)
 }
 
-fn store(path: &Path, blobs: &Path) -> io::Result<Stored> {
+fn store(path: &Path, objects: &Path) -> io::Result<Stored> {
     let mut input = fs::File::open(path)?;
     let mut head = Vec::new();
     (&input).take(SMALL_FILE_BYTES + 1).read_to_end(&mut head)?;
     if head.len() as u64 <= SMALL_FILE_BYTES {
         let file = File { digest: Digest::of(&head), size: head.len() as u64 };
-        if !is_stored(blobs, file) {
-            let mut copy = NamedTempFile::new_in(blobs)?;
+        if !is_stored(objects, file) {
+            let mut copy = NamedTempFile::new_in(objects)?;
             copy.write_all(&head)?;
-            copy.persist(blobs.join(file.digest.to_string()))?;
+            copy.persist(objects.join(file.digest.to_string()))?;
         }
         let is_page = path.extension().is_some_and(|it| it == "html" || it == "htm");
         let features =
@@ -95,11 +96,11 @@ fn store(path: &Path, blobs: &Path) -> io::Result<Stored> {
         return Ok(Stored { file, has_private_key: scan::has_private_key(&head), features });
     }
     // The copy is what gets hashed, since the original may be written meanwhile.
-    let mut copy = NamedTempFile::new_in(blobs)?;
+    let mut copy = NamedTempFile::new_in(objects)?;
     input.rewind()?;
     let size = io::copy(&mut input, copy.as_file_mut())?;
     let bytes = tindra_sys::map_file(copy.as_file())?;
     let file = File { digest: Digest::of(&bytes), size };
-    copy.persist(blobs.join(file.digest.to_string()))?;
+    copy.persist(objects.join(file.digest.to_string()))?;
     Ok(Stored { file, has_private_key: scan::has_private_key(&bytes), features: Vec::new() })
 }

@@ -19,17 +19,17 @@ fn files_are_stored_under_their_digest() {
         let file = manifest.files[path];
         assert_eq!((file.digest, file.size), (Digest::of(text), text.len() as u64));
         assert!(
-            fs::read_to_string(site.options.blobs.join(file.digest.to_string())).unwrap() == text
+            fs::read_to_string(site.options.objects.join(file.digest.to_string())).unwrap() == text
         );
     }
-    assert_eq!(fs::read_dir(&site.options.blobs).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(&site.options.objects).unwrap().count(), 3);
 }
 
 #[test]
 fn publishing_the_project_leaves_out_what_is_private() {
     let mut site = Site::new();
     site.options.exclude.push(site.path("state"));
-    site.options.blobs = site.path("blobs");
+    site.options.objects = site.path("blobs");
     for path in [
         ".env",
         ".git/HEAD",
@@ -75,7 +75,7 @@ fn limits_refuse_before_anything_is_copied() {
     {
         let site = limited();
         site.file(path, text).fails(&[&format!("{path}: "), limit]);
-        assert_eq!(fs::read_dir(&site.options.blobs).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(&site.options.objects).unwrap().count(), 0);
     }
 }
 

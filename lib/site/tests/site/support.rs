@@ -14,7 +14,7 @@ use tindra_site::{Build, Options, build};
 
 pub(crate) const HANDLER: &str = "export default () => {};";
 
-/// A site folder, with a blob folder beside it.
+/// A site folder, with an object folder beside it.
 pub(crate) struct Site {
     pub root: TempDir,
     pub options: Options,
@@ -108,7 +108,7 @@ impl Site {
     pub(crate) fn unpacked(&self) -> PathBuf {
         let image = self.manifest().image.unwrap().to_string();
         let dir = tempfile::tempdir_in(self.root.path()).unwrap().keep().join("image");
-        tindra_images::unpack(self.options.blobs.join(image), &dir).unwrap();
+        tindra_images::unpack(self.options.objects.join(image), &dir).unwrap();
         dir
     }
 }

@@ -70,15 +70,15 @@ pub(super) fn play(mut script: Value) -> Value {
     script
 }
 
-/// An edge names the images that the node announced. They are the only blobs of a site with no files.
+/// An edge names the images that the node announced. They are the only objects of a site with no files.
 fn spec(template: &str, site: &Site) -> String {
-    let blobs = fs::read_dir(site.data_dir().join("blobs")).unwrap().map(Result::unwrap);
-    let mut blobs: Vec<_> = blobs.collect();
-    blobs.sort_by_key(|blob| blob.metadata().unwrap().len());
-    assert_eq!(blobs.len(), 3);
-    let images = ["FUNCTION", "PLATFORM", "RUNTIME"].into_iter().zip(blobs);
-    images.fold(template.into(), |spec: String, (name, blob)| {
-        spec.replace(name, blob.file_name().to_str().unwrap())
+    let objects = fs::read_dir(site.data_dir().join("blobs")).unwrap().map(Result::unwrap);
+    let mut objects: Vec<_> = objects.collect();
+    objects.sort_by_key(|object| object.metadata().unwrap().len());
+    assert_eq!(objects.len(), 3);
+    let images = ["FUNCTION", "PLATFORM", "RUNTIME"].into_iter().zip(objects);
+    images.fold(template.into(), |spec: String, (name, object)| {
+        spec.replace(name, object.file_name().to_str().unwrap())
     })
 }
 

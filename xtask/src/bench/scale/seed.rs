@@ -42,17 +42,17 @@ pub(super) fn add_sites(
     let mut rows = Vec::new();
     for number in 1..sites {
         let (id, Build { manifest, image }) = (format!("{number:024x}"), build(number));
-        let blobs = all.join(&id).join("blobs");
+        let objects = all.join(&id).join("blobs");
         let manifests = all.join(&id).join("deploys").join(deploy.file_name());
-        fs::create_dir_all(&blobs)?;
+        fs::create_dir_all(&objects)?;
         fs::create_dir_all(&manifests)?;
         for file in manifest["files"].as_object().context("the manifest has no files")?.values() {
             let digest = file["digest"].as_str().context("a file has no digest")?;
-            fs::copy(first.join("blobs").join(digest), blobs.join(digest))?;
+            fs::copy(first.join("blobs").join(digest), objects.join(digest))?;
         }
         let (manifest, image_digest) = (manifest.to_string(), Digest::of(&image));
         fs::write(manifests.join(Digest::of(&manifest).to_string()), &manifest)?;
-        fs::write(blobs.join(image_digest.to_string()), &image)?;
+        fs::write(objects.join(image_digest.to_string()), &image)?;
         rows.push(json!({
             "sites": { "id": id, "name": site_name(number), "variables": no_variables(&key, &id)? },
             "deploys": { "site": id, "manifest": Digest::of(&manifest) },

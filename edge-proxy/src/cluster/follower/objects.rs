@@ -20,17 +20,17 @@ use tokio::{sync::Semaphore, time::timeout};
 
 /// Downloads at once, for all sites together.
 pub(super) const MAX_DOWNLOADS: usize = 8;
-/// One blob whose size no manifest gives: an image, or a manifest itself.
-pub(super) const MAX_BLOB_BYTES: u64 = 4 << 30;
+/// One object whose size no manifest gives: an image, or a manifest itself.
+pub(super) const MAX_OBJECT_BYTES: u64 = 4 << 30;
 const WRITE_BYTES: usize = 1 << 20;
 const DRAFT_PREFIX: &str = ".download-";
 
-pub(super) struct Blobs {
+pub(super) struct Objects {
     folder: PathBuf,
     downloads: Semaphore,
 }
 
-impl Blobs {
+impl Objects {
     /// Also removes the downloads that a crash left unfinished.
     pub(super) fn open(folder: PathBuf) -> io::Result<Self> {
         for entry in fs::read_dir(&folder)? {
@@ -58,12 +58,12 @@ impl Blobs {
         Ok(found)
     }
 
-    /// When a blob last came or went.
+    /// When an object last came or went.
     pub(super) fn changed_at(&self) -> Option<SystemTime> {
         fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok()
     }
 
-    /// Downloads `from` unless the blob is here. It gets its name only when it is whole and on the disk.
+    /// Downloads `from` unless the object is here. It gets its name only when it is whole and on the disk.
     pub(super) async fn fetch(
         &self,
         client: &ControlClient,
@@ -121,7 +121,7 @@ impl Blobs {
         fs::File::open(&self.folder)?.sync_all()
     }
 
-    /// Removes the blobs that are not `used` and were not at the last sweep either, which leaves requests in
+    /// Removes the objects that are not `used` and were not at the last sweep either, which leaves requests in
     /// progress the time between two sweeps. Returns those to pass as `unused` next time.
     pub(super) fn sweep(
         &self,

@@ -1,4 +1,4 @@
-//! Reading the blob folder. Small files and their compressed forms are kept in memory.
+//! Reading the object folder. Small files and their compressed forms are kept in memory.
 
 use std::{
     fs::File,
@@ -33,19 +33,24 @@ use crate::{
 const MAX_HOT_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 256 * 1024;
 
-pub(crate) struct Blobs {
+pub(crate) struct Objects {
     folder: PathBuf,
     hot: Bounded<(Digest, Option<Coding>), Bytes>,
     largest_hot: usize,
     verified: Arc<Verified>,
 }
 
-impl Blobs {
+impl Objects {
     pub(crate) fn new(config: &Config) -> Self {
         let bytes = config.sizes.hot_file_bytes;
         let largest_hot = MAX_HOT_BYTES.min(bytes / 4);
         let hot = bounded(bytes, largest_hot, |_, content: &Bytes| content.len());
-        Self { folder: config.blobs.clone(), hot, largest_hot, verified: Arc::new(Verified::new()) }
+        Self {
+            folder: config.objects.clone(),
+            hot,
+            largest_hot,
+            verified: Arc::new(Verified::new()),
+        }
     }
 
     /// Whether something of this size is kept in memory.
@@ -65,7 +70,7 @@ impl Blobs {
         self.with_file(&digest, open).await
     }
 
-    /// All of a file that [`Blobs::fits`].
+    /// All of a file that [`Objects::fits`].
     pub(crate) async fn load(&self, file: &StaticFile) -> Result<Bytes, Failure> {
         let (digest, key) = (file.digest, (file.digest, None));
         if let Some(content) = self.hot.get(&key) {
