@@ -9,7 +9,10 @@ tindra init my-site
 tindra init --site shop
 tindra dev
 tindra dev my-site --listen 3000 --env GREETING=hej
+tindra build
+tindra build my-site --context deploy-preview --offline
 tindra deploy
+tindra deploy --build --alias staging
 tindra deploy --prod --message "New prices"
 tindra deploy my-site --site shop --prod --json
 tindra rollback
@@ -35,6 +38,18 @@ tindra domains primary www.example.com
 tindra domains remove www.example.com
 tindra functions list
 tindra functions run nightly
+tindra blobs list
+tindra blobs list uploads --prefix 2026/
+tindra blobs get uploads 2026/cat.png --output cat.png
+tindra blobs set settings theme dark
+tindra blobs delete settings theme
+tindra forms list
+tindra forms list contact --json
+tindra forms export contact --output contact.csv
+tindra forms file 01JF3V8Q2M7XK4T9RZ5B6N0CDE --output cv.pdf
+tindra forms delete contact 01JF3V8Q2M7XK4T9RZ5B6N0CDE
+tindra preview-password set
+tindra preview-password unset --site shop
 tindra purge
 tindra purge --tag news,sport
 tindra explain /admin/users

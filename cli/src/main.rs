@@ -33,7 +33,7 @@ use tindra_daemon::log;
 
 use crate::output::{Closed, Usage};
 
-/// Runs Netlify Edge Functions on your own machines.
+/// Runs Netlify sites on your own machines.
 #[derive(Parser)]
 #[command(name = "tindra", version, args_override_self = true)]
 struct Cli {
@@ -50,7 +50,9 @@ enum Command {
     Init(Box<client::init::Flags>),
     /// Serve one site on any host name, and reload it when it changes
     Dev(Box<dev::Flags>),
-    /// Build a site, upload what is new, and wait until it is served
+    /// Run a site's build command and build plugins
+    Build(Box<client::build::Flags>),
+    /// Package a site, upload what is new, and wait until it is served
     Deploy(Box<client::deploy::Flags>),
     /// Publish a site's previous deploy again
     Rollback(Box<client::rollback::Flags>),
@@ -66,6 +68,12 @@ enum Command {
     Domains(Box<client::domains::Flags>),
     /// List a site's serverless functions, or run one now
     Functions(Box<client::functions::Flags>),
+    /// List, read, write or delete a site's Blobs
+    Blobs(Box<client::blobs::Flags>),
+    /// Read, export or delete a site's form submissions
+    Forms(Box<client::forms::Flags>),
+    /// Set or remove the password of a site's previews
+    PreviewPassword(Box<client::password::Flags>),
     /// Empty a site's cache on every edge, or only what has some tags
     Purge(Box<client::purge::Flags>),
     /// Show which functions, rules, files and nodes answer a URL, and why
@@ -163,6 +171,10 @@ fn run(command: Command) -> Result<()> {
         Command::Env(flags) => client::env::run(&flags),
         Command::Domains(flags) => client::domains::run(&flags),
         Command::Functions(flags) => client::functions::run(&flags),
+        Command::Build(flags) => client::build::run(&flags),
+        Command::Blobs(flags) => client::blobs::run(&flags),
+        Command::Forms(flags) => client::forms::run(&flags),
+        Command::PreviewPassword(flags) => client::password::run(&flags),
         Command::Purge(flags) => client::purge::run(&flags),
         Command::Sites(flags) => client::sites::run(&flags),
         Command::Tokens(flags) => client::tokens::run(&flags),

@@ -40,9 +40,23 @@ impl Display for Closed {
 
 /// Writes `text` as it is, and waits for however slow a reader.
 pub(crate) fn exact(text: &str) -> Result<()> {
+    write(&mut text.as_bytes())
+}
+
+/// What a site or its visitors stored. On a terminal, control characters are shown as text.
+pub(crate) fn copy(content: &mut impl Read) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return write(content);
+    }
+    let mut bytes = Vec::new();
+    content.read_to_end(&mut bytes).context("cannot read the answer")?;
+    text(String::from_utf8_lossy(&bytes))
+}
+
+fn write(content: &mut impl Read) -> Result<()> {
     log::flush();
     let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    match io::copy(content, &mut out).and_then(|_| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
         written => written.context("cannot write the output"),
     }

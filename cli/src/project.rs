@@ -49,6 +49,22 @@ pub(crate) struct BuildFlags {
     limits: BuildLimits,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct ToolFlags {
+    /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
+    deno: Option<PathBuf>,
+    /// The Node that runs build plugins [default: the pinned version, from PATH, the cache or a download]
+    #[arg(long, value_name = "FILE", env = "TINDRA_NODE")]
+    pub(crate) node: Option<PathBuf>,
+}
+
+impl ToolFlags {
+    pub(crate) fn deno(&self) -> Result<PathBuf> {
+        Ok(tindra_images::deno(self.deno.as_deref())?)
+    }
+}
+
 #[derive(Clone, clap::Args)]
 pub(crate) struct AcceptFlag {
     /// Go ahead despite the finding of this name; repeatable

@@ -249,6 +249,8 @@ settings! {
     cache_size: Size<usize> => cache_bytes,
     /// The largest response that is cached
     cache_entry_size: Size<usize> => cache_entry_bytes,
+    /// The image service's results kept in memory
+    image_cache_size: Size<usize> => image_cache_bytes,
     /// Static files kept in memory
     hot_file_size: Size<usize> => hot_file_bytes,
     /// A request's line and headers

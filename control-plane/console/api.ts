@@ -20,7 +20,7 @@ export class ApiError extends Error {
 }
 
 interface Options {
-  method?: "GET" | "POST";
+  method?: "GET" | "POST" | "DELETE";
   body?: unknown;
   signal?: AbortSignal;
   /** In place of the stored one. */
@@ -49,6 +49,19 @@ async function send(path: string, options: Options = {}): Promise<Response> {
 
 export async function call<T>(path: string, options?: Options): Promise<T> {
   return await (await send(path, options)).json();
+}
+
+export async function remove(path: string): Promise<void> {
+  await send(path, { method: "DELETE" });
+}
+
+/** Saves the answer as a file. A plain link could not carry the token. */
+export async function download(path: string, name: string): Promise<void> {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await send(path)).blob());
+  link.download = name;
+  link.click();
+  URL.revokeObjectURL(link.href);
 }
 
 export function sitePath(site: string, rest = ""): string {

@@ -22,10 +22,26 @@ export interface Deploy {
   closed: boolean;
   context: string;
   message: string;
+  commit: string | null;
+  branch: string | null;
+  alias_url: string | null;
   files: number;
   functions: number;
   serverless: { name: string; paths: string[]; schedule: string | null }[];
   created_at: number;
+}
+
+export interface Form {
+  name: string;
+  submissions: number;
+}
+
+export interface Submission {
+  id: string;
+  created_at: number;
+  context: string;
+  fields: { name: string; value: string }[];
+  files: { field: string; name: string }[];
 }
 
 export interface Served {

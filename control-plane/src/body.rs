@@ -12,6 +12,18 @@ use crate::{Error, Result};
 /// How long a caller may send none of a body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Reads until the body ends or has passed `limit`. Returns what was read, and whether that is all.
+pub(crate) async fn collect(body: &mut Body, limit: usize) -> Result<(Bytes, bool)> {
+    let mut bytes = Vec::new();
+    while bytes.len() <= limit {
+        match next_chunk(body).await? {
+            Some(chunk) => bytes.extend_from_slice(&chunk),
+            None => return Ok((bytes.into(), true)),
+        }
+    }
+    Ok((bytes.into(), false))
+}
+
 pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     let broken = |cause: &str| Error::Invalid(format!("the body did not arrive: {cause}"));
     let frame = tokio::time::timeout(STALL_TIMEOUT, body.frame()).await;

@@ -9,6 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Config,
     authority::Authority,
+    data::SiteData,
     deploys::{Outlines, Uploads},
     objects::Objects,
     reports::Reports,
@@ -30,6 +31,7 @@ pub struct State {
     pub(crate) replica: String,
     pub(crate) store: Store,
     pub(crate) telemetry: Telemetry,
+    pub(crate) data: SiteData,
     pub(crate) objects: Objects,
     pub(crate) key: MasterKey,
     pub(crate) authority: Authority,

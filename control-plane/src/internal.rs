@@ -1,22 +1,24 @@
-//! The routes that edges and agents call. Once they have joined, nothing in this file reads the database
-//! unless a node has changed.
+//! The routes that edges and agents call. Following the view reads the database only when a node has changed.
 
 use std::time::Duration;
 
 use axum::{
     Router,
     body::Body,
+    extract::Request,
     response::{IntoResponse, NoContent, Response},
-    routing::{MethodRouter, get, post, put},
+    routing::{MethodRouter, any, get, post, put},
 };
 use tindra_protocol::{
     Digest, SiteName,
     api::{CertificatePair, PurgeExchange, PurgeNews, Scope},
     fleet::{self, Heartbeat, HeartbeatReply, Identity, Issued, Join, Poll, Renew, Role},
+    site_data,
 };
 
 use crate::{
     Control, Error, Result, acme, clock,
+    data::SubmissionJson,
     http::{Access, Call, Json, json_response, restrict},
     names, objects, registry, telemetry,
 };
@@ -40,7 +42,14 @@ pub(crate) fn table() -> Vec<(String, Access, MethodRouter<Control>)> {
         (format!("{}{{id}}/{{deploy}}/{{digest}}", fleet::MANIFESTS_PATH), EDGE, get(manifest)),
         (format!("{}{{digest}}", fleet::VARIABLES_PATH), EDGE, get(variables)),
         (format!("{}{{digest}}", fleet::CERTIFICATES_PATH), EDGE, get(certificate)),
+        (data_path(site_data::BLOBS), EDGE, any(blobs)),
+        (data_path(site_data::BLOBS) + "/{*path}", EDGE, any(blobs)),
+        (data_path(site_data::SUBMISSIONS), EDGE, post(submit)),
     ]
+}
+
+fn data_path(kind: &str) -> String {
+    format!("{}{{id}}{kind}", site_data::PATH)
 }
 
 pub(crate) fn routes() -> Router<Control> {
@@ -112,7 +121,11 @@ fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
 async fn put_image(call: Call, body: Body) -> Result<NoContent> {
     let (control, digest) = (&call.control, call.param("digest")?);
     let limit = control.config.limits.image_bytes;
-    control.objects.receive(objects::image(digest), digest, limit, body).await.map(|_| NoContent)
+    control
+        .objects
+        .store(objects::image(digest), Some(digest), limit, body)
+        .await
+        .map(|_| NoContent)
 }
 
 async fn image(call: Call) -> Result<Response> {
@@ -132,6 +145,18 @@ async fn manifest(call: Call) -> Result<Response> {
 /// An ID has the form of a name, which makes it safe in a key.
 fn site_id(call: &Call) -> Result<SiteName> {
     call.param("id")
+}
+
+async fn blobs(call: Call, request: Request) -> Result<Response> {
+    let (control, site, uri) = (&call.control, site_id(&call)?, request.uri().clone());
+    let base = format!("{}{site}{}", site_data::PATH, site_data::BLOBS);
+    let path = uri.path().strip_prefix(&base).unwrap_or_default();
+    control.data.answer(&control.data_owner(site.as_str()).await?, path, request).await
+}
+
+async fn submit(call: Call, Json(new): SubmissionJson) -> Result<NoContent> {
+    let owner = call.control.data_owner(site_id(&call)?.as_str()).await?;
+    call.control.data.submit(&owner, new).await.map(|()| NoContent)
 }
 
 async fn variables(call: Call) -> Result<Response> {

@@ -1,8 +1,8 @@
 //! The control plane: the public API, the store, the cluster's CA, the node registry and the view that
 //! edges follow.
 //!
-//! All state is in the store, so any replica can answer any call and none is special. It is never on a
-//! visitor's path, runs no tenant code, and must not know how an edge or an agent works inside.
+//! All state is in the store, so any replica can answer any call and none is special. A visitor waits for it
+//! only for Blobs and form submissions. It runs no tenant code, and must not know how an edge or an agent works inside.
 
 mod acme;
 mod api;
@@ -13,6 +13,7 @@ mod clock;
 mod config;
 mod console;
 mod control;
+mod data;
 mod deploys;
 mod duration;
 mod edges;
@@ -43,6 +44,7 @@ pub use acme::Acme;
 pub use backup::{Backup, BackupSummary, back_up};
 pub use config::{ApiTls, Config, DeployLimits, Logs, Retention, S3, Sites, Timing};
 pub use control::Control;
+pub use data::LocalData;
 pub use error::Error;
 pub use rollout::{LocalProvider, Rollouts};
 pub use tokens::ADMIN_TOKEN_FILE;

@@ -51,14 +51,20 @@ pub(crate) fn manifest(site: &str, deploy: DeployId, digest: Digest) -> Path {
     Path::from(deploy_prefix(site, deploy)).join(digest.to_string())
 }
 
+pub(crate) fn content_prefix(site: &str) -> String {
+    format!("sites/{site}/blobs")
+}
+
+/// A deploy's file or function image.
 pub(crate) fn content(site: &str, digest: Digest) -> Path {
-    Path::from(format!("sites/{site}/blobs/{digest}"))
+    Path::from(content_prefix(site)).join(digest.to_string())
 }
 
 pub(crate) fn image(digest: Digest) -> Path {
     Path::from(format!("images/{digest}"))
 }
 
+#[derive(Clone)]
 pub(crate) struct Objects(Arc<dyn ObjectStore>);
 
 impl Objects {
@@ -135,35 +141,34 @@ impl Objects {
             .with_max_concurrency(PARTS_AT_ONCE)
     }
 
-    /// Stores `body` if it is no longer than `limit` and has this digest, and returns its size.
-    pub(crate) async fn receive(
+    /// Stores `body` if it is no longer than `limit` and has the `expected` digest. Returns its size and digest.
+    pub(crate) async fn store(
         &self,
         key: Path,
-        digest: Digest,
+        expected: Option<Digest>,
         limit: u64,
         mut body: Body,
-    ) -> Result<u64> {
+    ) -> Result<(u64, Digest)> {
         let mut writer = self.writer(key);
         let copy = async {
             let (mut hasher, mut size) = (Hasher::default(), 0);
             while let Some(chunk) = next_chunk(&mut body).await? {
                 size += chunk.len() as u64;
                 if size > limit {
-                    return Err(Error::TooLarge(format!("{digest} is over {limit} bytes")));
+                    return Err(Error::TooLarge(format!("the upload is over {limit} bytes")));
                 }
                 hasher.update(&chunk);
                 writer.put(chunk).await?;
             }
-            match hasher.finish() {
-                found if found == digest => Ok(size),
-                found => Err(Error::Invalid(format!("the body's digest is {found}, not {digest}"))),
+            match (hasher.finish(), expected) {
+                (found, Some(digest)) if found != digest => {
+                    Err(Error::Invalid(format!("the body's digest is {found}, not {digest}")))
+                }
+                (found, _) => Ok((size, found)),
             }
         };
         match copy.await {
-            Ok(size) => {
-                writer.shutdown().await.map_err(failed)?;
-                Ok(size)
-            }
+            Ok(stored) => writer.shutdown().await.map(|()| stored).map_err(failed),
             Err(error) => {
                 _ = writer.abort().await;
                 Err(error)

@@ -18,6 +18,7 @@ use crate::{
     authority::Authority,
     clock, console,
     control::State,
+    data::SiteData,
     deploys::{self, Outlines, Uploads},
     http, internal,
     objects::Objects,
@@ -43,6 +44,7 @@ impl Control {
         let store = Store::open(&config).await?;
         let telemetry = Telemetry::open(&config).await?;
         let objects = Objects::open(&config).await?;
+        let data = SiteData::open(&config, objects.clone()).await?;
 
         let mut tx = store.write().await?;
         let key_file = config.key_file();
@@ -65,6 +67,7 @@ impl Control {
             replica,
             store,
             telemetry,
+            data,
             objects,
             key,
             authority,
@@ -117,7 +120,8 @@ impl Control {
     /// Serves the public API until [`Self::shutdown`].
     pub async fn serve_api(self, listener: TcpListener) {
         let tls = self.api_tls.clone();
-        http::serve_public(self, console::routes().merge(api::routes()), listener, tls).await;
+        let routes = console::routes().merge(api::routes()).merge(api::blobs::routes());
+        http::serve_public(self, routes, listener, tls).await;
     }
 
     /// Serves edges and agents until [`Self::shutdown`].
@@ -141,6 +145,7 @@ impl Control {
                 tracing::warn!("cannot release the leases: {}", error_chain(&error));
             }
             self.store.close().await;
+            self.data.store.close().await;
             self.telemetry.store.close().await;
         };
         _ = tokio::time::timeout(self.config.timing.lease, hand_over).await;

@@ -20,6 +20,8 @@ pub(crate) struct Snapshot {
     /// As JSON, by their digests in the view.
     pub(crate) variables: HashMap<Digest, Bytes>,
     pub(crate) sites: HashMap<SiteName, KnownSite>,
+    /// Each site's storage quota, by its ID.
+    pub(crate) quotas: HashMap<String, u64>,
     /// The scheduled functions of every published deploy.
     pub(crate) schedules: Vec<Scheduled>,
 }

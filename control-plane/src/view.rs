@@ -1,17 +1,18 @@
 //! Builds the view from the store, and publishes it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, fmt::Display, sync::Arc};
 
 use aws_lc_rs::hmac;
 use tindra_protocol::{
     Digest, SiteName, Variables,
-    api::{DeployId, standard_variables},
+    api::standard_variables,
     context::PRODUCTION,
-    fleet::{DeployView, NodeView, SiteView, View},
+    fleet::{DeployView, NodeView, SiteView, View, preview_password_message},
 };
 
 use crate::{
-    Control, Result, Sites,
+    Control, Error, Result, Sites, clock,
+    data::Owner,
     snapshot::{KnownSite, SHARES, Scheduled, Snapshot},
     store::{DeployRow, NodeRow, SiteRow, SiteVariables, Stack, Tx, json},
 };
@@ -30,10 +31,11 @@ impl Snapshot {
         }
 
         let (mut sites, mut variables, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
-        let mut schedules = Vec::new();
+        let (mut schedules, mut quotas) = (Vec::new(), HashMap::new());
         for site in tx.sites().await? {
             let (id, created_at) = (site.id.clone(), site.created_at);
             known.insert(site.name.clone(), KnownSite { id, created_at });
+            quotas.insert(site.id.clone(), site.settings.storage_bytes);
             let domains = domains.remove(&site.id).unwrap_or_default();
             let deploys = deploys.remove(&site.id).unwrap_or_default();
             if let Some(live) = Stack::live(&deploys) {
@@ -52,7 +54,11 @@ impl Snapshot {
                     digest
                 });
             }
-            sites.push(site_view(&control.config.sites, site, domains, &deploys, &digests));
+            let preview_password = site.preview_password(&control.key)?.map(|password| {
+                control.keyed_digest(&preview_password_message(&site.id, password.as_bytes()))
+            });
+            let view = site_view(&control.config.sites, site, domains, &deploys, &digests);
+            sites.push(SiteView { preview_password, ..view });
         }
 
         let certificates = tx.certificates().await?.into_iter();
@@ -71,6 +77,7 @@ impl Snapshot {
             nodes: nodes.into_iter().map(|node| (node.announced.id.clone(), node)).collect(),
             variables,
             sites: known,
+            quotas,
             schedules,
         })
     }
@@ -89,7 +96,7 @@ fn site_view(
     variables: &HashMap<&str, Digest>,
 ) -> SiteView {
     hosts.insert(0, sites.host(&site.name));
-    let stack = Stack::of(deploys);
+    let (stack, now) = (Stack::of(deploys), clock::now());
     let deploy_view = |deploy: &DeployRow| DeployView {
         id: deploy.id,
         manifest: deploy.manifest,
@@ -99,6 +106,8 @@ fn site_view(
             .filter(|it| *it != PRODUCTION)
             .map(|it| variables[it]),
         closed: stack.closes(deploy),
+        alias_host: deploy.alias.as_ref().map(|alias| sites.preview_host(&site.name, alias)),
+        skew_until: Some(deploy.skew_until).filter(|until| stack.closes(deploy) && *until > now),
     };
     SiteView {
         url: sites.site_url(&site),
@@ -109,6 +118,7 @@ fn site_view(
         limits: site.settings.limits,
         function_limits: site.settings.functions,
         server_timing: site.settings.server_timing,
+        preview_password: None,
         id: site.id,
         name: site.name,
     }
@@ -125,8 +135,8 @@ impl Sites {
     }
 
     /// One label, so that a wildcard certificate covers it. No site's name has `--` in it.
-    pub(crate) fn preview_host(&self, site: &SiteName, deploy: DeployId) -> String {
-        format!("{deploy}--{site}.{}", self.domain)
+    pub(crate) fn preview_host(&self, site: &SiteName, id_or_alias: impl Display) -> String {
+        format!("{id_or_alias}--{site}.{}", self.domain)
     }
 }
 
@@ -178,7 +188,26 @@ impl Control {
 
     /// Keyed, so that no value can be guessed from it.
     pub(crate) fn variables_digest(&self, site: &SiteRow, variables: &Variables) -> Digest {
+        self.keyed_digest(format!("{}{}", site.id, json(variables)).as_bytes())
+    }
+
+    fn keyed_digest(&self, message: &[u8]) -> Digest {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.authority.cluster_key);
-        Digest::of(hmac::sign(&key, format!("{}{}", site.id, json(variables)).as_bytes()))
+        Digest::of(hmac::sign(&key, message))
+    }
+
+    /// It reads the database only for a site that this replica has not heard of.
+    pub(crate) async fn data_owner(&self, site_id: &str) -> Result<Owner> {
+        let known = || Some(Owner::site(site_id, *self.snapshot().quotas.get(site_id)?));
+        if known().is_none() {
+            self.catch_up_with_view().await?;
+        }
+        known().ok_or_else(|| Error::Conflict("the site has been deleted".into()))
+    }
+}
+
+impl SiteRow {
+    pub(crate) fn data_owner(&self) -> Owner {
+        Owner::site(&self.id, self.settings.storage_bytes)
     }
 }

@@ -73,6 +73,8 @@ pub struct Sizes {
     pub cache_entry_bytes: usize,
     /// Small static files and their compressed forms, kept in memory.
     pub hot_file_bytes: usize,
+    /// The image service's results, for all sites together.
+    pub image_cache_bytes: usize,
     /// A request's line and headers.
     pub header_bytes: usize,
     /// A request's body.
@@ -93,6 +95,7 @@ impl Default for Sizes {
             cache_bytes: 256 << 20,
             cache_entry_bytes: 8 << 20,
             hot_file_bytes: 64 << 20,
+            image_cache_bytes: 256 << 20,
             header_bytes: 64 << 10,
             body_bytes: 10 << 30,
             inline_body_bytes: 64 << 10,

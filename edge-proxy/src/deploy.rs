@@ -7,7 +7,9 @@ use tindra_protocol::{
     Digest, FunctionLimits, Limits, Runtime, SiteName, Variables,
     call::About,
     manifest::{Manifest, Serverless, Trigger},
+    site_data::blobs_variable,
 };
+use tokio::sync::Semaphore;
 
 use crate::{
     Config, DeployError,
@@ -23,7 +25,7 @@ use crate::{
 pub struct DeploySpec {
     pub site: SiteName,
     pub manifest: Manifest,
-    /// All of them: the edge adds none.
+    /// The edge adds only the one that configures Blobs.
     pub variables: Variables,
     pub limits: Limits,
     pub function_limits: FunctionLimits,
@@ -34,6 +36,10 @@ pub struct DeploySpec {
     pub server_timing: bool,
     /// The host that the platform gives the site, which its previews' hosts end in.
     pub own_host: Option<String>,
+    /// Visitors must give the password that has this digest, as in the view.
+    pub preview_password: Option<Digest>,
+    /// It has been superseded. Only skew protection reaches it, and only until this time.
+    pub skew_until: Option<u64>,
 }
 
 impl DeploySpec {
@@ -60,6 +66,8 @@ impl DeploySpec {
             upstream: None,
             server_timing: false,
             own_host: None,
+            preview_password: None,
+            skew_until: None,
         }
     }
 }
@@ -82,9 +90,38 @@ pub(crate) struct Compiled {
     pub about_header: HeaderValue,
     pub server_timing: bool,
     pub own_host: Option<String>,
+    pub preview_password: Option<Digest>,
+    pub skew_until: Option<u64>,
+    /// The image service's.
+    pub transformer: Arc<Workload>,
+    pub turns: Turns,
     pub purges: Arc<Purges>,
     pub locator: Arc<Locator>,
 }
+
+/// What one deploy may have in progress at once on an edge. More wait their turn.
+pub(crate) struct Turns {
+    /// Calls to Blobs.
+    pub blobs: Semaphore,
+    /// Large form submissions.
+    pub uploads: Semaphore,
+    /// Sources of the image service.
+    pub images: Semaphore,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { blobs: Semaphore::new(64), uploads: Semaphore::new(16), images: Semaphore::new(8) }
+    }
+}
+
+/// It has no network, and none of the site's variables.
+const TRANSFORMER: Program = Program {
+    image: None,
+    runtime: Runtime::Node,
+    limits: Limits { cpu_millis: 1000, memory_mib: 1024, connections: 0 },
+    timeout_seconds: Some(60),
+};
 
 pub(crate) struct ServerlessFunction {
     pub name: Arc<str>,
@@ -117,14 +154,18 @@ impl Compiled {
         let DeploySpec {
             site,
             manifest,
-            variables,
+            mut variables,
             limits,
             function_limits,
             about,
             upstream,
             server_timing,
             own_host,
+            preview_password,
+            skew_until,
         } = spec;
+        variables.extend([blobs_variable(&about.site_id, &about.deploy_id)]);
+        let transformer = Workload::new(&site, &about, TRANSFORMER, &Variables::new(), &config.key);
         for rule in &manifest.redirects {
             if let Some(name) = rule.signed.as_ref().filter(|name| !variables.contains_key(*name)) {
                 let problem = format!("`signed` names the variable {name}, which is not set");
@@ -138,7 +179,7 @@ impl Compiled {
         let serverless = |(name, function): (&String, &Serverless)| {
             let seconds = timeout_seconds(function, &function_limits);
             let workload = workload(Program {
-                image: function.image,
+                image: Some(function.image),
                 runtime: Runtime::Node,
                 limits: Limits { memory_mib: function_limits.memory_mib, ..limits },
                 timeout_seconds: Some(seconds),
@@ -150,8 +191,9 @@ impl Compiled {
         };
         let serverless = manifest.serverless.iter().map(serverless).collect();
         let runtime = manifest.edge_runtime;
-        let workload = (manifest.image)
-            .map(|image| workload(Program { image, runtime, limits, timeout_seconds: None }));
+        let workload = (manifest.image).map(|image| {
+            workload(Program { image: Some(image), runtime, limits, timeout_seconds: None })
+        });
         let about = About { region: config.region.clone(), ..about };
         Ok(Self {
             serial: fastrand::u64(..),
@@ -160,6 +202,10 @@ impl Compiled {
             serverless,
             function_limits,
             own_host,
+            preview_password,
+            skew_until,
+            transformer,
+            turns: Turns::default(),
             about_header: ascii_json(&about),
             about,
             purges,

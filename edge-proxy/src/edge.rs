@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::RwLock;
+use tindra_cluster::ControlClient;
 use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Listener, Workers};
 use tindra_protocol::{
@@ -34,6 +35,7 @@ use crate::{
     listener,
     nodes::Destination,
     origin::{dial::Origins, objects::Objects},
+    pictures,
     pipeline::{self, empty_call},
     rate_limit::RateLimiter,
     state::{EdgeState, Served},
@@ -60,6 +62,9 @@ impl Edge {
         Ok(Self(Arc::new(EdgeState {
             gate: OnceLock::new(),
             failures: OnceLock::new(),
+            equip: OnceLock::new(),
+            store: OnceLock::new(),
+            pictures: pictures::cache(&config.sizes),
             https: OnceLock::new(),
             counts: Counts::new(config.sizes.workers),
             workers: Workers::start("edge", config.sizes.workers).map_err(SetupError::Workers)?,
@@ -90,6 +95,19 @@ impl Edge {
     /// If one is already set.
     pub fn on_failure(&self, tell: impl Fn(&SiteName, LogLine) + Send + Sync + 'static) {
         assert!(self.0.failures.set(Box::new(tell)).is_ok(), "an edge has one log");
+    }
+
+    /// Keeps sites' Blobs and form submissions at `store`. Only the first call counts.
+    pub fn set_store(&self, store: ControlClient) {
+        _ = self.0.store.set(store);
+    }
+
+    /// Has `equip` awaited when no node can transform an image, which is then tried again. Only the first call counts.
+    pub fn on_missing_transformer(
+        &self,
+        equip: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) {
+        _ = self.0.equip.set(Box::new(equip));
     }
 
     /// Sends plain HTTP to `port` for each host that `tls` has a certificate for.

@@ -73,6 +73,9 @@ pub struct Report {
     url: String,
     /// Why the request fails before any function runs.
     error: Option<String>,
+    /// Where each `Basic-Auth` rule that it must pass is declared.
+    #[serde(default)]
+    passwords: Vec<String>,
     functions: Vec<Run>,
     skipped: Vec<Skipped>,
     origin: Origin,
@@ -134,6 +137,9 @@ enum Answer {
         route: String,
         declared_at: String,
         params: BTreeMap<String, String>,
+    },
+    Image {
+        query: String,
     },
     Failure {
         error: String,
@@ -219,6 +225,7 @@ fn follow(plan: &Plan, question: &Question) -> Result<Report, ExplainError> {
         method: method.to_string(),
         url,
         error,
+        passwords: plan.password_rules(&facts).iter().map(|it| it.declared_at.clone()).collect(),
         functions,
         skipped,
         origin: origin(plan, &facts),
@@ -290,6 +297,7 @@ fn origin(plan: &Plan, facts: &Facts<'_>) -> Origin {
         Action::Function(Err(failure)) => {
             Answer::Failure { error: format!("{}: {}", failure.code, failure.cause) }
         }
+        Action::Image(asked) => Answer::Image { query: asked.query().into() },
         Action::MethodNotAllowed => Answer::MethodNotAllowed,
         Action::NotFound => Answer::NotFound,
     };
@@ -305,6 +313,9 @@ impl fmt::Display for RouteName {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} {}\n", self.method, self.url)?;
+        for place in &self.passwords {
+            writeln!(f, "It needs a password of the Basic-Auth rule at {place}.")?;
+        }
         match &self.error {
             Some(error) => writeln!(f, "The request fails with {error}")?,
             None if self.functions.is_empty() => writeln!(f, "No edge function runs.")?,
@@ -353,6 +364,7 @@ impl fmt::Display for Report {
                 writeln!(f, "  the serverless function {function} on {route} ({declared_at})")?;
                 params.iter().try_for_each(|(name, value)| writeln!(f, "  params.{name} = {value}"))
             }
+            Answer::Image { query } => writeln!(f, "  the image service, with {query}"),
             Answer::Failure { error } => writeln!(f, "  the request fails with {error}"),
             Answer::MethodNotAllowed => writeln!(f, "  405, as a file answers only GET and HEAD"),
             Answer::NotFound => writeln!(f, "  404, as no rule or file matches"),

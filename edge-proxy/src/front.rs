@@ -13,9 +13,11 @@ use crate::{
     client::{Client, Host, RequestId},
     coding::{self, Coding},
     counts::Observed,
+    deploy::Compiled,
     failure::Failure,
     headers,
     https::{self, ACME_PATH, Plain},
+    passwords::{self, Entry},
     path::Target,
     pipeline::Pipeline,
     request::{Request, RequestContext},
@@ -105,7 +107,14 @@ async fn admit(
         wait.await;
     }
     match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
-        Served::Deploy(deploy) => {
+        Served::Deploy(current) => {
+            let skew = current.plan.skew.as_ref();
+            let token =
+                skew.and_then(|skew| skew.take_token(&mut request.target, &request.headers));
+            let (deploy, current) = match token.and_then(|id| edge.superseded(&current, id)) {
+                Some(earlier) => (earlier, Some(current)),
+                None => (current, None),
+            };
             let context = RequestContext::new(deploy, id.clone(), proxied.unwrap_or(peer), host);
             if let Some(redirect) =
                 plain.and_then(|came| https::redirect(edge.https.get(), &context, &request, came))
@@ -118,7 +127,7 @@ async fn admit(
                 );
                 return Ok(redirect);
             }
-            Ok(serve(edge, &context, request, upgrade, arrived).await)
+            Ok(serve(edge, &context, current, request, upgrade, arrived).await)
         }
         Served::Closed => Err(ErrorCode::DeployClosed),
         Served::BuildFailure(message) => {
@@ -170,9 +179,33 @@ fn clean(
     Ok(Request { method, target, headers, body: RequestBody::new(body, sizes), websocket })
 }
 
+/// A request that skew protection sends to an earlier deploy must also pass the passwords of the `current` one.
+async fn pass_and_run(
+    pipeline: &mut Pipeline<'_>,
+    current: Option<Arc<Compiled>>,
+    mut request: Request,
+) -> Result<Response, Failure> {
+    let (edge, context) = (pipeline.edge, pipeline.context);
+    let cookie = match passwords::enter_preview(edge, context, &mut request)? {
+        Entry::Admitted(cookie) => cookie,
+        Entry::Challenged(challenge) => return Ok(challenge),
+    };
+    if let Some(current) = current
+        && let Some(challenge) = passwords::check_rules(edge, &current, context, &mut request)?
+    {
+        return Ok(challenge);
+    }
+    let mut response = pipeline.run(request, Stage::Routes).await?;
+    if let Some(cookie) = cookie {
+        response.headers_mut().append(header::SET_COOKIE, cookie);
+    }
+    Ok(response)
+}
+
 async fn serve(
     edge: &Arc<EdgeState>,
     context: &Arc<RequestContext>,
+    current: Option<Arc<Compiled>>,
     request: Request,
     upgrade: Option<OnUpgrade>,
     arrived: Instant,
@@ -180,11 +213,12 @@ async fn serve(
     let is_head = request.method == Method::HEAD;
     let coding = Coding::accepted(&request.headers);
     let mut pipeline = Pipeline::for_visitor(edge, context, coding);
-    let mut response = pipeline.run(request, Stage::Routes).await.unwrap_or_else(|failure| {
-        pipeline.observed.error = Some(failure.code);
-        edge.log_failure(context, &failure);
-        failure.page(context.id.as_str(), None)
-    });
+    let mut response =
+        pass_and_run(&mut pipeline, current, request).await.unwrap_or_else(|failure| {
+            pipeline.observed.error = Some(failure.code);
+            edge.log_failure(context, &failure);
+            failure.page(context.id.as_str(), None)
+        });
     let took = arrived.elapsed();
     edge.counts.count(Some(&context.deploy.site), response.status(), pipeline.observed, took);
     strip_headers(response.headers_mut(), |name| {

@@ -191,6 +191,20 @@ pub(crate) fn from_instance(list: &HeaderList) -> Result<HeaderMap, Failure> {
     Ok(headers)
 }
 
+/// From the one line that [`join_cookies`] leaves.
+pub(crate) fn remove_cookie(headers: &mut HeaderMap, name: &str) {
+    let Some(line) = headers.remove(header::COOKIE) else { return };
+    let is_other = |pair: &&[u8]| {
+        pair.trim_ascii().strip_prefix(name.as_bytes()).is_none_or(|rest| !rest.starts_with(b"="))
+    };
+    let others: Vec<_> = line.as_bytes().split(|&byte| byte == b';').filter(is_other).collect();
+    if let Ok(line) = HeaderValue::from_bytes(others.join(&b';').trim_ascii())
+        && !line.is_empty()
+    {
+        headers.insert(header::COOKIE, line);
+    }
+}
+
 /// A header value from text that the edge itself put together out of visible ASCII.
 pub(crate) fn ascii(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("the text is visible ASCII")

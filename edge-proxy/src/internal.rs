@@ -22,6 +22,7 @@ use crate::{
     path::Target,
     pipeline::Pipeline,
     request::{Request, RequestContext},
+    site_data,
     stage::{History, Stage},
     state::{EdgeState, Served},
 };
@@ -121,7 +122,7 @@ impl Caller {
         Some(Self {
             context,
             invocation: None,
-            history: History { depth, ..History::default() },
+            history: History { depth, is_confined: claims.is_confined, ..History::default() },
             deploy,
         })
     }
@@ -150,6 +151,8 @@ async fn callback(
     };
     match head.uri.path() {
         call::BODY_PATH => Ok(Response::new(caller.invocation()?.request.body.open()?)),
+        _ if caller.history.is_confined => Err(refuse("this instance may only read its request")),
+        call::BLOBS_PATH => site_data::blobs(edge, &caller.context.deploy, &onward()?, body).await,
         call::NEXT_PATH => next(edge, &caller, &onward()?, body).await,
         call::FETCH_PATH => fetch(edge, &caller, &onward()?, body).await,
         call::CACHE_MATCH_PATH => Ok(entry()?.find()),
@@ -197,6 +200,7 @@ async fn fetch(
 ) -> Result<Response, Failure> {
     let RequestContext { deploy, client, host, .. } = &*caller.context;
     let context = RequestContext::new(deploy.clone(), RequestId::new(), *client, host.clone());
+    caller.context.credentials.get().inspect(|&&digest| _ = context.credentials.set(digest));
     let target = onward.url.as_deref().and_then(Target::parse);
     let mut request = Request::get(target.ok_or_else(|| refuse("the fetch has no path"))?);
     request.apply(&context, onward, body, &edge.config.sizes)?;

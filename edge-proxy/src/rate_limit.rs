@@ -63,10 +63,21 @@ impl RateLimiter {
         let Ok(window) = self.windows.get_or_insert_with(&self.hasher.hash_one(key), fresh);
         window.lock().admit(Instant::now(), allowed, length)
     }
+
+    /// What [`Self::count`] would say, without counting.
+    pub(crate) fn peek(
+        &self,
+        key: impl Hash,
+        allowed: u32,
+        length: Duration,
+    ) -> Result<(), Duration> {
+        let window = self.windows.get(&self.hasher.hash_one(key));
+        window.map_or(Ok(()), |window| window.lock().has_room(Instant::now(), allowed, length))
+    }
 }
 
 /// One IPv6 subscriber has a whole /64 to choose addresses from.
-fn subscriber(ip: IpAddr) -> IpAddr {
+pub(crate) fn subscriber(ip: IpAddr) -> IpAddr {
     match ip {
         IpAddr::V4(_) => ip,
         IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
@@ -86,13 +97,18 @@ struct Slice {
 }
 
 impl Window {
-    fn admit(&mut self, now: Instant, allowed: u32, length: Duration) -> Result<(), Duration> {
+    fn has_room(&mut self, now: Instant, allowed: u32, length: Duration) -> Result<(), Duration> {
         while let Some(past) = self.slices.pop_front_if(|slice| slice.last + length <= now) {
             self.total -= past.count;
         }
         if self.total >= allowed {
             return Err(self.slices.front().map_or(length, |oldest| oldest.last + length - now));
         }
+        Ok(())
+    }
+
+    fn admit(&mut self, now: Instant, allowed: u32, length: Duration) -> Result<(), Duration> {
+        self.has_room(now, allowed, length)?;
         self.total += 1;
         match self.slices.back_mut().filter(|slice| now < slice.first + length / SLICES) {
             Some(slice) => (slice.last, slice.count) = (now, slice.count + 1),

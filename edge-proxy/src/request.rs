@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tindra_net::Body;
 use tindra_protocol::{
-    ErrorCode,
+    Digest, ErrorCode,
     call::{Geo, Onward, OnwardBody},
 };
 
@@ -28,6 +28,8 @@ pub(crate) struct RequestContext {
     pub id: RequestId,
     pub client: Client,
     pub host: Host,
+    /// The digest of the `user:password` with which it has passed a `Basic-Auth` rule.
+    pub credentials: OnceLock<Digest>,
     geo: OnceLock<Option<Arc<Geo>>>,
 }
 
@@ -38,7 +40,14 @@ impl RequestContext {
         client: Client,
         host: Host,
     ) -> Arc<Self> {
-        Arc::new(Self { deploy, id, client, host, geo: OnceLock::new() })
+        Arc::new(Self {
+            deploy,
+            id,
+            client,
+            host,
+            credentials: OnceLock::new(),
+            geo: OnceLock::new(),
+        })
     }
 
     pub(crate) fn geo(&self) -> Option<&Geo> {

@@ -22,4 +22,6 @@ pub(crate) struct History {
     pub functions: Vec<usize>,
     /// How many invocations wait for it.
     pub depth: u8,
+    /// The instance that gets it may call back for its body, and for nothing else.
+    pub is_confined: bool,
 }

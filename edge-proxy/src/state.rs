@@ -6,10 +6,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
-use tindra_net::Workers;
+use tindra_cluster::ControlClient;
+use tindra_net::{Workers, unix_millis};
 use tindra_protocol::{
     ErrorCode, Fault, SiteName,
+    api::DeployId,
     guest::{Level, LogLine, Source},
 };
 use tokio::sync::Semaphore;
@@ -25,6 +28,7 @@ use crate::{
     https::Https,
     lifecycle::Lifecycle,
     origin::{dial::Origins, objects::Objects},
+    pictures::Pictures,
     rate_limit::RateLimiter,
     request::RequestContext,
 };
@@ -33,12 +37,18 @@ use crate::{
 /// `None` means "go on at once".
 pub type Gate = Box<dyn Fn() -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> + Send + Sync>;
 
+/// Gives the nodes what the image service needs, where they start without it.
+pub(crate) type Equip = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
 type FailureSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
 
 pub(crate) struct EdgeState {
     pub config: Config,
     pub gate: OnceLock<Gate>,
     pub failures: OnceLock<FailureSink>,
+    pub equip: OnceLock<Equip>,
+    /// Has sites' Blobs and form submissions.
+    pub store: OnceLock<ControlClient>,
     pub https: OnceLock<Https>,
     pub counts: Counts,
     pub workers: Workers,
@@ -47,6 +57,7 @@ pub(crate) struct EdgeState {
     pub challenges: RwLock<BTreeMap<String, String>>,
     pub functions: Functions,
     pub cache: Cache,
+    pub pictures: Pictures,
     pub objects: Arc<Objects>,
     pub origins: Origins,
     pub limiter: RateLimiter,
@@ -71,7 +82,21 @@ pub(crate) struct HostTable {
 impl EdgeState {
     pub(crate) fn served_at(&self, host_name: &str) -> Option<Served> {
         let hosts = self.hosts.read();
-        hosts.named.get(host_name).or(hosts.any.as_ref()).cloned()
+        Some(match hosts.named.get(host_name).or(hosts.any.as_ref())? {
+            Served::Deploy(deploy) if deploy.skew_until.is_some() => Served::Closed,
+            served => served.clone(),
+        })
+    }
+
+    /// An earlier deploy of `current`'s site, while skew protection reaches it.
+    pub(crate) fn superseded(&self, current: &Compiled, id: DeployId) -> Option<Arc<Compiled>> {
+        let host =
+            format!("{id}--{}", current.own_host.as_ref().filter(|_| current.about.published)?);
+        let Served::Deploy(deploy) = self.hosts.read().named.get(&host)?.clone() else {
+            return None;
+        };
+        (deploy.about.site_id == current.about.site_id && unix_millis() < deploy.skew_until?)
+            .then_some(deploy)
     }
 
     /// Serves a new connection on the worker that has the fewest, until it ends or the edge does.
@@ -97,17 +122,29 @@ impl EdgeState {
 
     /// The cause of a platform's fault may name nodes and paths, so only the operator gets it.
     fn tell_owner(&self, context: &RequestContext, failure: &Failure) {
-        let Some(tell) = self.failures.get() else { return };
-        let (code, about) = (failure.code, &context.deploy.about);
+        let code = failure.code;
         let (level, cause) = match code.fault() {
             _ if code == ErrorCode::FunctionError => return,
             Fault::Site if !failure.cause.is_empty() => (Level::Error, &*failure.cause),
             Fault::Visitor => (Level::Warn, code.summary()),
             _ => (Level::Error, code.summary()),
         };
+        self.log_for_owner(context, level, format!("{code}: {cause}"));
+    }
+
+    pub(crate) fn warn_owner(&self, context: &RequestContext, message: String) {
+        if self.failures.get().is_none() {
+            tracing::warn!("{message}");
+        }
+        self.log_for_owner(context, Level::Warn, message);
+    }
+
+    fn log_for_owner(&self, context: &RequestContext, level: Level, message: String) {
+        let Some(tell) = self.failures.get() else { return };
+        let about = &context.deploy.about;
         let line = LogLine {
             level,
-            message: format!("{code}: {cause}"),
+            message,
             function: None,
             request: Some(context.id.as_str().into()),
             deploy: Some(about.deploy_id.clone()),

@@ -17,8 +17,8 @@ mod tools;
 pub use cache::cache_dir;
 pub use erofs::{MAX_DEPTH, Tree, UnpackError, unpack, unpack_bytes};
 pub use error::Error;
-pub use release::{node_image, release};
+pub use release::{node_image, release, transformer_image};
 pub use tools::{
     DENO_VERSION, Firecracker, KERNEL_PACKAGES, KERNEL_SOURCE, NODE_VERSION, build_kernel, deno,
-    firecracker, installed_firecracker, kernel, kernel_version, node,
+    firecracker, install_packages, installed_firecracker, kernel, kernel_version, node,
 };

@@ -51,6 +51,9 @@ fn a_destroyed_server_comes_back_from_its_backup_through_either_kind_of_store() 
     let up = Up::start(&home);
     assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), format!("two {SECRET}"));
     assert!(up.visit("shop.localhost", "/large.bin").send().body == saved.large);
+    let blob =
+        |key| up.api(&saved.owner, "GET", &format!("/api/v1/blobs/shop/site:notes/{key}")).send();
+    assert!(blob("small").ok() == "note" && blob("large").body == saved.large);
     for token in [&saved.admin, &up.token()] {
         assert_eq!(up.api(token, "GET", "/v1/tokens").send().status, 200);
     }
@@ -84,6 +87,11 @@ fn serve_and_back_up(shelf: &Path) -> Saved {
     let owner =
         serde_json::from_slice::<Value>(&owner).unwrap()["secret"].as_str().unwrap().to_owned();
     up.deploy(&site("two").file("public/large.bin", &large), &owner);
+
+    for (key, content) in [("small", &b"note"[..]), ("large", &large)] {
+        let put = up.api(&owner, "PUT", &format!("/api/v1/blobs/shop/site:notes/{key}"));
+        put.body(content).send().ok();
+    }
 
     let (archive, key) = (shelf.join("first.tar"), shelf.join("master.key"));
     let mut backup = tindra();

@@ -107,7 +107,7 @@ fn deploys_and_rollbacks_under_load_lose_no_request_and_mix_no_versions() {
 }
 
 /// The settings with which several control planes share one store.
-pub fn shared_store(postgres: &Postgres, s3: &S3Server, dir: &std::path::Path) -> String {
+pub(crate) fn shared_store(postgres: &Postgres, s3: &S3Server, dir: &std::path::Path) -> String {
     s3.create_bucket("tindra");
     format!(
         "database = {:?}\nkey_file = {:?}\n[s3]\nbucket = 'tindra'\nendpoint = {:?}\n\

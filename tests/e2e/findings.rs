@@ -80,14 +80,14 @@ fn each_finding_names_its_file_stops_the_deploy_and_can_be_accepted_alone() {
             "auth.js:2",
         ),
         (
-            site().file("public/_headers", "/admin/*\n  Basic-Auth: ann:hunter2"),
+            site().file("public/_headers", "admin/*\n  Basic-Auth: ann:hunter2"),
             "dropped-guard:public/_headers:2",
-            "edge function",
+            "no valid path",
         ),
         (
             site().file("public/_headers", "/admin/*\n  Basic-Auth ann hunter2"),
             "dropped-guard:public/_headers:2",
-            "edge function",
+            "user:password",
         ),
         (
             with_toml("[[headers]]\nvalues = { Basic-Auth = 'ann:hunter2' }"),
@@ -123,8 +123,12 @@ fn each_finding_names_its_file_stops_the_deploy_and_can_be_accepted_alone() {
         ),
         (Site::new(), "no-files", "public"),
         (Site::new().file("public/_redirects", "/a /b"), "no-files", "live site"),
-        (site().file("netlify/functions/api.js", ""), "unsupported:functions", "netlify/functions"),
-        (site().file("public/f.html", "\n<form netlify>"), "unsupported:forms", "public/f.html:2"),
+        (site().file("netlify/functions/api.go", ""), "unsupported:functions", "netlify/functions"),
+        (
+            site().file("public/f.html", "\n<form netlify data-netlify-recaptcha>"),
+            "unsupported:recaptcha",
+            "public/f.html:2",
+        ),
         (
             site().file("public/_redirects", "/ /sv 302! Country=se"),
             "no-geo-database",

@@ -37,7 +37,7 @@ pub(crate) fn npm() -> Command {
     let (node, path) = (tindra_images::node(None).unwrap(), env::var_os("PATH").unwrap());
     let folders = node.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
     let mut npm = Command::new("npm");
-    npm.env("PATH", env::join_paths(folders).unwrap());
+    npm.env("PATH", env::join_paths(folders).unwrap()).env("TINDRA", env!("CARGO_BIN_EXE_tindra"));
     npm.envs(["ASTRO_TELEMETRY_DISABLED", "NEXT_TELEMETRY_DISABLED"].map(|name| (name, "1")));
     npm
 }

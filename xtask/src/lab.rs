@@ -25,8 +25,11 @@ use crate::{bench, packages, shell};
 const USUAL_TESTS: &[&str] =
     &["microvm", "clones::", "conformance::", "isolation::", "egress::", "limits::"];
 
-/// Running this test installs the site that one of those needs.
-const INSTALLS: &str = "frameworks::astro_is_deployed_with_its_stock_adapter";
+/// Running these tests installs the sites, and the image service, that some of those need.
+const INSTALLS: [&str; 2] = [
+    "frameworks::astro_is_deployed_with_its_stock_adapter",
+    "next::next_renders_guards_and_revalidates_across_two_edges",
+];
 
 const MAX_JOBS: usize = 4;
 
@@ -95,7 +98,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         bench::astro::site()?;
     } else {
         let mut install = Command::new(&program);
-        shell::run(install.current_dir(shell::root().join("cli")).args(["--exact", INSTALLS]))?;
+        shell::run(install.current_dir(shell::root().join("cli")).arg("--exact").args(INSTALLS))?;
     }
 
     let direct = has_virtualisation();

@@ -5,7 +5,7 @@ use std::{path::Path, process::Command, thread};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    chaos, lab, licences, packages,
+    chaos, lab, licences, node, packages,
     shell::{self, cargo, root},
     skip::skip,
 };
@@ -48,7 +48,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     eprintln!("Finding Deno {}", tindra_images::DENO_VERSION);
     let deno = tindra_images::deno(None)?;
-    let node = crate::node::ensure()?;
+    let node = node::ensure()?;
 
     // One failure does not hide the others.
     let mut failures = Vec::new();
@@ -111,6 +111,12 @@ fn checks(deno: &Path, node: &Path, quick: bool) -> Vec<Command> {
         deno(".", "lint"),
         deno(".", "check images/platform xtask cli/src/client/starter/hello.ts"),
         deno("images/platform/node", "check main.ts"),
+        deno("images/transformer", "fmt --check"),
+        deno("images/transformer", "lint"),
+        deno("images/transformer", "check main.ts"),
+        deno("lib/site/plugins", "fmt --check"),
+        deno("lib/site/plugins", "lint"),
+        deno("lib/site/plugins", "check run.mts"),
         deno("lib/site/bundler", "fmt --check"),
         deno("lib/site/bundler", "lint"),
         deno("lib/site/bundler", "check ."),

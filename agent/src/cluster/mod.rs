@@ -77,6 +77,12 @@ impl ClusterAgent {
                 }
                 Err(error) => return Err(error.into()),
             }
+            if release.node.is_some() {
+                match tindra_images::transformer_image(&deno, &images) {
+                    Ok(image) => release.transformer = Some(image),
+                    Err(error) => tracing::warn!("this node transforms no images: {error}"),
+                }
+            }
             Ok((chosen, release))
         })
         .await?;

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use http::{Method, Request, header};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
-    Agent, SendBody, Timeout,
+    Agent, Body, SendBody, Timeout,
     tls::{Certificate, PemItem, RootCerts, TlsConfig},
 };
 
@@ -25,7 +25,7 @@ use super::{
     account::Account,
     address::{is_https, is_loopback},
 };
-use crate::findings::Blocked;
+use crate::{findings::Blocked, output};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server waits for functions to load and edges to confirm.
@@ -134,6 +134,31 @@ impl Client {
         body: Option<Source>,
         repeatable: bool,
     ) -> Result<T> {
+        let whole =
+            |answer: Body| answer.into_with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
+        let bytes = self.exchange(method, path, body, repeatable, whole)?;
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }).with_context(|| {
+            format!("check that {} is Tindra's API", self.addresses[self.current.load(Relaxed)])
+        })
+    }
+
+    /// Writes an answer of any length to a file, or else to standard output.
+    pub(super) fn download(&self, path: &str, to: Option<&Path>) -> Result<()> {
+        let mut answer = self.exchange(Method::GET, path, None, true, Ok)?.into_reader();
+        let Some(to) = to else { return output::copy(&mut answer) };
+        let copied = fs::File::create(to).and_then(|mut file| io::copy(&mut answer, &mut file));
+        copied.map(drop).with_context(|| format!("cannot download to {}", to.display()))
+    }
+
+    /// `take` gets the body of a successful answer.
+    fn exchange<T>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Source>,
+        repeatable: bool,
+        take: impl Fn(Body) -> Result<T, ureq::Error>,
+    ) -> Result<T> {
         let (mut failures, mut pause, mut give_up) = (0, FIRST_PAUSE, None);
         loop {
             let index = self.current.load(Relaxed);
@@ -151,15 +176,15 @@ impl Client {
             };
             let result = result.and_then(|response| {
                 let (status, body) = (response.status(), response.into_body());
-                Ok((status, body.into_with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?))
+                if status.is_success() {
+                    return take(body).map(Ok);
+                }
+                Ok(Err((status, body.into_with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?)))
             });
             self.answered.fetch_or(result.is_ok(), Relaxed);
             let (again, error) = match result {
-                Ok((status, bytes)) if status.is_success() => {
-                    return serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
-                        .with_context(|| format!("check that {address} is Tindra's API"));
-                }
-                Ok((status, bytes)) => {
+                Ok(Ok(taken)) => return Ok(taken),
+                Ok(Err((status, bytes))) => {
                     let again = matches!(status.as_u16(), 502..=504) && repeatable;
                     let token_file = self.token_file.as_deref();
                     (again, Refusal::error(address, path, token_file, status, &bytes))

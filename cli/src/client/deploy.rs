@@ -1,4 +1,4 @@
-//! `tindra deploy`: builds a site here, uploads what is new, and waits until it is served.
+//! `tindra deploy`: packages a site here, uploads what is new, and waits until it is served.
 
 use std::{
     fs,
@@ -9,16 +9,23 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tindra_protocol::{
     Variables,
-    api::{DeployId, DeployPlan, NewDeploy, Served, Site, standard_variables},
+    api::{
+        DeployId, DeployPlan, NewAlias, NewDeploy, Served, Site, check_alias, standard_variables,
+    },
     context::{DEPLOY_PREVIEW, PRODUCTION},
 };
-use tindra_site::Build;
+use tindra_site::{Build, Options};
 
-use super::{ApiFlags, Client, SiteFlag, deploys, env, guess, report, sites, upload::upload};
+use super::{
+    ApiFlags, Client, SiteFlag,
+    build::{self, Destination, Git},
+    deploys, env, guess, report, sites,
+    upload::upload,
+};
 use crate::{
     findings::Blocked,
-    output,
-    project::{self, AcceptFlag, BuildFlags},
+    output::{self, Usage},
+    project::{self, AcceptFlag, BuildFlags, ToolFlags},
 };
 
 #[derive(clap::Args)]
@@ -34,6 +41,12 @@ pub(crate) struct Flags {
     /// Publish it at the site's own address, and not only at a preview URL
     #[arg(long)]
     prod: bool,
+    /// Run the build command and the build plugins first
+    #[arg(long)]
+    build: bool,
+    /// Also serve this preview at NAME--SITE, in place of the last one with that alias
+    #[arg(long, value_name = "NAME", conflicts_with = "prod")]
+    alias: Option<String>,
     /// A note to keep with the deploy
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
@@ -42,9 +55,8 @@ pub(crate) struct Flags {
     context: Option<String>,
     #[command(flatten)]
     accept: AcceptFlag,
-    /// The Deno to use [default: the pinned version, from PATH, the cache or a download]
-    #[arg(long, value_name = "FILE", env = "TINDRA_DENO")]
-    deno: Option<PathBuf>,
+    #[command(flatten)]
+    tools: ToolFlags,
     #[command(flatten)]
     api: ApiFlags,
     #[command(flatten)]
@@ -68,6 +80,7 @@ fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
     let dir = flags.dir.display();
     ensure!(flags.dir.is_dir(), "there is no site folder at {dir}; `tindra init {dir}` makes one");
     let (name, account) = (flags.site.name_for(&flags.dir)?, flags.api.account()?);
+    flags.alias.iter().try_for_each(|alias| check_alias(alias, &name)).map_err(Usage)?;
     tracing::info!("Deploying {name} to {}", account.api);
     let client = flags.api.connect_as(&account)?;
     let site = sites::find_or_create(&client, &name)?;
@@ -75,8 +88,36 @@ fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
     let default_context = if flags.prod { PRODUCTION } else { DEPLOY_PREVIEW };
     let context = flags.context.as_deref().unwrap_or(default_context).to_owned();
     let running_context = if flags.prod { PRODUCTION } else { &context };
-    let variables = variables(&client, &site, running_context, &flags.dir)?;
-    let Build { manifest, warnings } = build(flags, &context, variables, objects)?;
+    let options = Options {
+        variables: variables(&client, &site, running_context, &flags.dir)?,
+        publish: flags.publish.clone(),
+        accept: flags.accept.names.clone(),
+        was_built: flags.build,
+        ..flags.limits.options(&context, flags.tools.deno()?, objects.into())
+    };
+    let id = DeployId(std::array::from_fn(|_| fastrand::u8(..)));
+    let to =
+        Destination { site: &site, id, alias: flags.alias.as_deref(), is_production: flags.prod };
+    let built = flags
+        .build
+        .then(|| build::build(&flags.dir, &options, &flags.tools, Some(&to)))
+        .transpose()?;
+    let (served, more) = send(flags, &client, &to, &options)?;
+    if let Some(built) = built {
+        built.finish(true);
+    }
+    report(&served, &flags.api, more)
+}
+
+/// With what else a script is told.
+fn send(
+    flags: &Flags,
+    client: &Client,
+    to: &Destination<'_>,
+    options: &Options,
+) -> Result<(Served, serde_json::Value)> {
+    let Destination { site, id, .. } = *to;
+    let Build { manifest, warnings } = project::build(&flags.dir, options)?;
     let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
     let (files, functions) =
         (manifest.files.len(), manifest.functions.len() + manifest.serverless.len());
@@ -90,30 +131,39 @@ fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
     }
     tracing::info!("Built {}", project::summary(&manifest));
 
-    let id = DeployId(std::array::from_fn(|_| fastrand::u8(..)));
     let path = format!("/v1/sites/{}/deploys/{id}", site.name);
     let message = flags.message.clone().unwrap_or_default();
-    let new = NewDeploy { manifest, context, message, production: flags.prod, accept };
+    let (Git { commit, branch }, context) = (Git::of(&flags.dir), options.context.clone());
+    let new =
+        NewDeploy { manifest, context, message, commit, branch, production: flags.prod, accept };
     let plan: DeployPlan = client.put(&path, &new).map_err(refuse)?;
     for finding in &plan.findings {
         tracing::info!("Accepted {}", finding.name);
     }
-    let bytes = upload(&client, &path, objects, &plan.missing)?;
+    let bytes = upload(client, &path, &options.objects, &plan.missing)?;
     let spinner = output::spinner("Waiting for the edges");
     let mut served: Served = client.post_repeatable(&format!("{path}/finish"), &json!({}))?;
     drop(spinner);
     if flags.prod {
         tracing::info!("Publishing deploy {id}");
-        served = deploys::publish(&client, &name, id, &flags.accept).map_err(refuse)?;
+        served = deploys::publish(client, &site.name, id, &flags.accept).map_err(refuse)?;
     } else {
         tracing::info!("Deploy {id} is a preview; use --prod to publish at {}", site.url);
+    }
+    if let Some(alias) = to.alias {
+        client.put::<()>(
+            &format!("/v1/sites/{}/aliases/{alias}", site.name),
+            &NewAlias { deploy: id },
+        )?;
+        served.deploy = client.get(&path)?;
+        served.url = served.deploy.alias_url.clone().unwrap_or(served.url);
     }
     let more = json!({
         "files": files, "functions": functions,
         "uploaded": plan.missing.len(), "uploaded_bytes": bytes,
         "findings": plan.findings, "warnings": warnings,
     });
-    report(&served, &flags.api, more)
+    Ok((served, more))
 }
 
 /// As the functions will see them, since a module may need one to load. It names those that seem to be missing.
@@ -138,13 +188,4 @@ fn variables(client: &Client, site: &Site, context: &str, dir: &Path) -> Result<
         );
     }
     Ok(variables)
-}
-
-fn build(flags: &Flags, context: &str, variables: Variables, objects: &Path) -> Result<Build> {
-    let deno = tindra_images::deno(flags.deno.as_deref())?;
-    let mut options = flags.limits.options(context, deno, objects.into());
-    options.variables = variables;
-    options.publish = flags.publish.clone();
-    options.accept = flags.accept.names.clone();
-    project::build(&flags.dir, &options)
 }

@@ -44,7 +44,7 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
     match command.as_ref().unwrap_or(&Command::List) {
         Command::List => {
             let deploys: Vec<Deploy> = client.get(&format!("/v1/sites/{name}/deploys"))?;
-            let heads = ["DEPLOY", "STATE", "CREATED", "PREVIEW", "MESSAGE"];
+            let heads = ["DEPLOY", "STATE", "CREATED", "PREVIEW", "COMMIT", "MESSAGE"];
             let none = "No deploys yet. Make one with `tindra deploy`";
             api.print_list(&deploys, table(heads, deploys.iter().map(row)), none)
         }
@@ -61,11 +61,14 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
     }
 }
 
-fn row(deploy: &Deploy) -> [String; 5] {
+fn row(deploy: &Deploy) -> [String; 6] {
     let Deploy { id, state, created_at, preview_url, message, closed, .. } = deploy;
-    let preview = if *closed { "closed" } else { preview_url };
+    let preview = if *closed { "closed" } else { deploy.alias_url.as_ref().unwrap_or(preview_url) };
+    let commit = deploy.commit.as_ref().map(|commit| format!("{commit:.7}"));
+    let commit =
+        [commit, deploy.branch.clone()].into_iter().flatten().collect::<Vec<_>>().join(" ");
     let (state, subject) = (format!("{state:?}").to_lowercase(), message.lines().next());
-    [id.to_string(), state, ago(*created_at), preview.into(), subject.unwrap_or("").into()]
+    [id.to_string(), state, ago(*created_at), preview.into(), commit, subject.unwrap_or("").into()]
 }
 
 pub(super) fn publish(

@@ -11,6 +11,7 @@ use super::{ApiFlags, SiteFlag, sites};
 use crate::{output, table::table};
 
 #[derive(clap::Args)]
+#[command(mut_args(|flag| flag.global(true)))]
 pub(crate) struct Flags {
     #[command(subcommand)]
     command: Option<Command>,

@@ -3,10 +3,13 @@
 mod account;
 mod address;
 mod api;
+pub(crate) mod blobs;
+pub(crate) mod build;
 pub(crate) mod deploy;
 pub(crate) mod deploys;
 pub(crate) mod domains;
 pub(crate) mod env;
+pub(crate) mod forms;
 pub(crate) mod functions;
 mod guess;
 pub(crate) mod home;
@@ -14,6 +17,7 @@ pub(crate) mod init;
 mod link;
 pub(crate) mod login;
 pub(crate) mod logs;
+pub(crate) mod password;
 pub(crate) mod purge;
 mod refusal;
 pub(crate) mod rollback;
@@ -130,12 +134,18 @@ fn report(served: &Served, api: &ApiFlags, mut more: serde_json::Value) -> Resul
     let Served { deploy, url, edges, lagging } = served;
     let common = serde_json::json!({
         "site": deploy.site, "id": deploy.id, "state": deploy.state, "url": url,
-        "preview_url": deploy.preview_url, "edges": edges, "lagging": lagging,
+        "preview_url": deploy.preview_url, "alias_url": deploy.alias_url,
+        "commit": deploy.commit, "branch": deploy.branch, "edges": edges, "lagging": lagging,
     });
     for (key, value) in common.as_object().into_iter().flatten() {
         more[key] = value.clone();
     }
     api.print(&more, url)
+}
+
+/// Any text, as one segment of a path.
+fn segment(text: &str) -> impl Display {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
 /// A query string with its `?`, of the parameters that have a value.

@@ -89,6 +89,9 @@ struct Changes {
     /// The body of a request to a background function
     #[arg(long, value_name = "SIZE", value_parser = Size::<u64>::parse)]
     background_request_size: Option<u64>,
+    /// The quota of its Blobs, and that of its form submissions
+    #[arg(long, value_name = "SIZE", value_parser = Size::<u64>::parse)]
+    storage: Option<u64>,
     /// Whether responses carry Server-Timing
     #[arg(long, value_name = "on|off", hide_possible_values = true,
           value_parser = clap::builder::BoolishValueParser::new())]
@@ -152,13 +155,14 @@ fn show(name: &SiteName, api: &ApiFlags) -> Result<()> {
         ("Domains", domains),
         ("Published", or_none(site.published)),
         ("Previous", or_none(site.previous)),
+        ("Preview password", if site.has_preview_password { "set" } else { "-" }.into()),
         ("Created", ago(site.created_at)),
     ];
     api.print(&site, fields(about.into_iter().chain(describe(&site.settings))))
 }
 
 fn describe(settings: &SiteSettings) -> Vec<(&'static str, String)> {
-    let SiteSettings { limits, functions, server_timing } = settings;
+    let SiteSettings { limits, functions, server_timing, storage_bytes } = settings;
     let time_and_size =
         |seconds, bytes: u64| format!("{seconds} s, requests to {}", Size::show(bytes));
     vec![
@@ -173,6 +177,7 @@ fn describe(settings: &SiteSettings) -> Vec<(&'static str, String)> {
             time_and_size(functions.background_seconds, functions.background_request_bytes),
         ),
         ("Scheduled", format!("{} s", functions.scheduled_seconds)),
+        ("Storage", Size::show(*storage_bytes)),
         ("Server-Timing", if *server_timing { "on" } else { "off" }.into()),
     ]
 }
@@ -184,7 +189,7 @@ fn settings(changes: &Changes, api: &ApiFlags) -> Result<()> {
     fn set<T: Copy>(setting: &mut T, change: Option<T>) {
         *setting = change.unwrap_or(*setting);
     }
-    let SiteSettings { limits, functions, server_timing } = &mut settings;
+    let SiteSettings { limits, functions, server_timing, storage_bytes } = &mut settings;
     set(&mut limits.cpu_millis, changes.cpu_millis);
     set(&mut limits.memory_mib, changes.memory);
     set(&mut limits.connections, changes.connections);
@@ -195,6 +200,7 @@ fn settings(changes: &Changes, api: &ApiFlags) -> Result<()> {
     set(&mut functions.request_bytes, changes.function_request_size);
     set(&mut functions.response_bytes, changes.function_response_size);
     set(&mut functions.background_request_bytes, changes.background_request_size);
+    set(storage_bytes, changes.storage);
     set(server_timing, changes.server_timing);
     if settings != before {
         client.put::<()>(&format!("/v1/sites/{name}/settings"), &settings)?;

@@ -23,7 +23,7 @@ pub(crate) struct Flags {
     /// Where to serve plain HTTP [default: 127.0.0.1:8888, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", value_parser = flag::listen_address)]
     pub(super) listen: Option<SocketAddr>,
-    /// Where to keep images, snapshots and keys [default: an unused folder in the cache]
+    /// Where to keep images, snapshots, keys and the site's Blobs [default: an unused folder in the cache]
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
     /// How long requests in progress may hold up a shutdown

@@ -10,7 +10,10 @@ mod versions;
 use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tindra_agent::{Agent, Isolation};
+use tindra_cluster::ControlClient;
+use tindra_control::LocalData;
 use tindra_daemon::{DataDir, Inheritance, Service, blocking, log};
 use tindra_edge::{Edge, Hosts};
 use tindra_protocol::{FunctionLimits, Limits};
@@ -106,20 +109,22 @@ impl Dev {
             self.project.clone(),
             options,
             self.edge.clone(),
+            self.serve_site_data().await?,
             self.url.clone(),
             limits,
             self.flags.function_limits.apply(FunctionLimits::default()),
         );
-        let (objects, own_init) = (self.data.objects(), init.clone());
+        let (objects, own_init, own_deno) = (self.data.objects(), init.clone(), deno.clone());
         let ((first, mut versions), release) = tokio::try_join!(
             blocking(move || Ok((versions.build()?, versions))),
-            blocking(move || Ok(tindra_images::release(&deno, &own_init, &objects)?)),
+            blocking(move || Ok(tindra_images::release(&own_deno, &own_init, &objects)?)),
         )?;
         let mut node = DevNode {
             edge: self.edge.clone(),
             endpoint: self.data.endpoint("agent"),
             release,
             configured_node: self.flags.node.clone(),
+            deno,
             init,
             objects: self.data.objects(),
         };
@@ -140,11 +145,37 @@ impl Dev {
 
         let summary = first.summary();
         versions.publish(first, node.release);
+        let node = Arc::new(Mutex::new(node));
+        let shared = node.clone();
+        self.edge.on_missing_transformer(move || {
+            let node = shared.clone();
+            Box::pin(async move {
+                if let Err(error) = blocking(move || node.lock().equip_for_images()).await {
+                    tracing::error!("cannot set up the image service: {error:#}");
+                }
+            })
+        });
         self.edge.resume_jobs();
         self.ready = true;
         self.service.serving();
         tracing::info!("Ready in {} ms: {summary}", began.elapsed().as_millis());
         self.reloader.run(versions, node).await
+    }
+
+    /// The site's Blobs and form submissions outlast the run, whichever data folder the next one gets.
+    async fn serve_site_data(&self) -> Result<LocalData> {
+        let (id, endpoint) = (self.project.id(), self.data.endpoint("data"));
+        let parent = self
+            .flags
+            .data_dir
+            .as_ref()
+            .map_or_else(tindra_images::cache_dir, |_| self.data.state());
+        let data = LocalData::open(parent.join("site-data").join(&id), &id).await?;
+        tokio::spawn(
+            data.clone().serve(endpoint.listen().context("cannot make the store's socket")?),
+        );
+        self.edge.set_store(ControlClient::new([endpoint]));
+        Ok(data)
     }
 
     /// Succeeds once an instance has really started, if the site needs one.

@@ -13,6 +13,7 @@ pub(super) struct DevNode {
     pub(super) release: Release,
     /// The Node that the flags name.
     pub(super) configured_node: Option<PathBuf>,
+    pub(super) deno: PathBuf,
     pub(super) init: PathBuf,
     pub(super) objects: PathBuf,
 }
@@ -20,7 +21,20 @@ pub(super) struct DevNode {
 impl DevNode {
     /// Tells the edge of the node, with Node if `manifest` is the first to need it. Blocks.
     pub(super) fn equip_for(&mut self, manifest: &Manifest) -> Result<()> {
-        if self.release.node.is_none() && manifest.needs_node() {
+        self.equip(manifest.needs_node())
+    }
+
+    /// The same for the image service, which is set up when it is first asked for. Blocks.
+    pub(super) fn equip_for_images(&mut self) -> Result<()> {
+        if self.release.transformer.is_none() {
+            self.release.transformer =
+                Some(tindra_images::transformer_image(&self.deno, &self.objects)?);
+        }
+        self.equip(true)
+    }
+
+    fn equip(&mut self, needs_node: bool) -> Result<()> {
+        if self.release.node.is_none() && needs_node {
             let configured = self.configured_node.as_deref();
             self.release.node =
                 Some(tindra_images::node_image(configured, &self.init, &self.objects)?);

@@ -56,7 +56,7 @@ impl Reloader {
     }
 
     /// Rebuilds for as long as it is polled. Returns only if a build panics.
-    pub(super) async fn run(&self, versions: Versions, mut node: DevNode) -> Result<()> {
+    pub(super) async fn run(&self, versions: Versions, node: Arc<Mutex<DevNode>>) -> Result<()> {
         *self.versions.lock() = Some(versions);
         let mut taken = self.taken.subscribe();
         let mut broken = false;
@@ -67,11 +67,12 @@ impl Reloader {
                 if tickets == *self.served.borrow() {
                     sleep(SETTLE).await;
                 }
-                (versions, node, broken) = blocking(move || {
-                    let broken = rebuild(&mut versions, &mut node, broken);
+                let node = node.clone();
+                (versions, broken) = blocking(move || {
+                    let broken = rebuild(&mut versions, &mut node.lock(), broken);
                     // The first look after a build is the slow one, so no request should make it.
                     versions.is_stale();
-                    Ok((versions, node, broken))
+                    Ok((versions, broken))
                 })
                 .await?;
                 *self.versions.lock() = Some(versions);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use tindra_control::LocalData;
 use tindra_daemon::data_dir;
 use tindra_edge::{Deploy, DeploySpec, Edge};
 use tindra_protocol::{
@@ -42,6 +43,7 @@ pub(super) struct Versions {
     project: Project,
     builder: Builder,
     edge: Edge,
+    data: LocalData,
     objects: PathBuf,
     url: String,
     limits: Limits,
@@ -59,6 +61,7 @@ impl Versions {
         project: Project,
         options: Options,
         edge: Edge,
+        data: LocalData,
         url: String,
         limits: Limits,
         function_limits: FunctionLimits,
@@ -70,6 +73,7 @@ impl Versions {
             project,
             builder,
             edge,
+            data,
             objects,
             url,
             limits,
@@ -94,11 +98,9 @@ impl Versions {
         let findings = findings.filter(|finding| !finding.is_accepted(&self.accept));
         let findings =
             findings.map(|it| format!("this would stop a deploy: {}", findings::describe(it)));
-        let scheduled = build.manifest.serverless.iter().filter_map(|(name, function)| {
-            matches!(function.trigger, Trigger::Schedule(_)).then(|| {
-                format!("schedules do not fire here; to run `{name}`, ask for /.netlify/functions/{name}")
-            })
-        });
+        let scheduled = (build.manifest.serverless.iter())
+            .filter(|(_, function)| matches!(function.trigger, Trigger::Schedule(_)))
+            .map(|(name, _)| format!("schedules do not fire here; to run `{name}`, ask for /.netlify/functions/{name}"));
         let warnings: Vec<_> = build
             .warnings
             .iter()
@@ -122,6 +124,9 @@ impl Versions {
         spec.about.deploy_context = self.project.context().into();
         // The same site is the same deploy, so that its snapshot outlasts a restart.
         spec.about.deploy_id = Digest::of(serde_json::to_vec(&build.manifest)?).short();
+        let begin =
+            self.data.begin_deploy(&spec.about.deploy_id, &build.manifest.blobs, &self.objects);
+        tokio::runtime::Handle::current().block_on(begin)?;
         Ok(Version { deploy: self.edge.compile(spec)?, manifest: build.manifest, variables })
     }
 

@@ -34,16 +34,22 @@ function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): C
     return deploy.id === site.previous ? badge("info", "Previous") : badge("plain", "Ready");
   };
   const actions = (deploy: Deploy) => [
-    deploy.state !== "uploading" && !deploy.closed && outsideLink(deploy.preview_url, "Preview"),
+    deploy.state !== "uploading" && !deploy.closed &&
+    outsideLink(deploy.alias_url ?? deploy.preview_url, "Preview"),
     deploy.state === "ready" && changeButton(deploy, deploy.id === site.previous, refresh),
   ];
   return table(
     deploys,
     {
       name: "Deploy",
-      cell: ({ id, message, context }) => [
+      cell: ({ id, message, context, branch, commit }) => [
         h("div", { class: "name" }, message || id),
-        muted(message && [code(id), " · "], context),
+        muted(
+          message && [code(id), " · "],
+          context,
+          branch && ` · ${branch}`,
+          commit && [" ", code(commit.slice(0, 7))],
+        ),
       ],
     },
     { name: "State", cell: state },

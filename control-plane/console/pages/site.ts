@@ -7,6 +7,7 @@ import type { Site } from "../types.ts";
 import { links } from "../ui/frame.ts";
 import { empty, heading } from "../ui/parts.ts";
 import { deploysTab } from "./deploys.ts";
+import { formsTab } from "./forms.ts";
 import { logsTab } from "./logs.ts";
 import { overviewTab } from "./overview.ts";
 import { addresses } from "./sites.ts";
@@ -14,6 +15,7 @@ import { addresses } from "./sites.ts";
 const TABS = [
   { path: [], title: "Overview", render: overviewTab },
   { path: ["deploys"], title: "Deploys", render: deploysTab },
+  { path: ["forms"], title: "Forms", render: formsTab },
   { path: ["logs"], title: "Logs", render: logsTab },
 ];
 

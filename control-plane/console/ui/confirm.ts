@@ -55,7 +55,7 @@ export function confirmChange({ question, consequence, verb, dangerous, make }: 
       const findings = error instanceof ApiError ? error.findings : [];
       if (dialog.open && findings.length > 0) setChildren(problem, findings.map(offer));
       else if (dialog.open) setChildren(problem, notice("bad", sentence(error)));
-      else toast(`That failed. ${sentence(error)}`);
+      else report(error);
     }
     proceed.ariaDisabled = null;
     proceed.textContent = verb;
@@ -68,6 +68,10 @@ export function confirmChange({ question, consequence, verb, dangerous, make }: 
   });
   document.querySelector("main")?.append(dialog);
   dialog.showModal();
+}
+
+export function report(error: unknown): void {
+  toast(`That failed. ${sentence(error)}`);
 }
 
 function toast(text: string): void {

@@ -1,11 +1,14 @@
 //! The public API. Each file lists its own routes, above their handlers.
 
+pub(crate) mod blobs;
 mod certificates;
 mod cluster;
 mod deploys;
 mod explain;
+mod forms;
 mod functions;
 mod placement;
+mod previews;
 mod purges;
 mod sites;
 mod tokens;
@@ -52,6 +55,8 @@ pub(crate) fn routes() -> Routes {
         .merge(variables::routes())
         .merge(deploys::routes())
         .merge(functions::routes())
+        .merge(previews::routes())
+        .merge(forms::routes())
         .merge(purges::routes())
         .merge(explain::routes())
         .merge(tokens::routes())

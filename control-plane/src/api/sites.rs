@@ -33,8 +33,20 @@ async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site>
     let mut domains = db.domains_of(&site.id).await?;
     domains.sort_by_key(|host| Some(host) != site.primary_domain.as_ref());
     let (url, host) = (control.config.sites.site_url(&site), control.config.sites.host(&site.name));
+    let has_preview_password = site.has_preview_password();
     let SiteRow { id, name, settings, created_at, .. } = site;
-    Ok(Site { id, name, url, host, domains, published, previous, settings, created_at })
+    Ok(Site {
+        id,
+        name,
+        url,
+        host,
+        domains,
+        published,
+        previous,
+        settings,
+        has_preview_password,
+        created_at,
+    })
 }
 
 /// List the sites that the token may use
@@ -114,6 +126,7 @@ async fn configure(call: Call, Json(settings): Json<SiteSettings>) -> Result<NoC
         ("functions.request_bytes", functions.request_bytes, 0..=10 << 30),
         ("functions.response_bytes", functions.response_bytes, 0..=10 << 30),
         ("functions.background_request_bytes", functions.background_request_bytes, 0..=4 << 20),
+        ("storage_bytes", settings.storage_bytes, 0..=1 << 50),
     ] {
         if !range.contains(&value) {
             let (least, most) = range.into_inner();

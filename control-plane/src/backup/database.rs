@@ -9,14 +9,16 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use serde_json::{Map, Value};
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row};
+use tindra_protocol::Digest;
 
 use crate::{
     Config, Error, Result, clock, objects,
-    store::{SQLITE_FILE, Text, migrate::MAIN},
+    store::{Text, migrate::Schema},
 };
 
-/// The first two describe only the processes that run now. A restore writes the third itself.
-const LEFT_OUT: [&str; 3] = ["leases", "pulses", "migrations"];
+/// The first two describe only the processes that run now. A restore writes the next two itself, and
+/// has none of the objects that the last names.
+const LEFT_OUT: [&str; 5] = ["leases", "pulses", "migrations", "data_migrations", "data_garbage"];
 /// Under PostgreSQL the sites' logs share the database, and a backup leaves them out.
 const LOGS_PREFIX: &str = "log_";
 
@@ -28,18 +30,18 @@ pub(super) struct Database {
 
 impl Database {
     /// `None` if there is no SQLite file.
-    pub(super) async fn find(config: &Config) -> Result<Option<Self>> {
-        let file = config.data_dir.join(SQLITE_FILE);
+    pub(super) async fn find(config: &Config, sqlite_file: &str) -> Result<Option<Self>> {
+        let file = config.data_dir.join(sqlite_file);
         let exists = || file.try_exists().map_err(|error| Error::file("read", &file, error));
         if config.database.is_none() && !exists()? {
             return Ok(None);
         }
-        Self::open(config).await.map(Some)
+        Self::open(config, sqlite_file).await.map(Some)
     }
 
-    pub(super) async fn open(config: &Config) -> Result<Self> {
+    pub(super) async fn open(config: &Config, sqlite_file: &str) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let (url, postgres) = (config.database_url(SQLITE_FILE)?, config.database.is_some());
+        let (url, postgres) = (config.database_url(sqlite_file)?, config.database.is_some());
         Ok(Self { connection: AnyConnection::connect(&url).await?, postgres })
     }
 
@@ -51,16 +53,9 @@ impl Database {
     }
 
     /// How many migrations it has had, which is 0 if no control plane has used it.
-    pub(super) async fn schema(&mut self) -> Result<usize> {
-        let exists = if self.postgres {
-            "SELECT COUNT(to_regclass('migrations'))"
-        } else {
-            "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'"
-        };
-        if self.count(exists).await? == 0 {
-            return Ok(0);
-        }
-        self.count("SELECT COUNT(*) FROM migrations").await
+    pub(super) async fn schema(&mut self, schema: &Schema) -> Result<usize> {
+        let exists = self.catalogue().await?.iter().any(|table| table == schema.table);
+        if exists { self.count(schema.count).await } else { Ok(0) }
     }
 
     pub(super) async fn count(&mut self, sql: &'static str) -> Result<usize> {
@@ -68,15 +63,18 @@ impl Database {
         Ok(count.try_into().unwrap_or(0))
     }
 
-    /// Those that a backup holds, by the database's own catalogue.
-    pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
+    async fn catalogue(&mut self) -> Result<Vec<String>> {
         let sql = if self.postgres {
             "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1"
         } else {
             "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1"
         };
-        let mut names: Vec<String> =
-            sqlx::query_scalar(sql).fetch_all(&mut self.connection).await?;
+        Ok(sqlx::query_scalar(sql).fetch_all(&mut self.connection).await?)
+    }
+
+    /// Those that a backup holds.
+    pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
+        let mut names = self.catalogue().await?;
         names.retain(|name| {
             is_identifier(name) && !name.starts_with(LOGS_PREFIX) && !LEFT_OUT.contains(&&**name)
         });
@@ -90,19 +88,27 @@ impl Database {
         Ok(sealed.and_then(|sealed| Some(sealed.trim_start_matches('"').split_once(':')?.0.into())))
     }
 
-    /// The manifests and blobs that its rows promise. Agents upload a release's images again.
-    pub(super) async fn objects(&mut self) -> Result<Vec<Path>> {
+    /// The manifests and files that its rows promise. Agents upload a release's images again.
+    pub(super) async fn deploy_objects(&mut self) -> Result<Vec<(Path, Digest)>> {
         let query = sqlx::query_as("SELECT site, id, manifest FROM deploys");
-        let manifest =
-            |(site, Text(id), Text(digest)): (String, _, _)| objects::manifest(&site, id, digest);
+        let manifest = |(site, Text(id), Text(digest)): (String, _, _)| {
+            (objects::manifest(&site, id, digest), digest)
+        };
         let mut keys: Vec<_> =
             query.fetch(&mut self.connection).map_ok(manifest).try_collect().await?;
         let sql =
             "SELECT site, digest FROM blobs WHERE doomed = 0 AND site IN (SELECT id FROM sites)";
-        let blob = |(site, Text(digest)): (String, _)| objects::content(&site, digest);
-        let blobs = sqlx::query_as(sql).fetch(&mut self.connection).map_ok(blob);
-        keys.extend(blobs.try_collect::<Vec<_>>().await?);
+        let file = |(site, Text(digest)): (String, _)| (objects::content(&site, digest), digest);
+        let files = sqlx::query_as(sql).fetch(&mut self.connection).map_ok(file);
+        keys.extend(files.try_collect::<Vec<_>>().await?);
         Ok(keys)
+    }
+
+    /// Those that hold sites' large blobs.
+    pub(super) async fn data_objects(&mut self) -> Result<Vec<(Path, Digest)>> {
+        let query = sqlx::query_as("SELECT object, digest FROM data_blobs WHERE digest <> ''");
+        let object = |(key, Text(digest)): (String, _)| (key.into(), digest);
+        Ok(query.fetch(&mut self.connection).map_ok(object).try_collect().await?)
     }
 
     pub(super) async fn dump(&mut self, table: &str, mut to: impl Write) -> Result<()> {
@@ -123,15 +129,17 @@ impl Database {
         to.flush().map_err(failed)
     }
 
-    /// Begins a transaction, and makes in it the tables as they were after this many migrations.
-    pub(super) async fn create(&mut self, schema: usize) -> Result<()> {
+    pub(super) async fn begin(&mut self) -> Result<()> {
         self.connection.execute("BEGIN").await?;
-        self.connection.execute(MAIN.create).await?;
-        for (version, script) in (1_i64..).zip(MAIN.scripts.iter().take(schema)) {
+        Ok(())
+    }
+
+    /// Makes the tables as they were after this many migrations.
+    pub(super) async fn create(&mut self, schema: &Schema, migrations: usize) -> Result<()> {
+        self.connection.execute(schema.create).await?;
+        for (version, script) in (1_i64..).zip(schema.scripts.iter().take(migrations)) {
             self.connection.execute(*script).await?;
-            let record =
-                sqlx::query("INSERT INTO migrations (version, applied_at) VALUES ($1, $2)");
-            record
+            sqlx::query(schema.record)
                 .bind(version)
                 .bind(clock::now().cast_signed())
                 .execute(&mut self.connection)

@@ -36,6 +36,9 @@ pub struct BackupSummary {
     pub format: u64,
     /// How many migrations its database had had.
     pub schema: usize,
+    /// The same for the tables of sites' data.
+    #[serde(default)]
+    pub data_schema: usize,
     /// Of the program that made it.
     pub release: String,
     /// In milliseconds since 1970.

@@ -23,7 +23,10 @@ use crate::{
     Config, Error, Result,
     objects::Objects,
     secrets::{self, MasterKey},
-    store::{Store, migrate::MAIN},
+    store::{
+        SQLITE_DATA_FILE, SQLITE_FILE, Store,
+        migrate::{DATA, MAIN},
+    },
     tokens,
 };
 
@@ -56,7 +59,10 @@ impl Backup {
         let unreadable = |_| damaged("its summary cannot be read");
         let fields: serde_json::Value = serde_json::from_slice(&summary).map_err(unreadable)?;
         let above = |field: &str, known| fields[field].as_u64().is_some_and(|found| found > known);
-        if above("format", FORMAT) || above("schema", MAIN.scripts.len() as u64) {
+        if above("format", FORMAT)
+            || above("schema", MAIN.scripts.len() as u64)
+            || above("data_schema", DATA.scripts.len() as u64)
+        {
             let release = fields["release"].as_str().unwrap_or("unknown");
             return Err(refuse(&format!("a later release ({release}) made it, so upgrade Tindra")));
         }
@@ -173,14 +179,30 @@ impl Backup {
 
     /// Leaves the transaction open.
     async fn load_tables(&self, config: &Config) -> Result<Database> {
-        let mut database = Database::open(config).await?;
-        database.create(self.summary.schema).await?;
+        let mut database = Database::open(config, SQLITE_FILE).await?;
+        database.begin().await?;
+        database.create(&MAIN, self.summary.schema).await?;
+        if config.database.is_some() {
+            database.create(&DATA, self.summary.data_schema).await?;
+        } else {
+            // No control plane has used this folder, so such a file is from a restore that was cut off.
+            _ = fs::remove_file(config.data_dir.join(SQLITE_DATA_FILE));
+            let mut data = Database::open(config, SQLITE_DATA_FILE).await?;
+            data.begin().await?;
+            data.create(&DATA, self.summary.data_schema).await?;
+            self.fill(&mut data).await?;
+            data.commit().await?;
+        }
+        self.fill(&mut database).await.map(|()| database)
+    }
+
+    async fn fill(&self, database: &mut Database) -> Result<()> {
         for table in &database.tables().await? {
             let missing = || Error::file("use", &self.path, format!("it has no table {table}"));
             let rows = self.archive.read(self.entry(&table_entry(table)).ok_or_else(missing)?);
             database.load(table, BufReader::new(rows.map_err(self.unreadable())?)).await?;
         }
-        Ok(database)
+        Ok(())
     }
 
     /// The backup has only digests of tokens, and the first may have been lost with its machine. Opening the
@@ -206,8 +228,8 @@ impl Backup {
 }
 
 async fn refuse_used_database(config: &Config) -> Result<()> {
-    let Some(mut database) = Database::find(config).await? else { return Ok(()) };
-    let schema = database.schema().await;
+    let Some(mut database) = Database::find(config, SQLITE_FILE).await? else { return Ok(()) };
+    let schema = database.schema(&MAIN).await;
     database.close().await;
     let (place, kind) = match config.database {
         _ if schema? == 0 => return Ok(()),

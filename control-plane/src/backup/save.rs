@@ -11,6 +11,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
+use tindra_protocol::Digest;
 
 use super::{
     AT_ONCE, BackupSummary, FORMAT, KEY, OBJECTS, SUMMARY, archive::Writer, database::Database,
@@ -20,7 +21,10 @@ use crate::{
     Config, Error, Result, clock,
     objects::Objects,
     secrets::MasterKey,
-    store::{json, migrate::MAIN},
+    store::{
+        SQLITE_DATA_FILE, SQLITE_FILE, json,
+        migrate::{DATA, MAIN},
+    },
 };
 
 const ATTEMPTS: usize = 3;
@@ -58,9 +62,24 @@ struct Job<'a> {
 impl Job<'_> {
     /// It fails with `NotFound` if an object has gone.
     async fn run(&self) -> Result<(BackupSummary, u64)> {
-        let mut database = Database::find(self.config).await?.ok_or_else(|| self.unused())?;
+        let database = Database::find(self.config, SQLITE_FILE).await?;
+        let mut database = database.ok_or_else(|| self.unused())?;
         database.freeze().await?;
-        let summary = self.summarise(&mut database).await?;
+        let mut summary = self.summarise(&mut database).await?;
+        let mut keys = database.deploy_objects().await?;
+        // Under SQLite, sites' data has a file of its own.
+        let mut databases = vec![database];
+        if self.config.database.is_none()
+            && let Some(data) = Database::find(self.config, SQLITE_DATA_FILE).await?
+        {
+            databases.push_mut(data).freeze().await?;
+        }
+        if let Some(data) = databases.last_mut() {
+            summary.data_schema = data.schema(&DATA).await?;
+            if summary.data_schema > 0 {
+                keys.extend(data.data_objects().await?);
+            }
+        }
         let writer = Writer::create(self.folder, summary.created_at / 1000);
         let mut writer = writer.map_err(self.unwritable())?;
         let mut add = |name, text: String| {
@@ -75,19 +94,20 @@ impl Job<'_> {
             }
             add(KEY, key.text() + "\n")?;
         }
-        for table in &database.tables().await? {
-            let rows = tempfile::tempfile_in(self.folder).map_err(self.unwritable())?;
-            database.dump(table, BufWriter::new(&rows)).await?;
-            add_file(&mut writer, &table_entry(table), rows).map_err(self.unwritable())?;
+        for mut database in databases {
+            for table in &database.tables().await? {
+                let rows = tempfile::tempfile_in(self.folder).map_err(self.unwritable())?;
+                database.dump(table, BufWriter::new(&rows)).await?;
+                add_file(&mut writer, &table_entry(table), rows).map_err(self.unwritable())?;
+            }
+            database.close().await;
         }
-        let keys = database.objects().await?;
-        database.close().await;
         self.copy_objects(keys, &mut writer).await?;
         Ok((summary, writer.finish(self.path).map_err(self.unwritable())?))
     }
 
     async fn summarise(&self, database: &mut Database) -> Result<BackupSummary> {
-        let schema = database.schema().await?;
+        let schema = database.schema(&MAIN).await?;
         if schema == 0 {
             return Err(self.unused());
         } else if schema > MAIN.scripts.len() {
@@ -97,6 +117,7 @@ impl Job<'_> {
         Ok(BackupSummary {
             format: FORMAT,
             schema,
+            data_schema: 0,
             release: env!("CARGO_PKG_VERSION").into(),
             created_at: clock::now(),
             key_fingerprint: database.fingerprint().await?.ok_or_else(|| self.unused())?,
@@ -106,11 +127,11 @@ impl Job<'_> {
         })
     }
 
-    async fn copy_objects(&self, keys: Vec<Key>, writer: &mut Writer) -> Result<()> {
+    async fn copy_objects(&self, keys: Vec<(Key, Digest)>, writer: &mut Writer) -> Result<()> {
         let objects = Objects::connect(self.config).await?;
-        let open = async |key: Key| (objects.find(&key).await, key);
+        let open = async |(key, digest): (Key, Digest)| (objects.find(&key).await, key, digest);
         let mut opened = stream::iter(keys).map(open).buffered(AT_ONCE);
-        while let Some((found, key)) = opened.next().await {
+        while let Some((found, key, digest)) = opened.next().await {
             let advice = "put it back from an earlier backup, or delete the deploys that use it";
             let (size, mut chunks) = found.map_err(|error| match error {
                 Error::NotFound(_) => {
@@ -123,8 +144,7 @@ impl Job<'_> {
             while let Some(chunk) = chunks.try_next().await? {
                 entry.write(&chunk).map_err(self.unwritable())?;
             }
-            let digest = entry.finish().map_err(self.unwritable())?;
-            if key.filename() != Some(&digest.to_string()) {
+            if entry.finish().map_err(self.unwritable())? != digest {
                 return Err(Error::Broken(format!("the object store has damaged {key}: {advice}")));
             }
         }

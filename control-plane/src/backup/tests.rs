@@ -22,6 +22,7 @@ fn first_schema(path: &Path, object: &str, domains: &str) -> Backup {
     let summary = BackupSummary {
         format: FORMAT,
         schema: 1,
+        data_schema: 0,
         release: "0.0.1".into(),
         created_at: 0,
         key_fingerprint: key.fingerprint().into(),
@@ -73,8 +74,8 @@ async fn a_failed_restore_leaves_room_for_the_next_and_an_older_backup_is_migrat
     first_schema(&dir.path().join("good"), &page, good).restore(&config, None).await.unwrap();
     assert!(objects.join(page).exists() && !stale.exists() && !objects.join("restoring").exists());
 
-    let mut database = database::Database::open(&config).await.unwrap();
-    assert_eq!(database.schema().await.unwrap(), MAIN.scripts.len());
+    let mut database = database::Database::open(&config, crate::store::SQLITE_FILE).await.unwrap();
+    assert_eq!(database.schema(&MAIN).await.unwrap(), MAIN.scripts.len());
     let mut db = Store::open(&config).await.unwrap().db().await.unwrap();
     assert_eq!(db.number("SELECT COUNT(*) FROM domains", args![]).await.unwrap(), 1);
 }

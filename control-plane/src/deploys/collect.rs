@@ -49,7 +49,7 @@ pub(crate) async fn collect(control: &Control, now: u64) -> Result<()> {
         trash.entry(site).or_default().push(prefix);
     }
     // One site's trouble holds up no other.
-    let mut outcome = Ok(());
+    let mut outcome = control.data.collect_garbage(now).await;
     for (site, prefixes) in trash {
         outcome = outcome.and(empty_trash(control, &site, &prefixes).await);
     }
@@ -58,6 +58,12 @@ pub(crate) async fn collect(control: &Control, now: u64) -> Result<()> {
 
 /// Only a site with trash has lost a deploy, so only its manifests need reading.
 async fn empty_trash(control: &Control, site: &str, prefixes: &[String]) -> Result<()> {
+    for prefix in prefixes {
+        match prefix.split_once("/deploys/") {
+            Some((_, deploy)) => control.data.forget_deploy(site, deploy).await?,
+            None => control.data.forget_site(site).await?,
+        }
+    }
     mark_unused(control, site).await?;
     delete_marked(control).await?;
     for prefix in prefixes {
@@ -71,8 +77,9 @@ async fn empty_trash(control: &Control, site: &str, prefixes: &[String]) -> Resu
 fn expired<'a>(deploys: &'a [DeployRow], retention: &Retention, now: u64) -> Vec<&'a DeployRow> {
     let Stack { published, previous } = Stack::of(deploys);
     let newest = deploys.iter().filter(|deploy| deploy.ready).take(retention.deploys);
+    let aliased = deploys.iter().filter(|deploy| deploy.alias.is_some());
     let kept: HashSet<_> =
-        newest.map(|deploy| deploy.id).chain(published).chain(previous).collect();
+        newest.chain(aliased).map(|deploy| deploy.id).chain(published).chain(previous).collect();
     let is_old = |deploy: &DeployRow| {
         let age = if deploy.ready { retention.age } else { retention.age.max(UPLOAD_TIME) };
         now.saturating_sub(deploy.created_at) > clock::millis(age)

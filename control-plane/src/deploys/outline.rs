@@ -7,7 +7,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tindra_protocol::{Digest, finding::Finding, manifest::Manifest};
+use tindra_protocol::{
+    Digest,
+    finding::Finding,
+    manifest::{DeployBlob, Manifest},
+};
 
 use super::blocking::off_thread;
 use crate::{
@@ -21,6 +25,8 @@ const REMEMBERED: usize = 32;
 pub(crate) struct Outline {
     /// Each with its size, unless it is an image.
     pub(super) objects: HashMap<Digest, Option<u64>>,
+    pub(super) blobs: BTreeMap<String, DeployBlob>,
+    pub(super) has_skew_protection: bool,
     pub(super) findings: Vec<Finding>,
     pub(super) finding_without_geo: Option<Finding>,
     /// Each variable that signs a proxied request, and where a rule names it.
@@ -30,7 +36,8 @@ pub(crate) struct Outline {
 
 impl From<Manifest> for Outline {
     fn from(manifest: Manifest) -> Self {
-        let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
+        let blobs = manifest.blobs.values().map(|blob| &blob.file);
+        let files = manifest.files.values().chain(blobs).map(|file| (file.digest, Some(file.size)));
         let signed = manifest.redirects.iter().rev();
         Self {
             objects: manifest.images().map(|image| (image, None)).chain(files).collect(),
@@ -38,6 +45,8 @@ impl From<Manifest> for Outline {
             signing_variables: signed
                 .filter_map(|rule| Some((rule.signed.clone()?, rule.declared_at.clone())))
                 .collect(),
+            has_skew_protection: manifest.skew_protection.is_some(),
+            blobs: manifest.blobs,
             findings: manifest.findings,
             unlike_production: manifest.unlike_production,
         }

@@ -3,6 +3,8 @@
 //! A change is tried out before it is made, which can take a while. So each takes a ticket as it begins, and
 //! gives way if one with a later ticket has taken effect meanwhile.
 
+use std::time::Duration;
+
 use tindra_protocol::{
     Digest, Variables,
     api::{DeployId, Publish, Rollback, Served},
@@ -10,10 +12,13 @@ use tindra_protocol::{
 };
 
 use crate::{
-    Control, Error, Result,
+    Control, Error, Result, clock,
     http::{Call, Json},
     store::{DeployRow, SiteRow, Stack, Tx},
 };
+
+/// How long skew protection reaches a superseded deploy. It is short, because that deploy has its old guards.
+const SKEW_TIME: Duration = Duration::from_hours(1);
 
 /// Load a deploy's functions, then publish it
 #[utoipa::path(
@@ -48,6 +53,12 @@ pub(crate) async fn publish(
     check(&kept)?;
     let (variables, loaded_with) = production_variables(control, &site)?;
     control.try_out(&site, &deploy, variables).await?;
+    let mut superseded = None;
+    if let Some(live) = Stack::live(&kept).filter(|_| outline.has_skew_protection)
+        && control.outlines.get(&control.objects, live).await?.has_skew_protection
+    {
+        superseded = Some(live.id);
+    }
 
     let (mut tx, site) = redeem_ticket(&call, &site, loaded_with).await?;
     let kept = tx.deploys(&site.id).await?;
@@ -56,6 +67,9 @@ pub(crate) async fn publish(
         DeployRow { production: true, accepted, loaded_with, ..tx.deploy(&site.id, id).await? };
     if Stack::of(&kept).published != Some(id) {
         deploy.height = kept.iter().map(|kept| kept.height).max().unwrap_or(0) + 1;
+        if let Some(live) = Stack::live(&kept).filter(|live| Some(live.id) == superseded) {
+            tx.allow_skew(live, clock::now() + clock::millis(SKEW_TIME)).await?;
+        }
         call.audit(&mut tx, "deploy.publish", &id.to_string()).await?;
     }
     tx.save_deploy(&deploy).await?;

@@ -30,9 +30,12 @@ pub(crate) async fn create(
     Json(new): Json<NewDeploy, MAX_MANIFEST_BYTES>,
 ) -> Result<Json<DeployPlan>> {
     let (control, name, id) = (&call.control, call.site()?, call.param::<DeployId>("deploy")?);
-    let NewDeploy { manifest, context, message, production, accept } = new;
+    let NewDeploy { manifest, context, message, commit, branch, production, accept } = new;
     names::check_context(&context)?;
     names::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
+    for (name, text) in [("commit", &commit), ("branch", &branch)] {
+        names::check_length(name, text.as_deref().unwrap_or_default(), 0..=MAX_MESSAGE_BYTES)?;
+    }
     let site = control.store.db().await?.site(&name).await?;
 
     let limits = control.config.limits;
@@ -64,6 +67,10 @@ pub(crate) async fn create(
         production,
         accepted: accept,
         loaded_with: None,
+        alias: None,
+        commit,
+        branch,
+        skew_until: 0,
     };
     let kept = control.store.db().await?.deploys(&site.id).await?;
     let findings = control.check_findings(&deploy, &outline, Stack::live(&kept))?;
@@ -160,8 +167,10 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
         let busy = || Error::Unavailable(format!("an old copy of {digest} is being deleted"));
         return if deleting { Err(busy()) } else { Ok(NoContent) };
     }
-    let size =
-        control.objects.receive(objects::content(&site.id, digest), digest, limit, body).await?;
+    let (size, _) = control
+        .objects
+        .store(objects::content(&site.id, digest), Some(digest), limit, body)
+        .await?;
     control.uploads.record(&control.store, site.id, digest, size).await.map(|()| NoContent)
 }
 
@@ -181,6 +190,10 @@ pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
     if let Some(first) = missing.first() {
         let count = missing.len();
         return Err(Error::Conflict(format!("{count} files are not uploaded, such as {first}")));
+    }
+    if !deploy.ready {
+        let outline = control.outlines.get(&control.objects, &deploy).await?;
+        control.data.seed(&site.id, &id.to_string(), &outline.blobs).await?;
     }
 
     let mut tx = control.store.write().await?;

@@ -6,27 +6,35 @@ use http::{HeaderName, HeaderValue, Method};
 use tindra_protocol::{
     Pattern,
     manifest::{HeaderCondition, Manifest, RateLimit, Redirect, Route},
+    site_data::{MAX_KEY_BYTES, MAX_METADATA_BYTES},
 };
 
 use crate::DeployLimits;
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_SERVERLESS: usize = 1000;
+const MAX_FORMS: usize = 10_000;
+const MAX_PATTERNS: usize = 200;
 
 type Checked = Result<(), String>;
 
 /// CPU-bound: it compiles every pattern.
 pub(super) fn validate(manifest: &Manifest, limits: &DeployLimits) -> Checked {
-    let rules = manifest.redirects.len() + manifest.headers.len();
+    let rules = manifest.redirects.len() + manifest.headers.len() + manifest.passwords.len();
+    let skew_patterns = manifest.skew_protection.as_ref().map_or(&[][..], |it| &it.patterns);
     for (what, count, limit) in [
-        ("files", manifest.files.len(), limits.files),
+        ("files", manifest.files.len() + manifest.blobs.len(), limits.files),
         ("routes", manifest.routes.len() + manifest.serverless_routes.len(), limits.routes),
         ("serverless functions", manifest.serverless.len(), MAX_SERVERLESS),
+        ("forms", manifest.forms.len(), MAX_FORMS),
+        ("patterns of remote images", manifest.remote_images.len(), MAX_PATTERNS),
+        ("patterns of skew protection", skew_patterns.len(), MAX_PATTERNS),
         ("redirect and header rules", rules, limits.rules),
     ] {
         require(count <= limit, || format!("it has {count} {what}, and the limit is {limit}"))?;
     }
     files(manifest, limits)?;
+    manifest.remote_images.iter().chain(skew_patterns).try_for_each(|regex| pattern(regex))?;
     for (name, function) in &manifest.functions {
         at(name, rate_limit(function.rate_limit.as_ref()))?;
     }
@@ -51,12 +59,20 @@ pub(super) fn validate(manifest: &Manifest, limits: &DeployLimits) -> Checked {
 
 fn files(manifest: &Manifest, limits: &DeployLimits) -> Checked {
     let (mut sizes, mut total) = (HashMap::new(), 0_u64);
-    for (path, file) in &manifest.files {
+    for path in manifest.files.keys() {
         let plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
         let parts_are_plain = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain));
         require(parts_are_plain && path.len() <= MAX_PATH_BYTES, || {
             format!("{path:?} is not a path like /folder/file")
         })?;
+    }
+    for (key, blob) in &manifest.blobs {
+        let fits = key.len() <= MAX_KEY_BYTES && blob.metadata.len() <= MAX_METADATA_BYTES;
+        require(fits, || format!("the blob {key:?} has too long a key, or too much metadata"))?;
+        header((&"metadata".into(), &blob.metadata))?;
+    }
+    let blobs = manifest.blobs.iter().map(|(key, blob)| (key, &blob.file));
+    for (path, file) in manifest.files.iter().chain(blobs) {
         require(file.size <= limits.file_bytes, || {
             format!("{path:?} is over the limit of {} bytes", limits.file_bytes)
         })?;

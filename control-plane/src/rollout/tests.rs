@@ -231,7 +231,12 @@ fn fleet(name: &str, count: usize) -> Vec<SeenNode> {
         fleet: name.into(),
         endpoint: String::new(),
         weight: 1,
-        release: Release { deno: Digest::of(name), node: None, platform: Digest::of(name) },
+        release: Release {
+            deno: Digest::of(name),
+            node: None,
+            transformer: None,
+            platform: Digest::of(name),
+        },
         started_at: 1,
         draining: false,
         isolation: None,

@@ -44,6 +44,15 @@ pub(crate) struct DeployRow {
     /// Production's variables when it last loaded with them.
     #[sqlx(try_from = "OrEmpty<Digest>")]
     pub(crate) loaded_with: Option<Digest>,
+    #[sqlx(try_from = "OrEmpty<String>")]
+    pub(crate) alias: Option<String>,
+    #[sqlx(rename = "git_commit", try_from = "OrEmpty<String>")]
+    pub(crate) commit: Option<String>,
+    #[sqlx(rename = "git_branch", try_from = "OrEmpty<String>")]
+    pub(crate) branch: Option<String>,
+    /// Until this time, skew protection reaches it although a later deploy is published.
+    #[sqlx(try_from = "Int")]
+    pub(crate) skew_until: u64,
 }
 
 impl DeployRow {
@@ -155,8 +164,8 @@ impl Tx {
     pub(crate) async fn save_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
         let sql = "INSERT INTO deploys
                    (site, id, manifest, context, message, files, functions, ready, height, created_at,
-                    production, accepted, loaded_with, serverless)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+                    production, accepted, loaded_with, serverless, git_commit, git_branch)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
                    ON CONFLICT (site, id) DO UPDATE
                    SET ready = $8, height = $9, production = $11, accepted = $12, loaded_with = $13";
         let DeployRow { site, id, manifest, context, message, files, functions, .. } = deploy;
@@ -176,14 +185,27 @@ impl Tx {
             production,
             json(accepted),
             loaded_with,
-            json(&deploy.serverless)
+            json(&deploy.serverless),
+            deploy.commit.as_deref().unwrap_or_default(),
+            deploy.branch.as_deref().unwrap_or_default(),
         ];
         self.execute(sql, args).await.map(drop)
     }
 
+    pub(crate) async fn move_alias(&mut self, alias: &str, to: &DeployRow) -> Result<()> {
+        let sql = "UPDATE deploys SET alias = CASE WHEN id = $2 THEN $3 ELSE '' END
+                   WHERE site = $1 AND (id = $2 OR alias = $3)";
+        self.execute(sql, args![to.site, to.id, alias]).await.map(drop)
+    }
+
+    pub(crate) async fn allow_skew(&mut self, deploy: &DeployRow, until: u64) -> Result<()> {
+        let sql = "UPDATE deploys SET skew_until = $3 WHERE site = $1 AND id = $2";
+        self.execute(sql, args![deploy.site, deploy.id, until]).await.map(drop)
+    }
+
     /// Takes off the stack whatever was published after `deploy`.
     pub(crate) async fn pop_to(&mut self, deploy: &DeployRow) -> Result<()> {
-        let sql = "UPDATE deploys SET height = 0 WHERE site = $1 AND height > $2";
+        let sql = "UPDATE deploys SET height = 0, skew_until = 0 WHERE site = $1 AND height > $2";
         self.execute(sql, args![deploy.site, deploy.height]).await.map(drop)
     }
 

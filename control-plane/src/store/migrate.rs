@@ -8,8 +8,9 @@ pub(crate) struct Schema {
     /// In order. Once released, a migration never changes.
     pub(crate) scripts: &'static [&'static str],
     pub(crate) create: &'static str,
-    count: &'static str,
-    record: &'static str,
+    pub(crate) table: &'static str,
+    pub(crate) count: &'static str,
+    pub(crate) record: &'static str,
 }
 
 macro_rules! schema {
@@ -21,13 +22,15 @@ macro_rules! schema {
                 $table,
                 " (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)"
             ),
+            table: $table,
             count: concat!("SELECT COUNT(*) FROM ", $table),
             record: concat!("INSERT INTO ", $table, " (version, applied_at) VALUES ($1, $2)"),
         }
     };
 }
 
-pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql", "0005_serverless_functions.sql");
+pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql", "0005_serverless_functions.sql", "0006_aliases_and_passwords.sql");
+pub(crate) const DATA: Schema = schema!("data_migrations": "data/0001_start.sql");
 pub(super) const LOGS: Schema = schema!("log_migrations": "logs/0001_start.sql");
 
 /// Keeps replicas that start together from both creating the first table. The number is arbitrary.

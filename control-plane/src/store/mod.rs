@@ -36,6 +36,7 @@ use crate::{Config, Error, Result};
 
 /// In the data folder.
 pub(crate) const SQLITE_FILE: &str = "tindra.db";
+pub(crate) const SQLITE_DATA_FILE: &str = "data.db";
 const PRIVATE: u32 = 0o600;
 const MAX_CONNECTIONS: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -95,6 +96,11 @@ impl Store {
         Self::connect(config, "logs.db", SQLITE_LOGS_SESSION, &migrate::LOGS).await
     }
 
+    /// The same for what sites store as they run.
+    pub(crate) async fn open_data(config: &Config) -> Result<Self> {
+        Self::connect(config, SQLITE_DATA_FILE, SQLITE_SESSION, &migrate::DATA).await
+    }
+
     async fn connect(
         config: &Config,
         sqlite_file: &str,
@@ -106,6 +112,8 @@ impl Store {
         let session = if config.database.is_some() { POSTGRES_SESSION } else { sqlite_session };
         let options = AnyPoolOptions::new()
             .max_connections(MAX_CONNECTIONS)
+            // A server may have closed a connection. A file cannot.
+            .test_before_acquire(config.database.is_some())
             .acquire_timeout(ACQUIRE_TIMEOUT)
             .after_connect(move |connection, _| {
                 Box::pin(

@@ -25,6 +25,8 @@ pub(crate) struct SiteRow {
     sealed_production: String,
     #[sqlx(rename = "context_variables")]
     sealed_contexts: String,
+    #[sqlx(rename = "preview_password")]
+    sealed_password: String,
     #[sqlx(try_from = "OrEmpty<String>")]
     pub(crate) primary_domain: Option<String>,
     /// The ticket of the latest publish or rollback to begin, and of the latest to take effect.
@@ -44,6 +46,7 @@ impl SiteRow {
             settings: SiteSettings::default(),
             sealed_production: String::new(),
             sealed_contexts: String::new(),
+            sealed_password: String::new(),
             primary_domain: None,
             last_ticket: 0,
             published_ticket: 0,
@@ -51,6 +54,20 @@ impl SiteRow {
         };
         site.set_variables(key, SiteVariables::default());
         site
+    }
+
+    pub(crate) fn has_preview_password(&self) -> bool {
+        !self.sealed_password.is_empty()
+    }
+
+    pub(crate) fn preview_password(&self, key: &MasterKey) -> Result<Option<String>> {
+        let open = || key.open(&format!("preview password/{}", self.id), &self.sealed_password);
+        self.has_preview_password().then(open).transpose()
+    }
+
+    pub(crate) fn set_preview_password(&mut self, key: &MasterKey, password: Option<&str>) {
+        let seal = |password| key.seal(&format!("preview password/{}", self.id), &password);
+        self.sealed_password = password.map(seal).unwrap_or_default();
     }
 
     pub(crate) fn variables(&self, key: &MasterKey) -> Result<SiteVariables> {
@@ -98,6 +115,14 @@ impl Db {
         self.first("SELECT * FROM sites WHERE name = $1", args![name]).await
     }
 
+    /// An ID wins, since anyone's site could be named like one.
+    pub(crate) async fn site_by_name_or_id(&mut self, text: &str) -> Result<Option<SiteRow>> {
+        let mut found: Vec<SiteRow> =
+            self.all("SELECT * FROM sites WHERE id = $1 OR name = $1", args![text]).await?;
+        found.sort_by_key(|site| site.id == text);
+        Ok(found.pop())
+    }
+
     pub(crate) async fn site(&mut self, name: &SiteName) -> Result<SiteRow> {
         let found = self.find_site(name).await?;
         found.ok_or_else(|| Error::NotFound(format!("there is no site named {name}")))
@@ -123,10 +148,10 @@ impl Db {
 impl Tx {
     pub(crate) async fn save_site(&mut self, site: &SiteRow) -> Result<()> {
         let sql = "INSERT INTO sites (id, name, settings, variables, created_at, context_variables,
-                                      primary_domain, last_ticket, published_ticket)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                                      primary_domain, last_ticket, published_ticket, preview_password)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
                    ON CONFLICT (id) DO UPDATE SET settings = $3, variables = $4, context_variables = $6,
-                       primary_domain = $7, last_ticket = $8, published_ticket = $9";
+                       primary_domain = $7, last_ticket = $8, published_ticket = $9, preview_password = $10";
         let args = args![
             site.id,
             site.name,
@@ -137,6 +162,7 @@ impl Tx {
             site.primary_domain.as_deref().unwrap_or_default(),
             site.last_ticket,
             site.published_ticket,
+            site.sealed_password,
         ];
         self.execute(sql, args).await?;
         Ok(())

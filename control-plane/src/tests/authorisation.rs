@@ -58,6 +58,14 @@ const PUBLIC: &[(&str, &str)] = &[
     ("GET /v1/certificates", "admin"),
     ("PUT /v1/certificates/{host}", "admin"),
     ("DELETE /v1/certificates/{host}", "admin"),
+    ("PUT /v1/sites/{site}/aliases/{alias}", "admin owner"),
+    ("PUT /v1/sites/{site}/preview-password", "admin owner"),
+    ("DELETE /v1/sites/{site}/preview-password", "admin owner"),
+    ("GET /v1/sites/{site}/forms", "admin owner"),
+    ("GET /v1/sites/{site}/forms/{form}/submissions", "admin owner"),
+    ("GET /v1/sites/{site}/forms/{form}/export", "admin owner"),
+    ("DELETE /v1/sites/{site}/forms/{form}/submissions/{submission}", "admin owner"),
+    ("GET /v1/sites/{site}/submissions/{submission}/files/{number}", "admin owner"),
     // Last, since it takes the owner's token with it.
     ("DELETE /v1/sites/{site}", "admin"),
 ];
@@ -71,6 +79,9 @@ const INTERNAL: &[(&str, &str)] = &[
     ("POST /shipments", "edge agent"),
     ("PUT /images/{digest}", "agent"),
     ("GET /images/{digest}", "edge agent"),
+    ("GET /data/{id}/blobs", "edge"),
+    ("PUT /data/{id}/blobs/{*path}", "edge"),
+    ("POST /data/{id}/submissions", "edge"),
     ("GET /blobs/{id}/{digest}", "edge"),
     ("GET /manifests/{id}/{deploy}/{digest}", "edge"),
     ("GET /variables/{digest}", "edge"),
@@ -117,7 +128,11 @@ pub(super) async fn every_route_admits_only_those_that_its_case_names(backend: B
     let listed: Value = public[3].1.get("GET /v1/sites").await.json();
     assert!(listed[0]["name"] == "blog" && listed[1].is_null(), "{listed}");
 
-    for (cases, callers) in [(PUBLIC, &public[..]), (INTERNAL, &internal[..])] {
+    let blobs =
+        &[("GET /api/v1/blobs/{site}", "admin owner"), ("GET /api/v1/signed-blobs/a:00", "")];
+    for (cases, callers) in
+        [(&blobs[..], &public[..]), (PUBLIC, &public[..]), (INTERNAL, &internal[..])]
+    {
         for (route, allowed) in cases {
             let line = route.replace("{site}", "shop").replace(['{', '}'], "");
             for (name, caller) in callers {

@@ -1,6 +1,7 @@
 //! Real replicas, called over real sockets.
 
 mod authorisation;
+mod data;
 mod deploys;
 mod fleets;
 mod members;
@@ -56,6 +57,8 @@ macro_rules! suite {
 suite! {
     authorisation::every_route_admits_only_those_that_its_case_names,
     authorisation::tokens_are_hashed_and_end_when_revoked_or_expired,
+    data::pages_hold_each_key_once_in_the_order_of_their_bytes,
+    data::writes_wait_for_no_deploy_and_what_they_replace_is_collected,
     deploys::a_deploy_uploads_only_what_is_missing_and_never_changes,
     deploys::the_server_checks_each_digest_and_size_itself,
     deploys::a_site_cannot_claim_anothers_file_by_its_digest,
@@ -84,8 +87,6 @@ suite! {
     telemetry::a_deleted_site_takes_its_lines_and_counts_with_it,
     telemetry::counts_add_up_by_minute_and_hour_and_expire,
 }
-
-/// Says that a test did not run, going around the test runner's capture so that it is seen.
 
 fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let give_up = Instant::now() + DEADLINE;

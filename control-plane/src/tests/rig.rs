@@ -183,6 +183,7 @@ pub(super) fn heartbeat(name: &str) -> Heartbeat {
         release: Release {
             deno: Digest::of("runtime"),
             node: None,
+            transformer: None,
             platform: Digest::of("platform"),
         },
         started_at: 1,

@@ -43,7 +43,7 @@ impl Purges {
         Self { latest: all.into(), notes, unshared: Mutex::default() }
     }
 
-    pub(super) fn latest(&self) -> u64 {
+    pub(crate) fn latest(&self) -> u64 {
         self.latest.load(SeqCst)
     }
 

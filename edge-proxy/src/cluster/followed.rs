@@ -48,6 +48,8 @@ impl Proxy for Followed {
         spec.function_limits = recipe.function_limits;
         spec.server_timing = recipe.server_timing;
         spec.own_host = recipe.own_host.clone();
+        spec.preview_password = recipe.preview_password;
+        spec.skew_until = recipe.skew_until;
         spec.about.site_id = recipe.site_id.clone();
         spec.about.site_url = recipe.url.clone();
         spec.about.deploy_id = recipe.deploy.to_string();

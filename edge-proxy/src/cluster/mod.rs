@@ -65,6 +65,7 @@ impl ClusterEdge {
         };
         let key = member.cluster_key()?;
         let edge = Edge::new(Config { key, ..config })?;
+        edge.set_store(member.client().clone());
         let credentials = member.credentials().clone();
         let followed = Followed { edge: edge.clone(), credentials, about: about.clone() };
         let (client, vault) = (member.client().clone(), Vault::new(&data.state(), "view", &key));

@@ -111,8 +111,15 @@ mod tests {
         let client = Client { ip: [127, 0, 0, 1].into(), https: false };
         let host = Host::parse(&"site".parse().unwrap()).unwrap();
         for (invocation, ended, last_good) in [(1, 0, 199), (2, 100, 199), (3, 5000, 5099)] {
-            let claims =
-                Claims { invocation, issued: 0, deploy: 0, depth: 0, client, host: host.clone() };
+            let claims = Claims {
+                invocation,
+                issued: 0,
+                deploy: 0,
+                depth: 0,
+                is_confined: false,
+                client,
+                host: host.clone(),
+            };
             invocations.leave(invocation, 0, ended);
             assert!(
                 invocations.lingers(&claims, last_good)

@@ -22,6 +22,7 @@ pub(crate) struct Claims {
     /// The deploy's serial number.
     pub deploy: u64,
     pub depth: u8,
+    pub is_confined: bool,
     pub client: Client,
     pub host: Host,
 }
@@ -42,6 +43,7 @@ impl Signer {
         bytes.put_u64(claims.issued);
         bytes.put_u64(claims.deploy);
         bytes.put_u8(claims.depth);
+        bytes.put_u8(claims.is_confined.into());
         bytes.put_u8(claims.client.https.into());
         bytes.put_u128(match claims.client.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().into(),
@@ -66,11 +68,12 @@ impl Signer {
         let mut rest = signed.get(SERVICE_BYTES..)?;
         let mut number = || rest.try_get_u64().ok();
         let (invocation, issued, deploy) = (number()?, number()?, number()?);
-        let (depth, https) = (rest.try_get_u8().ok()?, rest.try_get_u8().ok()? == 1);
+        let mut byte = || rest.try_get_u8().ok();
+        let (depth, is_confined, https) = (byte()?, byte()? == 1, byte()? == 1);
         let ip = Ipv6Addr::from(rest.try_get_u128().ok()?).to_canonical();
         let (host, site) = str::from_utf8(rest).ok()?.split_once('/')?;
         let (client, host) = (Client { ip, https }, Host::parse(&host.parse().ok()?)?);
-        Some((Claims { invocation, issued, deploy, depth, client, host }, site.into()))
+        Some((Claims { invocation, issued, deploy, depth, is_confined, client, host }, site.into()))
     }
 }
 
@@ -85,7 +88,15 @@ mod tests {
         let service = |name| Digest::of(name).to_string().parse::<ServiceId>().unwrap();
         let client = Client { ip: "2001:db8::1".parse().unwrap(), https: true };
         let host = Host::parse(&"[::1]:80".parse().unwrap()).unwrap();
-        let claims = Claims { invocation: 77, issued: 1000, deploy: 5, depth: 2, client, host };
+        let claims = Claims {
+            invocation: 77,
+            issued: 1000,
+            deploy: 5,
+            depth: 2,
+            is_confined: true,
+            client,
+            host,
+        };
         let signer = Signer::new(b"key");
         let token = signer.sign(&claims, &"blog".parse().unwrap(), &service("a"));
 

@@ -25,7 +25,8 @@ const MAX_RELEASES: usize = 8;
 /// What a workload runs, and within what limits.
 #[derive(Clone, Copy)]
 pub(crate) struct Program {
-    pub image: Digest,
+    /// `None` stands for the image service's function, which comes with the node's release.
+    pub image: Option<Digest>,
     pub runtime: Runtime,
     pub limits: Limits,
     /// Set for a serverless function.
@@ -61,6 +62,7 @@ impl Workload {
         let variables_digest =
             Digest::of(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &signed));
         let Program { image, limits: Limits { cpu_millis, memory_mib, connections }, .. } = program;
+        let image = image.map(|image| image.to_string()).unwrap_or_default();
         let service =
             format!("{site} {image} {variables_digest} {cpu_millis} {memory_mib} {connections}");
         Arc::new(Self {
@@ -96,7 +98,9 @@ impl Services {
         if let Some((_, service)) = kept.iter().find(|(known, _)| *known == release) {
             return Some(service.clone());
         }
-        let service = self.register(workload, release.base_for(workload.program.runtime)?);
+        let Program { image, runtime, .. } = workload.program;
+        let service =
+            self.register(workload, release.base_for(runtime)?, image.or(release.transformer)?);
         if kept.len() == MAX_RELEASES {
             kept.remove(0);
         }
@@ -104,8 +108,8 @@ impl Services {
         Some(service)
     }
 
-    fn register(&self, workload: &Workload, base: BaseImages) -> Arc<Service> {
-        let Program { image: function, runtime, limits, timeout_seconds } = workload.program;
+    fn register(&self, workload: &Workload, base: BaseImages, function: Digest) -> Arc<Service> {
+        let Program { runtime, limits, timeout_seconds, .. } = workload.program;
         let (site, variables) = (workload.site.clone(), workload.variables_digest);
         let spec =
             MachineSpec { site, runtime, base, function, variables, limits, timeout_seconds };

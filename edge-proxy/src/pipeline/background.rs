@@ -42,10 +42,22 @@ pub(super) async fn accept(
     function: &ServerlessFunction,
     params: Params,
 ) -> Result<Response, Failure> {
-    let (edge, context) = (pipeline.edge, pipeline.context);
-    request.body.limit(context.deploy.function_limits.background_request_bytes)?;
+    request.body.limit(pipeline.context.deploy.function_limits.background_request_bytes)?;
     let content = request.body.open()?.collect().await;
     let content = content.map_err(|_| request.body.error().unwrap_or(ErrorCode::BadRequest))?;
+    enqueue(pipeline, &request, &content.to_bytes(), function, params).await?;
+    Ok(headers::response(StatusCode::ACCEPTED, HeaderMap::new(), body::empty()))
+}
+
+/// Returns once the call is on disk. `content` is its body.
+pub(super) async fn enqueue(
+    pipeline: &Pipeline<'_>,
+    request: &Request,
+    content: &[u8],
+    function: &ServerlessFunction,
+    params: Params,
+) -> Result<(), Failure> {
+    let (edge, context) = (pipeline.edge, pipeline.context);
     let latin1 = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
     let job = Job {
         site_id: context.deploy.about.site_id.clone(),
@@ -57,7 +69,7 @@ pub(super) async fn accept(
         method: request.method.to_string(),
         target: request.target.as_str().into(),
         headers: request.headers.iter().map(|(name, it)| (name.to_string(), latin1(it))).collect(),
-        body: BASE64_STANDARD.encode(content.to_bytes()),
+        body: BASE64_STANDARD.encode(content),
         accepted_at: unix_millis(),
         due_at: 0,
         failures: 0,
@@ -66,7 +78,7 @@ pub(super) async fn accept(
     let ticket = blocking(move || jobs.add(&job)).await;
     let ticket = ticket.map_err(|error| Failure::caused_by(ErrorCode::JobNotStored, &error))?;
     attend(edge, ticket.ok_or(ErrorCode::TooManyJobs)?);
-    Ok(headers::response(StatusCode::ACCEPTED, HeaderMap::new(), body::empty()))
+    Ok(())
 }
 
 /// Takes up the jobs of earlier processes. It never returns.

@@ -128,6 +128,7 @@ fn request_for(
         issued: guard.issued,
         deploy: deploy.serial,
         depth: history.depth,
+        is_confined: history.is_confined,
         client: context.client,
         host: context.host.clone(),
     };

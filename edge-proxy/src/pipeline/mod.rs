@@ -1,7 +1,9 @@
-//! The order of things: rate limits, uncached functions, the cache, cached functions, the origin.
+//! The order of things: passwords, rate limits, uncached functions, the cache, cached functions, the origin.
 
 mod background;
 mod capped;
+mod forms;
+mod images;
 mod invoke;
 mod on_demand;
 mod origin;
@@ -22,7 +24,7 @@ use crate::{
     Response,
     cache::{self, Lookup, Source, fill::Fill},
     failure::Failure,
-    headers,
+    headers, passwords,
     plan::{Action, routes::Matched},
     rate_limit::Limited,
     request::{Request, RequestContext},
@@ -79,6 +81,11 @@ impl Pipeline<'_> {
 
     async fn route(&mut self, mut request: Request) -> Result<Flow, Failure> {
         let (context, started) = (self.context, self.clock());
+        if let Some(challenge) =
+            passwords::check_rules(self.edge, &context.deploy, context, &mut request)?
+        {
+            return Ok(Flow::Done(challenge));
+        }
         let plan = &context.deploy.plan;
         let mut chain = plan.chain(&context.facts(&request), &self.history.functions)?;
         self.note("route", started);

@@ -4,12 +4,13 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use tindra_net::body;
 use tindra_protocol::manifest::Trigger;
 
-use super::{background, proxy, serverless, state::Pipeline};
+use super::{background, forms, images, proxy, serverless, state::Pipeline};
 use crate::{
     Response, coding,
     failure::Failure,
     headers,
     origin::conditional::{self, Part},
+    passwords,
     plan::{Action, files::StaticFile, serverless::Called},
     rate_limit::Limited,
     request::Request,
@@ -20,6 +21,12 @@ pub(crate) async fn answer(
     mut request: Request,
 ) -> Result<Response, Failure> {
     let (context, started) = (pipeline.context, pipeline.clock());
+    // A function may have changed the path.
+    if let Some(challenge) =
+        passwords::check_rules(pipeline.edge, &context.deploy, context, &mut request)?
+    {
+        return Ok(challenge);
+    }
     let plan = &context.deploy.plan;
     let (mut rule, mut action) = plan.origin(&context.facts(&request));
     let of_function = match &action {
@@ -33,7 +40,16 @@ pub(crate) async fn answer(
             break;
         }
     }
+    if plan.may_be_submission(&context.facts(&request), rule, &action) {
+        let has_other_taker = matches!(action, Action::Function(_) | Action::Upstream(_));
+        if let Some(response) =
+            Box::pin(forms::take(pipeline, &mut request, has_other_taker)).await?
+        {
+            return Ok(response);
+        }
+    }
     let response = match action {
+        Action::Image(asked) => Box::pin(images::answer(pipeline, &request, &asked)).await,
         Action::File(file, status) => serve_file(pipeline, &request, file, status).await,
         Action::Proxy(url) => Box::pin(proxy::to_target(pipeline, request, &url, rule)).await,
         Action::Upstream(url) => Box::pin(proxy::to_upstream(pipeline, request, &url)).await,

@@ -87,6 +87,22 @@ pub(super) async fn to_upstream(
     Ok(response)
 }
 
+/// A `GET` of the edge's own, with only these headers.
+pub(super) async fn get(
+    edge: &EdgeState,
+    url: &str,
+    mut headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let destination = split(url).ok_or_else(|| not_http(url))?;
+    headers.insert(header::HOST, destination.authority.parse().map_err(|_| not_http(url))?);
+    let target = path::Target::parse("/").ok_or_else(|| not_http(url))?;
+    forward(edge, Request { headers, ..Request::get(target) }, &destination).await
+}
+
+fn not_http(url: &str) -> Failure {
+    Failure::new(ErrorCode::OriginUnreachable, format!("{url} is not an HTTP URL"))
+}
+
 struct Destination {
     address: Address,
     /// Its `Host`.
@@ -120,11 +136,9 @@ fn prepare(
     {
         return Err(Failure::new(ErrorCode::LoopDetected, format!("{url} leads back to the edge")));
     }
-    let unusable =
-        || Failure::new(ErrorCode::OriginUnreachable, format!("{url} is not an HTTP URL"));
-    let destination = split(url).ok_or_else(unusable)?;
+    let destination = split(url).ok_or_else(|| not_http(url))?;
     introduce(&mut request.headers, pipeline.context, rule);
-    request.headers.insert(header::HOST, destination.authority.parse().map_err(|_| unusable())?);
+    request.headers.insert(header::HOST, destination.authority.parse().map_err(|_| not_http(url))?);
     if pipeline.history.depth > 0 {
         request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }

@@ -9,30 +9,41 @@ mod glob;
 mod header_rules;
 pub(crate) mod limit;
 mod literals;
+mod passwords;
 mod prefix;
 pub(crate) mod redirects;
 pub(crate) mod routes;
 pub(crate) mod serverless;
+mod skew;
 mod template;
 mod unguarded;
 
+use std::collections::BTreeMap;
+
 use http::{Method, StatusCode};
-use tindra_protocol::manifest::Manifest;
+use tindra_protocol::{
+    Pattern,
+    manifest::{Form, Manifest, PasswordRule},
+};
 
 pub(crate) use self::facts::{Facts, Place};
 pub use self::unguarded::findings;
 use self::{
     files::{Files, Found, StaticFile},
     header_rules::HeaderRules,
+    passwords::PasswordRules,
     redirects::{Redirects, Rule},
     routes::{Aliases, Matched, Routes},
     serverless::{Called, Matching, ServerlessRoutes},
+    skew::Skew,
 };
 use crate::{
     DeployError,
     failure::Failure,
     path::{self, Target},
 };
+
+const IMAGES_PATH: &str = "/.netlify/images";
 
 /// What the origin does with a request.
 pub(crate) enum Action<'p> {
@@ -43,6 +54,8 @@ pub(crate) enum Action<'p> {
     /// To this URL on the site's own origin server.
     Upstream(String),
     Function(Result<Called<'p>, Failure>),
+    /// The image service, with its options in this query.
+    Image(Target),
     MethodNotAllowed,
     /// The site has no page for it.
     NotFound,
@@ -51,6 +64,10 @@ pub(crate) enum Action<'p> {
 pub(crate) struct Plan {
     pub routes: Routes,
     pub header_rules: HeaderRules,
+    pub forms: BTreeMap<String, Form>,
+    pub skew: Option<Skew>,
+    passwords: PasswordRules,
+    remote_images: Vec<Pattern>,
     serverless: ServerlessRoutes,
     redirects: Redirects,
     files: Files,
@@ -65,6 +82,10 @@ impl Plan {
             routes: Routes::of_edge_functions(manifest)?,
             serverless: ServerlessRoutes::new(manifest)?,
             header_rules: HeaderRules::new(&manifest.headers)?,
+            forms: manifest.forms.clone(),
+            skew: manifest.skew_protection.as_ref().map(Skew::new).transpose()?,
+            passwords: PasswordRules::new(&manifest.passwords),
+            remote_images: skew::compile(&manifest.remote_images, "remote_images")?,
             redirects: Redirects::new(&manifest.redirects)?,
             files: Files::new(manifest),
             upstream: upstream.map(upstream_base).transpose()?,
@@ -88,6 +109,70 @@ impl Plan {
 
     pub(crate) fn has_no_files(&self) -> bool {
         self.files.all().next().is_none()
+    }
+
+    pub(crate) fn has_passwords(&self) -> bool {
+        !self.passwords.is_empty()
+    }
+
+    /// The `Basic-Auth` rules that a request must pass, for its own path and for what a rewrite would serve.
+    pub(crate) fn password_rules(&self, facts: &Facts<'_>) -> Vec<&PasswordRule> {
+        let spellings = |target: &Target| {
+            let loose = path::loose_readings(target.path());
+            let loose = loose.iter().map(|reading| path::normalise(reading).into_owned());
+            loose.chain([target.path().into()]).collect::<Vec<String>>()
+        };
+        let (mut asked, mut served) = (spellings(facts.target), Vec::new());
+        asked.extend(self.aliases(facts).paths.into_iter().map(Into::into));
+        let (rule, action) = self.origin(facts);
+        let rewrite = rule.filter(|rule| !rule.status.is_redirection());
+        if let Some(to) =
+            rewrite.and_then(|rule| Target::parse(&rule.target(facts, facts.target.path())?))
+        {
+            served = spellings(&to);
+        }
+        if let Action::File(file, status) = action
+            && (rule.is_some() || status == StatusCode::OK)
+        {
+            served.extend(self.files.paths_of(file, "").into_iter().map(Into::into));
+        }
+        let [asked, served] =
+            [&asked, &served].map(|all| all.iter().map(|it| &**it).collect::<Vec<_>>());
+        self.passwords.required(&asked, &served)
+    }
+
+    /// The file that anyone gets for this request, if no function, rule or password has a say.
+    pub(crate) fn open_file(&self, facts: &Facts<'_>) -> Option<&StaticFile> {
+        let (None, Action::File(file, StatusCode::OK)) = self.origin(facts) else { return None };
+        let is_guarded = self.has_passwords() && !self.password_rules(facts).is_empty();
+        (!is_guarded && self.chain(facts, &[]).is_ok_and(|chain| chain.is_empty())).then_some(file)
+    }
+
+    pub(crate) fn allows_remote_image(&self, url: &str) -> bool {
+        self.remote_images.iter().any(|pattern| pattern.is_match(url).unwrap_or(false))
+    }
+
+    /// Whether a form may take this request from what the origin would do. A function with `preferStatic`
+    /// yields only where there is a file.
+    pub(crate) fn may_be_submission(
+        &self,
+        facts: &Facts<'_>,
+        rule: Option<&Rule>,
+        action: &Action<'_>,
+    ) -> bool {
+        if *facts.method != Method::POST || self.forms.is_empty() || rule.is_some_and(Rule::closes)
+        {
+            return false;
+        }
+        match action {
+            Action::Proxy(_) | Action::Image(_) => false,
+            Action::Function(_) => {
+                rule.is_none()
+                    && self.files.find(facts.target.path()).is_some()
+                    && self.serverless.before_files(facts).is_none()
+            }
+            _ => true,
+        }
     }
 
     pub(crate) fn aliases(&self, facts: &Facts<'_>) -> Aliases<'_> {
@@ -121,6 +206,9 @@ impl Plan {
         let ruled = self.redirects.first(facts, found.is_some(), aliases);
         let is_closed = ruled.as_ref().is_some_and(|(rule, _)| rule.closes());
         let is_open = ruled.as_ref().is_none_or(|(rule, _)| rule.declared.is_fallback());
+        if !is_closed && target.path() == IMAGES_PATH {
+            return (None, image(facts, target));
+        }
         if !is_closed && let Some(called) = self.function(facts, found.is_some(), is_open) {
             return (None, Action::Function(called));
         }
@@ -143,6 +231,7 @@ impl Plan {
         } else if let Some(to) = Target::parse(&to) {
             let found = self.rewritten(rule, &to);
             match self.rewritten_to_function(facts, rule, &to, found.is_some()) {
+                _ if to.path() == IMAGES_PATH && rule.status == StatusCode::OK => image(facts, &to),
                 Some(called) => Action::Function(called),
                 None => self.content(facts, &to, found, rule.status),
             }
@@ -214,6 +303,10 @@ impl Plan {
         let page = self.files.named("/404.html");
         page.map_or(Action::NotFound, |page| Action::File(page, StatusCode::NOT_FOUND))
     }
+}
+
+fn image(facts: &Facts<'_>, asked: &Target) -> Action<'static> {
+    if only_reads(facts) { Action::Image(asked.clone()) } else { Action::MethodNotAllowed }
 }
 
 fn only_reads(facts: &Facts<'_>) -> bool {

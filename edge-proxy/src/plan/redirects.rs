@@ -102,7 +102,7 @@ impl Rule {
     }
 
     /// `path` is the request's, or another for the same file.
-    fn target(&self, facts: &Facts<'_>, path: &str) -> Option<String> {
+    pub(super) fn target(&self, facts: &Facts<'_>, path: &str) -> Option<String> {
         let mut values = self.from.captures(path)?;
         if !self.conditions_hold(facts) {
             return None;

@@ -49,7 +49,12 @@ impl Agent {
                     .spawn(serve_link(stream, move |asked| answer(id, script.clone(), asked)));
             }
         });
-        let release = Release { deno: Digest::of(fleet), node: None, platform: Digest::of(fleet) };
+        let release = Release {
+            deno: Digest::of(fleet),
+            node: None,
+            transformer: None,
+            platform: Digest::of(fleet),
+        };
         let node = ComputeNode { id: id.into(), endpoint, weight: 1, release };
         Self { member: Member { node, region: "local".into(), fleet: fleet.into() }, script, task }
     }

@@ -117,8 +117,12 @@ impl Rig {
                 tokio::spawn(serve_link(stream, move |request| handle(request)));
             }
         });
-        let release =
-            Release { deno: Digest::of("runtime"), node: None, platform: Digest::of("platform") };
+        let release = Release {
+            deno: Digest::of("runtime"),
+            node: None,
+            transformer: None,
+            platform: Digest::of("platform"),
+        };
         edge.set_nodes(vec![ComputeNode { id: "node".into(), endpoint: node, weight: 1, release }]);
         Self { edge, address, folder, invocations }
     }

@@ -30,7 +30,7 @@ export class Context {
   declare readonly url: URL;
   readonly account: { id: string };
   readonly cookies: Cookies;
-  readonly deploy: { context: string; id: string; published: boolean };
+  readonly deploy: { context: string; id: string; published: boolean; skewProtectionToken: string };
   readonly geo: Geo;
   readonly ip: string;
   readonly params: Record<string, string>;
@@ -61,7 +61,12 @@ export class Context {
     this.#request = request;
     this.account = { id: about.accountId };
     this.cookies = cookiesOf(exchange, request);
-    this.deploy = { context: about.deployContext, id: about.deployId, published: about.published };
+    this.deploy = {
+      context: about.deployContext,
+      id: about.deployId,
+      published: about.published,
+      skewProtectionToken: about.deployId,
+    };
     this.geo = call.geo ?? {};
     this.ip = call.ip;
     this.params = step.params ?? {};

@@ -1,6 +1,7 @@
-// The global `fetch`, which sends the site's own URLs and Netlify's purge API to the edge.
+// The global `fetch`, which sends the site's own URLs, Blobs and Netlify's purge API to the edge.
 
 import { contentOf, headersOf, isRequest, markFetched, nativeFetch } from "#runtime";
+import { BLOBS_ORIGIN, fetchBlobs } from "./blobs.ts";
 import { wholeIfReady } from "./body_reader.ts";
 import type { Exchange } from "./exchange.ts";
 import { currentScope } from "./scope.ts";
@@ -23,6 +24,9 @@ export async function fetch(input: RequestInfo | URL, init?: RequestInit): Promi
   const exchange = currentScope()?.exchange;
   const url = URL.parse(isRequest(input) ? input.url : String(input));
   if (url?.href === PURGE_URL) return await purge(exchange, new Request(input, init));
+  if (url?.origin === BLOBS_ORIGIN) {
+    return await fetchBlobs(exchange, url, new Request(input, init));
+  }
   if (url !== null && exchange !== undefined) {
     if (isOwn(exchange, url)) {
       return await fetchOwn(exchange, traced(exchange, new Request(input, init)));

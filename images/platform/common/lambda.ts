@@ -2,6 +2,7 @@
 
 import { Buffer } from "node:buffer";
 import { PassThrough, Readable } from "node:stream";
+import { BLOBS_ORIGIN } from "./blobs.ts";
 import type { Handler } from "./exchange.ts";
 import { PURGE_TOKEN } from "./fetch.ts";
 import { logError } from "./log.ts";
@@ -42,7 +43,7 @@ export const awslambda = {
 };
 
 export function lambdaHandler(name: string, lambda: Lambda, timeoutSeconds: number): Handler {
-  return async (request, { requestId }) => {
+  return async (request, { requestId, site, deploy }) => {
     const deadline = Date.now() + timeoutSeconds * 1000;
     const context = {
       awsRequestId: requestId,
@@ -52,7 +53,7 @@ export function lambdaHandler(name: string, lambda: Lambda, timeoutSeconds: numb
       getRemainingTimeInMillis: () => Math.max(deadline - Date.now(), 0),
     };
     const run = streaming.has(lambda) ? runStreaming : runBuffered;
-    const result = await run(lambda, await toEvent(request), context);
+    const result = await run(lambda, await toEvent(request, site.id, deploy.id), context);
     if (result?.statusCode !== undefined) return toResponse(result);
     if (request.headers.has(EVENT)) return new Response(null, { status: 204 });
     throw new TypeError("The handler must return an object with a statusCode.");
@@ -88,14 +89,15 @@ function runStreaming(lambda: Lambda, event: object, context: object): Promise<R
   });
 }
 
-async function toEvent(request: Request): Promise<object> {
+async function toEvent(request: Request, siteId: string, deployId: string): Promise<object> {
   const url = new URL(request.url);
   const bytes = Buffer.from(await request.arrayBuffer());
   const isText = bytes.length === 0 || TEXT.test(request.headers.get("content-type") ?? "");
   const query = [...new Set(url.searchParams.keys())].map(
     (name) => [name, url.searchParams.getAll(name)] as const,
   );
-  const headers = [...request.headers];
+  // `connectLambda()` from `@netlify/blobs` reads these two, and `blobs`.
+  const headers = [...request.headers, ["x-nf-site-id", siteId], ["x-nf-deploy-id", deployId]];
   return {
     path: url.pathname,
     httpMethod: request.method,
@@ -105,6 +107,7 @@ async function toEvent(request: Request): Promise<object> {
     multiValueQueryStringParameters: Object.fromEntries(query),
     body: bytes.toString(isText ? "utf8" : "base64"),
     isBase64Encoded: !isText,
+    blobs: btoa(JSON.stringify({ url: BLOBS_ORIGIN, token: "tindra" })),
     rawUrl: request.url,
     rawQuery: url.search.slice(1),
   };

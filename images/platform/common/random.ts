@@ -3,7 +3,7 @@
 // V8's `Math.random` cannot be given a new seed, so it is replaced. The secure generators are the
 // runtime's, and its `clones.ts` lists them.
 
-import { reseed, installCloneHooks } from "#runtime";
+import { installCloneHooks, reseed } from "#runtime";
 
 const fill = crypto.getRandomValues.bind(crypto);
 

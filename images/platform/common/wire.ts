@@ -22,6 +22,7 @@ export const CACHE_MATCH_PATH = "/call/cache/match";
 export const CACHE_PUT_PATH = "/call/cache/put";
 export const CACHE_DELETE_PATH = "/call/cache/delete";
 export const PURGE_PATH = "/call/purge";
+export const BLOBS_PATH = "/call/blobs";
 export const WARM_UP_PATH = "/warm-up";
 
 export const MAX_LINKED_CALLBACKS = 256;

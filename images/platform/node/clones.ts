@@ -21,8 +21,8 @@ const running = { workers: 0, children: 0 };
 
 /** Must run before any function loads. */
 export function installCloneHooks(): void {
-    process.on("worker", (worker) => count("workers", worker));
-    subscribe("child_process", (news) => count("children", Reflect.get(news as object, "process")));
+  process.on("worker", (worker) => count("workers", worker));
+  subscribe("child_process", (news) => count("children", Reflect.get(news as object, "process")));
 }
 
 export function reseed(): void {

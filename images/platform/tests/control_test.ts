@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { random } from "../common/random.ts";
 import { WARM_UP_PATH } from "../common/wire.ts";
-import { DENO_ONLY, NODE, entryOf, Instance } from "./instance.ts";
+import { DENO_ONLY, entryOf, Instance, NODE } from "./instance.ts";
 
 const NO_FUNCTIONS = "export default {};";
 
@@ -110,83 +110,95 @@ Deno.test("a value from a secure generator at load keeps a service from being sn
   }
 });
 
-Deno.test("a Deno on which reseeding has not been shown to work gets no snapshot", DENO_ONLY, async () => {
-  await using instance = await Instance.boot();
-  await instance.load("Deno.version = { deno: '9.9.9' };" + NO_FUNCTIONS);
-  const report = await instance.ask({ kind: "park" });
-  assert.ok(report.kind === "unparkable");
-  assert.match(report.reason, /Deno 9\.9\.9/);
-});
+Deno.test(
+  "a Deno on which reseeding has not been shown to work gets no snapshot",
+  DENO_ONLY,
+  async () => {
+    await using instance = await Instance.boot();
+    await instance.load("Deno.version = { deno: '9.9.9' };" + NO_FUNCTIONS);
+    const report = await instance.ask({ kind: "park" });
+    assert.ok(report.kind === "unparkable");
+    assert.match(report.reason, /Deno 9\.9\.9/);
+  },
+);
 
-Deno.test("a clone encodes forms as Deno does, under a boundary of its own", DENO_ONLY, async () => {
-  await using instance = await Instance.boot();
-  await instance.ask({ kind: "park" });
-  await instance.load(entryOf({
-    form: async () => {
-      const body = new FormData();
-      body.append('a"\nb', "one\ntwo");
-      body.append("file", new File(["bytes"], 'å".txt'));
-      class Own extends Response {}
-      const messages = [new Own(body), new Request("http://a.test", { method: "POST", body })];
-      return Response.json({
-        isOwn: messages[0] instanceof Own && Response.json(0) instanceof Response,
-        types: messages.map((message) => message.headers.get("content-type")),
-        text: await messages[1].text(),
-      });
-    },
-  }));
-  const { isOwn, types, text } = await instance.json(["form"]) as {
-    isOwn: boolean;
-    types: string[];
-    text: string;
-  };
-  assert.ok(isOwn);
-  assert.notEqual(types[0], types[1]);
-  const body = new FormData();
-  body.append('a"\nb', "one\ntwo");
-  body.append("file", new File(["bytes"], 'å".txt'));
-  const native = new Response(body);
-  const boundary = (type: string) => type.split("boundary=")[1];
-  const expected = (await native.text()).replaceAll(
-    boundary(native.headers.get("content-type")!),
-    boundary(types[1]),
-  );
-  assert.match(boundary(types[1]), /^----[0-9a-f]{28}$/);
-  assert.equal(text.trimEnd(), expected.trimEnd());
-});
-
-Deno.test("parking outlasts load's fetches and pool threads, and later contexts are re-keyed", DENO_ONLY, async () => {
-  const slow = () =>
-    new Promise<Response>((resolve) => setTimeout(resolve, 200, new Response("in")));
-  await using server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, slow);
-  await using instance = await Instance.with(
-    {
-      inspect: () => {
-        const threads = Array.from(
-          Deno.readDirSync("/proc/self/task"),
-          ({ name }) => Deno.readTextFileSync(`/proc/self/task/${name}/comm`),
-        );
-        const vm = process.getBuiltinModule("node:vm");
+Deno.test(
+  "a clone encodes forms as Deno does, under a boundary of its own",
+  DENO_ONLY,
+  async () => {
+    await using instance = await Instance.boot();
+    await instance.ask({ kind: "park" });
+    await instance.load(entryOf({
+      form: async () => {
+        const body = new FormData();
+        body.append('a"\nb', "one\ntwo");
+        body.append("file", new File(["bytes"], 'å".txt'));
+        class Own extends Response {}
+        const messages = [new Own(body), new Request("http://a.test", { method: "POST", body })];
         return Response.json({
-          fetched: Reflect.get(globalThis, "fetched"),
-          pool: threads.filter((name) => name.startsWith("tokio")),
-          native: vm.runInNewContext("String(Math.random)").includes("[native code]"),
-          draw: typeof vm.runInNewContext("Math.random()"),
+          isOwn: messages[0] instanceof Own && Response.json(0) instanceof Response,
+          types: messages.map((message) => message.headers.get("content-type")),
+          text: await messages[1].text(),
         });
       },
-    },
-    `import { randomFill } from "node:crypto";
+    }));
+    const { isOwn, types, text } = await instance.json(["form"]) as {
+      isOwn: boolean;
+      types: string[];
+      text: string;
+    };
+    assert.ok(isOwn);
+    assert.notEqual(types[0], types[1]);
+    const body = new FormData();
+    body.append('a"\nb', "one\ntwo");
+    body.append("file", new File(["bytes"], 'å".txt'));
+    const native = new Response(body);
+    const boundary = (type: string) => type.split("boundary=")[1];
+    const expected = (await native.text()).replaceAll(
+      boundary(native.headers.get("content-type")!),
+      boundary(types[1]),
+    );
+    assert.match(boundary(types[1]), /^----[0-9a-f]{28}$/);
+    assert.equal(text.trimEnd(), expected.trimEnd());
+  },
+);
+
+Deno.test(
+  "parking outlasts load's fetches and pool threads, and later contexts are re-keyed",
+  DENO_ONLY,
+  async () => {
+    const slow = () =>
+      new Promise<Response>((resolve) => setTimeout(resolve, 200, new Response("in")));
+    await using server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, slow);
+    await using instance = await Instance.with(
+      {
+        inspect: () => {
+          const threads = Array.from(
+            Deno.readDirSync("/proc/self/task"),
+            ({ name }) => Deno.readTextFileSync(`/proc/self/task/${name}/comm`),
+          );
+          const vm = process.getBuiltinModule("node:vm");
+          return Response.json({
+            fetched: Reflect.get(globalThis, "fetched"),
+            pool: threads.filter((name) => name.startsWith("tokio")),
+            native: vm.runInNewContext("String(Math.random)").includes("[native code]"),
+            draw: typeof vm.runInNewContext("Math.random()"),
+          });
+        },
+      },
+      `import { randomFill } from "node:crypto";
      import { runInNewContext } from "node:vm";
      runInNewContext("'a context that is not kept'");
      await new Promise((resolve) => randomFill(new Uint8Array(8), resolve));
      fetch("http://127.0.0.1:${server.addr.port}/")
        .then(async (response) => globalThis.fetched = await response.text());`,
-  );
-  assert.deepEqual(await instance.ask({ kind: "park" }), { kind: "parked" });
-  assert.deepEqual(await instance.ask({ kind: "start", load: null }), { kind: "ready" });
-  const expected = { fetched: "in", pool: [], native: false, draw: "number" };
-  assert.deepEqual(await instance.json(["inspect"]), expected);
-});
+    );
+    assert.deepEqual(await instance.ask({ kind: "park" }), { kind: "parked" });
+    assert.deepEqual(await instance.ask({ kind: "start", load: null }), { kind: "ready" });
+    const expected = { fetched: "in", pool: [], native: false, draw: "number" };
+    assert.deepEqual(await instance.json(["inspect"]), expected);
+  },
+);
 
 Deno.test("parking collects the heap, so that no clone has to", RESUMES, async () => {
   await using instance = await Instance.with(

@@ -19,7 +19,8 @@ Deno.test("the link", async (t) => {
     },
     // Ends only once the test has had the answer before it, and has made the file.
     blocking: (request) => {
-      const made = () => process.getBuiltinModule("fs").readdirSync(request.headers.get("x-folder")!);
+      const made = () =>
+        process.getBuiltinModule("fs").readdirSync(request.headers.get("x-folder")!);
       while (!made().includes("answered"));
       return new Response("blocking");
     },

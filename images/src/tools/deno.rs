@@ -37,6 +37,22 @@ pub fn deno(configured: Option<&Path>) -> Result<PathBuf> {
     source.cached_in(&cache_dir().join("deno"))
 }
 
+/// Fills `folder/node_modules` with what its `deno.json` names, checked against its `deno.lock`. No script is run.
+pub fn install_packages(deno: &Path, folder: &Path) -> Result<()> {
+    let cache = tempfile::tempdir_in(folder).cannot("write in", folder)?;
+    let mut command = Command::new(deno);
+    command.args(
+        "install --quiet --frozen --node-modules-dir=manual --node-modules-linker=hoisted"
+            .split(' '),
+    );
+    command
+        .envs(["NO_COLOR", "DENO_NO_UPDATE_CHECK", "DENO_NO_PACKAGE_JSON"].map(|name| (name, "1")));
+    if std::env::var_os("DENO_TLS_CA_STORE").is_none() {
+        command.env("DENO_TLS_CA_STORE", "mozilla,system");
+    }
+    output_of(command.current_dir(folder).env("DENO_DIR", cache.path())).map(drop)
+}
+
 fn check_configured(path: &Path) -> Result<PathBuf> {
     let path = path.canonicalize().cannot("find Deno at", path)?;
     let version = version_of(&path, "Deno")?;

@@ -16,7 +16,7 @@ use std::{
 
 use nix::unistd::{AccessFlags, access};
 
-pub use deno::{DENO_VERSION, deno};
+pub use deno::{DENO_VERSION, deno, install_packages};
 pub use firecracker::{Firecracker, firecracker, installed_firecracker};
 pub use kernel::{KERNEL_PACKAGES, KERNEL_SOURCE, build_kernel, kernel, kernel_version};
 pub use node::{NODE_VERSION, node};

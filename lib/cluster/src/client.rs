@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use bytes::Bytes;
 use http::{
-    Request, Response,
+    HeaderValue, Request, Response, StatusCode,
     header::{CONTENT_TYPE, HOST},
-    request::Builder,
+    request::{Builder, Parts},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tindra_net::{Body, Endpoint, Pool, body};
@@ -85,13 +86,23 @@ impl ControlClient {
         body: Body,
         limit: Duration,
     ) -> Result<Response<Body>, CallError> {
-        let head = head.header(HOST, Role::Control.dns_name()).header(FORMAT_HEADER, FORMAT);
         let request = head.body(body).context("cannot write a request")?;
+        self.exchange(request, limit, |status| status.is_success()).await
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Body>,
+        limit: Duration,
+        is_answer: fn(StatusCode) -> bool,
+    ) -> Result<Response<Body>, CallError> {
+        request.headers_mut().insert(HOST, HeaderValue::from_static(Role::Control.dns_name()));
+        request.headers_mut().insert(FORMAT_HEADER, FORMAT.into());
         let turn = self.turn.load(Relaxed);
         let replica = &self.replicas[turn % self.replicas.len()];
         let exchange = async {
             let response = replica.send(request).await.map_err(anyhow::Error::new)?;
-            if response.status().is_success() { Ok(response) } else { Err(failure(response).await) }
+            if is_answer(response.status()) { Ok(response) } else { Err(failure(response).await) }
         };
         let cause = match timeout(limit, exchange).await {
             Ok(Err(CallError::Failed(cause))) => cause,
@@ -103,6 +114,33 @@ impl ControlClient {
         replica.close_idle();
         tracing::debug!("a call to the control plane at {} failed: {cause:#}", replica.peer());
         Err(cause.context("the control plane is unavailable").into())
+    }
+
+    /// Any response but a server's error, whose head came within `limit`.
+    pub async fn relay(
+        &self,
+        head: Parts,
+        body: Body,
+        limit: Duration,
+    ) -> anyhow::Result<Response<Body>> {
+        let request = Request::from_parts(head, body);
+        Ok(self.exchange(request, limit, |status| !status.is_server_error()).await?)
+    }
+
+    /// [`Self::relay`] for a call that is safe to make twice, which tries each replica in turn.
+    pub async fn relay_repeatable(
+        &self,
+        head: Parts,
+        content: Bytes,
+        limit: Duration,
+    ) -> anyhow::Result<Response<Body>> {
+        for _ in 1..self.replicas.len() {
+            if let Ok(response) = self.relay(head.clone(), body::full(content.clone()), limit).await
+            {
+                return Ok(response);
+            }
+        }
+        self.relay(head, body::full(content), limit).await
     }
 
     /// A certificate is checked once for each connection, so this is how a renewed one comes into use.

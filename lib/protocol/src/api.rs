@@ -18,6 +18,7 @@ use crate::{
 
 mod certificates;
 mod explain;
+mod forms;
 mod functions;
 mod logs;
 mod placement;
@@ -28,6 +29,7 @@ mod stats;
 pub use crate::deploy_id::DeployId;
 pub use certificates::{Certificate, CertificatePair};
 pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
+pub use forms::{Form, FormField, FormFile, Submission};
 pub use functions::{FunctionKind, FunctionRun, ServerlessFunction};
 pub use logs::{LogEntry, LogPage};
 pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
@@ -38,6 +40,28 @@ pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
 impl NewSite {
     /// So that a deploy's ID, two hyphens and the name fit in one DNS label.
     pub const MAX_NAME_BYTES: usize = 49;
+}
+
+impl Default for SiteSettings {
+    fn default() -> Self {
+        let (limits, functions) = Default::default();
+        Self { limits, functions, server_timing: false, storage_bytes: 10 << 30 }
+    }
+}
+
+/// An alias takes the place of a deploy's ID in a preview's host.
+pub fn check_alias(alias: &str, site: &SiteName) -> Result<(), String> {
+    if crate::fleet::is_name(alias)
+        && crate::fleet::is_name(&format!("{alias}--{site}"))
+        && alias.parse::<DeployId>().is_err()
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{alias:?} cannot be an alias: use up to {} lower-case letters, digits and inner hyphens, \
+         unlike a deploy's ID",
+        61_usize.saturating_sub(site.as_str().len())
+    ))
 }
 
 /// The variables that every site has, under its own.
@@ -75,10 +99,11 @@ bodies! {
         /// The deploy that a rollback would publish.
         pub previous: Option<DeployId>,
         pub settings: SiteSettings,
+        #[serde(default)]
+        pub has_preview_password: bool,
         pub created_at: u64,
     }
 
-    #[derive(Default)]
     #[serde(default, deny_unknown_fields)]
     pub struct SiteSettings {
         /// For each instance: `cpu_millis`, `memory_mib` and `connections`.
@@ -90,6 +115,18 @@ bodies! {
         pub functions: FunctionLimits,
         /// Whether responses carry `Server-Timing`.
         pub server_timing: bool,
+        /// The quota of its Blobs. Its form submissions have another of the same size.
+        pub storage_bytes: u64,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct PreviewPassword {
+        pub password: String,
+    }
+
+    #[serde(deny_unknown_fields)]
+    pub struct NewAlias {
+        pub deploy: DeployId,
     }
 
     /// Each name's new value, or null to remove it. All change at once.
@@ -106,6 +143,11 @@ bodies! {
         pub context: String,
         #[serde(default)]
         pub message: String,
+        /// The Git commit and branch that it was made from, if known.
+        #[serde(default)]
+        pub commit: Option<String>,
+        #[serde(default)]
+        pub branch: Option<String>,
         /// It is to be published. It is checked for that at once, and has no preview meanwhile.
         #[serde(default)]
         pub production: bool,
@@ -138,6 +180,10 @@ bodies! {
         pub closed: bool,
         pub context: String,
         pub message: String,
+        pub commit: Option<String>,
+        pub branch: Option<String>,
+        /// Its lasting URL, until a later preview takes its alias.
+        pub alias_url: Option<String>,
         pub files: u64,
         /// How many edge functions it has.
         pub functions: u64,

@@ -54,6 +54,8 @@ pub const CACHE_PUT_PATH: &str = "/call/cache/put";
 pub const CACHE_DELETE_PATH: &str = "/call/cache/delete";
 /// `purgeCache()`: the body is the JSON of Netlify's purge API. Only the caller's site is purged.
 pub const PURGE_PATH: &str = "/call/purge";
+/// Netlify Blobs, with an [`Onward`]: the client's request. It reaches only the caller's site.
+pub const BLOBS_PATH: &str = "/call/blobs";
 
 /// On a cache put: a [`Stored`].
 pub const STORED: HeaderName = HeaderName::from_static("tindra-stored");

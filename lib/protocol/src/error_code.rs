@@ -66,6 +66,7 @@ codes! {
     BadOutcome "bad_outcome" 502 Site "A function gave an answer that cannot be used.",
     ResponseTooLarge "response_too_large" 502 Site "A function's response is too large.",
     TooManyJobs "too_many_jobs" 503 Site "The site has too many background calls waiting.",
+    StorageFull "storage_full" 507 Site "The site has no room for this submission.",
     LoopDetected "loop_detected" 508 Site "The site keeps calling itself.",
     PatternLimit "pattern_limit" 500 Site "One of the site's route patterns took too long.",
     BodyConsumed "body_consumed" 500 Site "The request body was read and is too large to send again.",
@@ -75,8 +76,9 @@ codes! {
 
     Overloaded "overloaded" 503 Platform "The server is too busy. Try again shortly.",
     NoNode "no_node" 503 Platform "No compute node is available.",
-    NoRuntime "no_runtime" 503 Platform "No compute node has Node.js, which this function needs.",
+    NoRuntime "no_runtime" 503 Platform "No compute node has the runtime that this needs.",
     JobNotStored "job_not_stored" 503 Platform "The background call could not be stored.",
+    StoreUnavailable "store_unavailable" 503 Platform "The site's data cannot be reached. Try again shortly.",
     NodeUnreachable "node_unreachable" 502 Platform "The compute node cannot be reached.",
     NodeInterrupted "node_interrupted" 502 Platform "The compute node dropped the request.",
     BadSpec "bad_spec" 500 Platform "The compute node refused the machine spec.",

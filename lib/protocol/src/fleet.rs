@@ -15,7 +15,7 @@ use http::HeaderName;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
-pub use view::{DeployView, NodeView, RegionShift, SiteView, View};
+pub use view::{DeployView, NodeView, RegionShift, SiteView, View, preview_password_message};
 
 use crate::{Digest, Release, SiteName, Variables, deploy_id::DeployId, format};
 

@@ -20,6 +20,7 @@ pub mod link;
 pub mod manifest;
 mod pattern;
 mod schedule;
+pub mod site_data;
 mod spec;
 mod start_kind;
 

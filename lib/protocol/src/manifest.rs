@@ -1,6 +1,6 @@
 //! The deploy manifest: everything an edge needs to know about one deploy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,20 @@ pub struct Manifest {
     pub redirects: Vec<Redirect>,
     /// A later rule overrides an earlier one's header of the same name.
     pub headers: Vec<HeaderRule>,
+    /// `Basic-Auth` rules. A later one overrides an earlier one.
+    #[serde(default)]
+    pub passwords: Vec<PasswordRule>,
+    /// By name.
+    #[serde(default)]
+    pub forms: BTreeMap<String, Form>,
+    /// Regular expressions for [`crate::Pattern`]. The image service fetches a URL only if one matches it.
+    #[serde(default)]
+    pub remote_images: Vec<String>,
+    /// What the build put in the deploy's own store, by key. Edges do not fetch these.
+    #[serde(default)]
+    pub blobs: BTreeMap<String, DeployBlob>,
+    #[serde(default)]
+    pub skew_protection: Option<SkewProtection>,
     pub pretty_urls: bool,
     /// Serve `/index.html` with status 200 where the 404 page would be.
     pub spa_fallback: bool,
@@ -57,6 +71,11 @@ impl Default for Manifest {
             files: BTreeMap::new(),
             redirects: Vec::new(),
             headers: Vec::new(),
+            passwords: Vec::new(),
+            forms: BTreeMap::new(),
+            remote_images: Vec::new(),
+            blobs: BTreeMap::new(),
+            skew_protection: None,
             pretty_urls: true,
             spa_fallback: false,
             findings: Vec::new(),
@@ -200,6 +219,52 @@ pub struct HeaderRule {
     pub values: BTreeMap<String, String>,
     pub declared_at: String,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PasswordRule {
+    /// As in a [`HeaderRule`].
+    pub path: String,
+    /// Of each `user:password`.
+    pub credentials: Vec<Digest>,
+    pub declared_at: String,
+}
+
+/// All the HTML forms of one name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Form {
+    pub fields: BTreeSet<String>,
+    /// Fields that only a robot fills in.
+    pub honeypots: BTreeSet<String>,
+    /// The success pages, each a path with perhaps a query.
+    pub actions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeployBlob {
+    pub file: File,
+    /// As the Blobs protocol sends it, or empty.
+    pub metadata: String,
+}
+
+/// How a request names the deploy that its page came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SkewProtection {
+    /// Regular expressions for [`crate::Pattern`], of the paths that it covers.
+    pub patterns: Vec<String>,
+    /// The first that the request has counts.
+    pub sources: Vec<SkewSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "name", rename_all = "lowercase")]
+pub enum SkewSource {
+    Cookie(String),
+    Header(String),
+    Query(String),
+}
+
+/// The serverless function that is run for each form submission. Its name may also end in `-background`.
+pub const SUBMISSION_FUNCTION: &str = "submission-created";
 
 impl Manifest {
     /// Those of both kinds of function.

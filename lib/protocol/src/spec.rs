@@ -78,11 +78,14 @@ pub struct Release {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Digest>,
     pub platform: Digest,
+    /// The function image that transforms pictures, on Node. Absent where the agent could not get sharp.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transformer: Option<Digest>,
 }
 
 impl Release {
     pub fn images(self) -> impl Iterator<Item = Digest> {
-        [self.deno, self.platform].into_iter().chain(self.node)
+        [self.deno, self.platform].into_iter().chain(self.node).chain(self.transformer)
     }
 
     pub fn base_for(self, runtime: Runtime) -> Option<BaseImages> {

@@ -137,7 +137,7 @@ impl Builder {
             }
         };
         let mut site = Site::new(root, Folder::OnDisk, self.options.limits, inputs);
-        site.is_dev = self.options.is_dev;
+        (site.is_dev, site.was_built) = (self.options.is_dev, self.options.was_built);
         let manifest = self.assemble(&mut site);
         self.state = State::Built(site.inputs);
         let mut warnings = site.warnings;
@@ -152,7 +152,7 @@ impl Builder {
     fn assemble(&mut self, site: &mut Site) -> Result<Manifest> {
         let config = Config::load(site, &self.options)?;
         let mut redirects = redirects::load(site, &config)?;
-        let headers = headers::load(site, &config)?;
+        let (headers, passwords) = headers::load(site, &config)?;
         let mut listing = Listing::new();
         if config.has_dev_server {
             // With no files, such a rule would take every path from that server.
@@ -181,7 +181,8 @@ impl Builder {
             let error = Error::in_file(site.name(&config.publish), cause);
             site.findings.push(Finding::new(finding::NO_FILES, error.to_string()));
         }
-        let files = self.publisher.publish(site, listing, &self.options)?;
+        let (files, forms) = self.publisher.publish(site, listing, &self.options)?;
+        let blobs = crate::files::blobs::load(site, &config.generated, &self.options.objects)?;
         let mut names = HashSet::new();
         site.findings.retain(|finding| names.insert(finding.name.clone()));
         Ok(Manifest {
@@ -194,6 +195,11 @@ impl Builder {
             files,
             redirects,
             headers,
+            passwords,
+            forms,
+            remote_images: config.remote_images,
+            blobs,
+            skew_protection: config.skew_protection,
             pretty_urls: config.pretty_urls,
             spa_fallback: config.spa_fallback,
             findings: mem::take(&mut site.findings),

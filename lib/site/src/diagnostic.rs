@@ -73,6 +73,13 @@ impl Error {
     }
 }
 
+impl Warning {
+    /// As [`Error::unquoted`].
+    pub(crate) fn unquote(&mut self) {
+        self.0.line.iter_mut().for_each(|(_, text)| text.clear());
+    }
+}
+
 fn excerpt(line: &str, column: usize) -> String {
     let fits = line.chars().nth(EXCERPT_CHARS).is_none();
     let start =

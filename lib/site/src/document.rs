@@ -95,6 +95,17 @@ impl Element {
         Self { key: key.into(), place, value }
     }
 
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Bool(flag) => (*flag).into(),
+            Value::Number(number) => number.parse().unwrap_or_default(),
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Table(fields) => fields.iter().map(|it| (&*it.key, it.to_json())).collect(),
+        }
+    }
+
     pub(crate) fn error(&self, cause: impl Into<String>) -> Error {
         self.place.error(cause)
     }

@@ -45,7 +45,8 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Reading> {
     let folder = Folder::OneFile(root.join(name), bytes.into());
     let site = &mut Site::new(root, folder, Limits::default(), Inputs::unsettled());
     let config = Config::load(site, &crate::Options::new("", "", ""))?;
-    let (redirects, headers) = (redirects::load(site, &config)?, headers::load(site, &config)?);
+    let (redirects, (headers, passwords)) =
+        (redirects::load(site, &config)?, headers::load(site, &config)?);
     let declared = Declared::read(site, &config)?;
     let import_map = serde_json::json!(declared.import_map);
 
@@ -60,6 +61,7 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Reading> {
         routes: functions.routes,
         redirects,
         headers,
+        passwords,
         findings: std::mem::take(&mut site.findings),
         ..Manifest::default()
     };

@@ -29,11 +29,8 @@ impl Guard {
         why.unquoted().with_advice(&advice).into_finding("dropped-guard", self.0)
     }
 
-    /// For `Basic-Auth` where it belongs.
-    pub(crate) fn unsupported(place: &Place) -> Finding {
-        let cause = "`Basic-Auth` is not supported, and without it these files would be public\n\
-                     Guard them with an edge function, and remove this line";
-        place.error(cause).unquoted().into_finding("dropped-guard", place)
+    pub(crate) fn at(place: &Place) -> Self {
+        Self(place.clone())
     }
 }
 

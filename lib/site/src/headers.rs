@@ -1,11 +1,14 @@
-//! Header rules for static files, from `_headers` and `[[headers]]`.
+//! Header rules for static files and `Basic-Auth` rules, from `_headers` and `[[headers]]`.
 //!
 //! As on Netlify, what cannot be read is left out with a warning and the deploy goes on, unless it is a guard.
 
 use std::{collections::BTreeMap, rc::Rc};
 
 use http::{HeaderName, HeaderValue};
-use tindra_protocol::manifest::HeaderRule;
+use tindra_protocol::{
+    Digest,
+    manifest::{HeaderRule, PasswordRule},
+};
 
 use crate::{
     Result,
@@ -31,21 +34,26 @@ const RESERVED: [&str; 7] = [
     "upgrade",
 ];
 
-pub(crate) fn load(site: &mut Site, config: &Config) -> Result<Vec<HeaderRule>> {
+pub(crate) fn load(
+    site: &mut Site,
+    config: &Config,
+) -> Result<(Vec<HeaderRule>, Vec<PasswordRule>)> {
     let file = site.read(&config.publish.join("_headers"))?;
-    let mut rules = Rules { site, rules: Vec::new(), opened: 0, room: None };
+    let mut rules = Rules { site, rules: Vec::new(), passwords: Vec::new(), opened: 0, room: None };
     if let Some(file) = file {
         rules.add_file(&file)?;
     }
     for node in &config.headers {
         rules.add_table(node)?;
     }
-    Ok(rules.rules.into_iter().filter(|rule| !rule.values.is_empty()).collect())
+    rules.rules.retain(|rule| !rule.values.is_empty());
+    Ok((rules.rules, rules.passwords))
 }
 
 struct Rules<'a> {
     site: &'a mut Site,
     rules: Vec<HeaderRule>,
+    passwords: Vec<PasswordRule>,
     opened: usize,
     /// The bytes that the last rule may still take. Absent if its path was refused.
     room: Option<usize>,
@@ -68,7 +76,8 @@ impl Rules<'_> {
                 }
                 self.open(&place, line[..comment.map_or(line.len(), |(at, _)| at)].trim_end())?;
             } else if guards::is_basic_auth(line) {
-                self.site.findings.push(Guard::unsupported(&place));
+                let (name, value) = line.split_once(':').unwrap_or_default();
+                self.add_password(&place, name, value);
             } else if let Some((name, value)) = line.split_once(':') {
                 self.add(&place, name, value)?;
             } else {
@@ -82,11 +91,23 @@ impl Rules<'_> {
     }
 
     fn add_table(&mut self, node: &Element) -> Result<()> {
-        if let Some(guard) = node.find(&guards::is_basic_auth) {
-            self.site.findings.push(Guard::unsupported(&guard.place));
+        let (guard, warned) = (node.find(&guards::is_basic_auth), self.site.warnings.len());
+        let before = (self.passwords.len(), self.site.findings.len());
+        self.read_table(node)?;
+        if let Some(guard) = guard {
             // A warning could quote its passwords.
-            return Ok(());
+            self.site.warnings[warned..].iter_mut().for_each(crate::Warning::unquote);
+            if before == (self.passwords.len(), self.site.findings.len()) {
+                let why = node.error(
+                    "a header rule needs `for` with a path, and `Basic-Auth` under `values`",
+                );
+                self.site.findings.push(Guard::at(&guard.place).dropped(why));
+            }
         }
+        Ok(())
+    }
+
+    fn read_table(&mut self, node: &Element) -> Result<()> {
         let read = || {
             let mut values = Vec::new();
             for field in node.require("values")?.fields()? {
@@ -136,7 +157,45 @@ impl Rules<'_> {
         Ok(())
     }
 
+    /// `value` is `user:password` pairs, with spaces between.
+    fn add_password(&mut self, place: &Place, name: &str, value: &str) {
+        let pairs: Vec<_> = value.split_whitespace().collect();
+        let is_pair =
+            |pair: &&str| pair.split_once(':').is_some_and(|(_, password)| !password.is_empty());
+        let cause = match self.rules.last().filter(|_| self.room.is_some()) {
+            None => "`Basic-Auth` has no valid path above it",
+            Some(_)
+                if !name.trim().eq_ignore_ascii_case("basic-auth")
+                    || pairs.is_empty()
+                    || !pairs.iter().all(is_pair) =>
+            {
+                "this must be like `Basic-Auth: user:password other:password`"
+            }
+            Some(HeaderRule { path, declared_at, .. }) => {
+                let credentials = pairs.into_iter().map(Digest::of);
+                match self
+                    .passwords
+                    .last_mut()
+                    .filter(|it| (&it.path, &it.declared_at) == (path, declared_at))
+                {
+                    Some(same) => same.credentials.extend(credentials),
+                    None => self.passwords.push(PasswordRule {
+                        path: path.clone(),
+                        credentials: credentials.collect(),
+                        declared_at: declared_at.clone(),
+                    }),
+                }
+                return;
+            }
+        };
+        self.site.findings.push(Guard::at(place).dropped(place.error(cause)));
+    }
+
     fn add(&mut self, place: &Place, name: &str, value: &str) -> Result<()> {
+        if guards::is_basic_auth(name) {
+            self.add_password(place, name, value);
+            return Ok(());
+        }
         let (Some(room), Some(rule)) = (&mut self.room, self.rules.last_mut()) else {
             self.site
                 .warnings

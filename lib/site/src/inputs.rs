@@ -116,6 +116,8 @@ pub(crate) struct Site {
     pub limits: Limits,
     /// It is built for `tindra dev`.
     pub is_dev: bool,
+    /// The build command and the plugins have just run.
+    pub was_built: bool,
     pub inputs: Inputs,
     pub warnings: Vec<Warning>,
     pub findings: Vec<Finding>,
@@ -134,6 +136,7 @@ impl Site {
             folder,
             limits,
             is_dev: false,
+            was_built: false,
             inputs,
             warnings: Vec::new(),
             findings: Vec::new(),

@@ -6,6 +6,7 @@
 
 mod builder;
 mod bundle;
+mod command;
 mod config;
 mod diagnostic;
 mod document;
@@ -25,6 +26,7 @@ mod source;
 mod watch;
 
 pub use builder::{Build, Builder, build};
+pub use command::{Built, run_build_command};
 pub use diagnostic::{Error, Warning};
 pub use dotenv::{parse_env, read_import};
 pub use options::{Limits, Options};

@@ -31,6 +31,8 @@ pub struct Options {
     pub is_dev: bool,
     /// Another server answers for the site, so a framework's last build is not wanted.
     pub has_upstream: bool,
+    /// The build command and the plugins have just run.
+    pub was_built: bool,
 }
 
 impl Options {
@@ -53,6 +55,7 @@ impl Options {
             edge_runtime: Runtime::default(),
             is_dev: false,
             has_upstream: false,
+            was_built: false,
         }
     }
 }

@@ -247,12 +247,8 @@ fn settle(rules: Vec<Rule>, site: &mut Site) -> Vec<Redirect> {
     let mut postponed: HashMap<usize, Redirect> = HashMap::new();
     let mut redirects = Vec::with_capacity(rules.len());
     for (index, Rule { redirect, place }) in rules.into_iter().enumerate() {
-        for (prefix, feature) in
-            [("/.netlify/builders/", Feature::Builders), ("/.netlify/images", Feature::Images)]
-        {
-            if redirect.to.starts_with(prefix) {
-                site.findings.push(feature.finding(|cause| place.error(cause)));
-            }
+        if redirect.to.starts_with("/.netlify/builders/") {
+            site.findings.push(Feature::Builders.finding(|cause| place.error(cause)));
         }
         if !redirect.role {
             redirects.push(redirect);

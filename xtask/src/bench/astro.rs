@@ -6,12 +6,12 @@ use anyhow::Result;
 use tindra_protocol::Digest;
 
 use super::{
-    Bench, client,
+    Bench,
     nginx::{self, Nginx},
+    pair::{self, Entrant, Measure},
     report::Figures,
     server::Server,
     workloads::Workload,
-    wrk::{self, CONNECTIONS},
 };
 use crate::{node, shell};
 
@@ -67,20 +67,14 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     peer.spawn(&mut front.command(&bench.programs, &WORKLOAD, dir.path())?, dir.path())?;
     peer.wait_for(&WORKLOAD, dir.path())?;
 
-    let mut entrants = [("tindra", cluster.edge), ("peer", peer.address)];
-    let load = |address, time| wrk::run(address, &[WORKLOAD.host()], &WORKLOAD, CONNECTIONS, time);
-    // V8 takes some thousands of requests to optimise a framework.
-    for (_, address) in entrants {
-        load(address, bench.flags.seconds * 10)?;
-    }
-    for _ in 0..bench.flags.rounds {
-        bench.check_stop()?;
-        for (name, address) in entrants {
-            figures
-                .push(format!("astro/{name}"), load(address, bench.flags.seconds * 2)?.per_second);
-            client::get(address, &WORKLOAD)?;
-        }
-        entrants.reverse();
-    }
-    Ok(())
+    let host = &WORKLOAD.host();
+    let entrants = [("astro/tindra", cluster.edge), ("astro/peer", peer.address)]
+        .map(|(key, address)| Entrant { key, address, host, path: WORKLOAD.path });
+    pair::run(
+        bench,
+        figures,
+        Measure::RequestsPerSecond,
+        (WORKLOAD.expected)().as_bytes(),
+        entrants,
+    )
 }

@@ -13,6 +13,10 @@ pub(super) enum Part {
     Warm,
     /// A page that a framework renders, beside that framework's own server
     Astro,
+    /// A cached Next.js page beside `next start`, and a cached image beside a file
+    Next,
+    /// Reading and listing Blobs
+    Blobs,
     /// A wake, a first request and a burst, beside fresh Denos
     Starts,
     /// Memory while streaming to a slow reader
@@ -26,7 +30,11 @@ pub(super) enum Part {
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "warm,astro,starts,slow-reader,scale")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "warm,astro,next,blobs,starts,slow-reader,scale"
+    )]
     pub(super) parts: Vec<Part>,
     /// The workloads of the warm part [default: all]
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::ALL.map(|one| one.id)))]

@@ -11,11 +11,13 @@ mod flags;
 mod nginx;
 mod node;
 mod paced;
+mod pair;
 mod peers;
 mod report;
 pub(crate) mod restore;
 mod scale;
 mod server;
+mod services;
 mod stream;
 mod tools;
 mod usage;
@@ -53,6 +55,8 @@ fn jobs(flags: &Flags) -> Vec<Job<'static>> {
                 }
             }
             Part::Astro => jobs.push(("astro", Box::new(astro::run))),
+            Part::Next => jobs.push(("next", Box::new(services::next))),
+            Part::Blobs => jobs.push(("blobs", Box::new(services::blobs))),
             Part::Starts => jobs.push(("starts", Box::new(wake::run))),
             Part::SlowReader => jobs.push(("slow-reader", Box::new(stream::run))),
             Part::Scale if flags.run_services => jobs.push(("services", Box::new(scale::run))),

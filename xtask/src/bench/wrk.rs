@@ -59,13 +59,25 @@ pub(super) fn run(
     connections: usize,
     time: Duration,
 ) -> Result<Load> {
+    run_at(address, hosts, workload.path, (workload.expected)().len(), connections, time)
+}
+
+/// Each answer must have at least `length` bytes.
+pub(super) fn run_at(
+    address: SocketAddr,
+    hosts: &[String],
+    path: &str,
+    length: usize,
+    connections: usize,
+    time: Duration,
+) -> Result<Load> {
     let mut script = tempfile::NamedTempFile::new()?;
     let names: String = hosts.iter().map(|host| format!("{host:?},\n")).collect();
     write!(script, "local hosts = {{{names}}}{SUMMARY}")?;
     let mut wrk = Command::new("wrk");
     wrk.args(["-t1", "--timeout=30s", &format!("-c{connections}")]);
     wrk.arg(format!("-d{}s", time.as_secs() + 1)).arg("-s").arg(script.path());
-    wrk.arg(format!("http://{address}{}", workload.path));
+    wrk.arg(format!("http://{address}{path}"));
     let mut wrk = wrk.stdout(Stdio::piped()).spawn().context("cannot run wrk")?;
 
     // Its own limit is in whole seconds, but it also sums up when it is interrupted.
@@ -77,7 +89,7 @@ pub(super) fn run(
     output.read_to_string(&mut printed)?;
     wrk.wait()?;
 
-    parse(&printed, (workload.expected)().len())
+    parse(&printed, length)
 }
 
 fn parse(printed: &str, body_bytes: usize) -> Result<Load> {

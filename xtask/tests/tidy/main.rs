@@ -16,7 +16,7 @@ const SERVICES: [&str; 3] = ["tindra-edge", "tindra-agent", "tindra-control"];
 const PURE: [(&str, &str); 2] = [
     (
         "tindra-protocol",
-        "encoding_rs fancy-regex hex http ipnet serde serde_json sha2 thiserror utoipa",
+        "base64 chrono croner encoding_rs fancy-regex hex http ipnet serde serde_json sha2 thiserror utoipa",
     ),
     ("tindra-scheduler", "csv encoding_rs fastrand slotmap thiserror"),
 ];

@@ -48,10 +48,12 @@ impl<W> Scheduler<W> {
         self.search_again = None;
     }
 
-    /// Whether a nested request has waited longer than it takes any instance to yield.
+    /// Whether a nested request has waited longer than it takes any instance to yield. Even then, the node goes
+    /// over its budget by three instances at most.
     fn is_stuck(&self, key: ServiceKey) -> bool {
         let oldest = self.services[key].queues.nested.front();
         oldest.is_some_and(|waiter| waiter.arrived + 2 * YIELD_WITHIN <= self.now)
+            && self.memory_mib <= self.config.memory_mib + 2 * self.services[key].memory_mib
     }
 
     pub(super) fn has_spare_capacity(&self, memory_mib: u64) -> bool {

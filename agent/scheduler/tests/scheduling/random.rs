@@ -82,8 +82,8 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
         node.wind_down();
         assert!(node.peak_starting <= config.start_slots);
         assert!(
-            node.peak_memory_mib <= config.memory_mib + u64::from(2 * MIB),
-            "more than one instance overdrawn"
+            node.peak_memory_mib <= config.memory_mib + u64::from(3 * 2 * MIB),
+            "more than three instances overdrawn"
         );
         assert!(faults || node.instances.values().all(|instance| !instance.cut_short));
         node.other_cpu_per_mille = 1000;

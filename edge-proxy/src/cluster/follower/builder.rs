@@ -78,7 +78,7 @@ impl<P: Proxy> Builder<P> {
         source: Option<(&SiteView, &DeployView)>,
     ) -> Result<Option<P::Deploy>, BuildError> {
         let manifest = self.gather(recipe, source).await?;
-        if recipe.closed {
+        if recipe.closed && recipe.skew_until.is_none() {
             return Ok(None);
         }
         let variables = self.variables_of(recipe, source.is_some()).await?;

@@ -197,7 +197,12 @@ impl<P: Proxy> Mirror<P> {
         for (site_index, site) in view.sites.iter().enumerate() {
             for (deploy_index, deploy) in site.deploys.iter().enumerate() {
                 let recipe = Arc::new(Recipe::new(site, deploy));
-                let hosts = site.hosts.iter().filter(|_| recipe.published).chain([&deploy.host]);
+                let hosts = site
+                    .hosts
+                    .iter()
+                    .filter(|_| recipe.published)
+                    .chain([&deploy.host])
+                    .chain(&deploy.alias_host);
                 self.wanted.extend(hosts.map(|host| (host.clone(), recipe.clone())));
                 if !self.built.contains_key(&recipe) {
                     needs.push((Need::Deploy(recipe), (site_index, deploy_index)));
@@ -299,7 +304,9 @@ impl<P: Proxy> Mirror<P> {
             let now = self.routes.get(host);
             let ready = self.built.contains_key(wanted).then_some(wanted);
             let may_stay = |now: &&Arc<Recipe>| {
-                let is_coming = || !wanted.closed && self.failure(wanted).is_none();
+                let is_as_guarded =
+                    !wanted.closed && now.preview_password == wanted.preview_password;
+                let is_coming = || is_as_guarded && self.failure(wanted).is_none();
                 now.site_id == wanted.site_id && (wanted.published || is_coming())
             };
             if let Some(next) = ready.or(now.filter(may_stay)) {

@@ -20,9 +20,13 @@ pub(crate) struct Recipe {
     pub(crate) deploy: DeployId,
     pub(crate) context: String,
     pub(crate) published: bool,
-    /// Its files are kept for a rollback, and it is not compiled.
+    /// Its files are kept for a rollback, and it is compiled only for skew protection.
     #[serde(default)]
     pub(crate) closed: bool,
+    #[serde(default)]
+    pub(crate) skew_until: Option<u64>,
+    #[serde(default)]
+    pub(crate) preview_password: Option<Digest>,
     pub(crate) limits: Limits,
     #[serde(default)]
     pub(crate) function_limits: FunctionLimits,
@@ -42,17 +46,31 @@ impl Recipe {
             context: deploy.context.clone(),
             published: false,
             closed: deploy.closed,
+            skew_until: deploy.skew_until,
+            preview_password: site.preview_password.filter(|_| !deploy.closed),
             limits: site.limits,
             function_limits: site.function_limits,
             server_timing: site.server_timing,
             manifest: deploy.manifest,
             variables: deploy.variables.unwrap_or(site.variables),
         };
-        if site.published == Some(deploy.id) { recipe.into_published() } else { recipe }
+        match () {
+            () if site.published == Some(deploy.id) => recipe.into_published(),
+            () if deploy.closed => Self { context: PRODUCTION.into(), ..recipe },
+            () => recipe,
+        }
     }
 
     /// Whatever context it was built in, a published deploy runs in production's.
     pub(super) fn into_published(self) -> Self {
-        Self { published: true, closed: false, context: PRODUCTION.into(), ..self }
+        let (skew_until, preview_password) = (None, None);
+        Self {
+            published: true,
+            closed: false,
+            skew_until,
+            preview_password,
+            context: PRODUCTION.into(),
+            ..self
+        }
     }
 }

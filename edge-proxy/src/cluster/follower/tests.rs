@@ -32,6 +32,7 @@ pub(super) fn node(number: u8) -> NodeView {
         release: Release {
             deno: Digest::of("runtime"),
             node: None,
+            transformer: None,
             platform: Digest::of("platform"),
         },
         started_at: 0,
@@ -52,6 +53,7 @@ pub(super) fn site(number: u8) -> SiteView {
         limits: Limits::default(),
         function_limits: Default::default(),
         server_timing: false,
+        preview_password: None,
     }
 }
 
@@ -183,6 +185,8 @@ impl Stage {
                 context: String::new(),
                 variables: None,
                 closed: false,
+                alias_host: None,
+                skew_until: None,
             };
             (view.sites[site].published, view.sites[site].deploys) = (Some(id), vec![deploy]);
         })

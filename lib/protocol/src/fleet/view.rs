@@ -67,6 +67,9 @@ pub struct SiteView {
     #[serde(default)]
     pub function_limits: FunctionLimits,
     pub server_timing: bool,
+    /// The digest of the HMAC, under the cluster's key, of [`preview_password_message`].
+    #[serde(default)]
+    pub preview_password: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +86,16 @@ pub struct DeployView {
     /// It is kept for a rollback, and answers nowhere until it is published.
     #[serde(default)]
     pub closed: bool,
+    /// Another host for its preview.
+    #[serde(default)]
+    pub alias_host: Option<String>,
+    /// Although it is closed, skew protection reaches it until this time, in milliseconds since 1970.
+    #[serde(default)]
+    pub skew_until: Option<u64>,
+}
+
+pub fn preview_password_message(site_id: &str, password: &[u8]) -> Vec<u8> {
+    [b"preview password\n", site_id.as_bytes(), b"\n", password].concat()
 }
 
 impl SiteView {

@@ -126,7 +126,10 @@ fn make(site: &Site, options: &Options, job: &Job<'_>, inputs: &mut Inputs) -> R
         return Err(message.locate(site));
     }
     let mut messages = bundled.warnings;
-    let loader = toolchain.loader(&stage, bundled.native, &options.variables)?;
+    // A module may open a store as it loads.
+    let mut variables = options.variables.clone();
+    variables.extend([tindra_protocol::site_data::blobs_variable("site", "0")]);
+    let loader = toolchain.loader(&stage, bundled.native, &variables)?;
     let configs = load(site, loader, job.functions, &mut messages)?;
     let mut tree = Tree::new();
     add_folder(&mut tree, &stage, Path::new(""))

@@ -36,11 +36,11 @@ pub(super) fn folder(
     };
     if !site.is_dir(&folder) {
         let advice = match command.and_then(|command| command.text().ok()) {
-            Some(command) => format!("run `{command}` first"),
+            Some(command) => format!("run `{command}` first, as `tindra build` does"),
             None => "build the site first, or correct `publish`".into(),
         };
         return Err(fault(format!(
-            "the publish folder {} does not exist\nTindra does not run build commands: {advice}",
+            "the publish folder {} does not exist\nThe site has not been built: {advice}",
             site.name(&folder)
         )));
     }

@@ -13,10 +13,8 @@ use crate::{Error, Result, document::Element, guards, inputs::Site};
 pub(crate) enum Feature {
     Functions,
     Builders,
-    Images,
-    Forms,
+    Recaptcha,
     Identity,
-    Blobs,
     Database,
     Layers,
 }
@@ -35,25 +33,15 @@ impl Feature {
                 "On-demand Builders are not supported, so these pages would be 404",
                 "Rewrite to /.netlify/functions/ instead, and have the function send a cache header",
             ),
-            Self::Images => (
-                "images",
-                "the image CDN is not supported, so nothing would answer at /.netlify/images",
-                "Link to the images themselves",
-            ),
-            Self::Forms => (
-                "forms",
-                "Netlify Forms is not supported, so submissions would be lost",
-                "Post the form to an edge function, and remove its `netlify` attribute",
+            Self::Recaptcha => (
+                "recaptcha",
+                "Netlify's reCAPTCHA is not supported, so this form would take anyone's submission",
+                "Use a honeypot field instead",
             ),
             Self::Identity => (
                 "identity",
                 "Netlify Identity is not supported, so nobody could log in",
                 "Log visitors in with an edge function",
-            ),
-            Self::Blobs => (
-                "blobs",
-                "Netlify Blobs is not supported, so every call to it would fail",
-                "Keep the data in another store",
             ),
             Self::Database => (
                 "database",
@@ -91,18 +79,17 @@ fn top_level(field: &Element, otherwise: Check, site: &mut Site) -> Result<()> {
         // These describe a repository or an editor's schema, and not a deploy.
         "template" | "$schema" => return Ok(()),
         "build" => return field.fields()?.try_for_each(|field| build(field, site)),
-        "plugins" | "integrations" => {
+        "plugins" if site.was_built => return Ok(()),
+        "integrations" => "extensions are not supported, and are not run",
+        "plugins" => {
             for item in field.one_or_many() {
-                let name = item.get("package").or(item.get("name")).unwrap_or(item);
+                let name = item.get("package").unwrap_or(item);
                 let shown = name.text().unwrap_or_default();
-                site.warnings.push(
-                    name.warning(format!("build plugins are not supported; `{shown}` is not run")),
-                );
+                site.warnings.push(name.warning(format!("`{shown}` is not run without --build")));
             }
             return Ok(());
         }
-        "functions" => return Ok(()),
-        "images" => "the image CDN is not supported; `[images]` has no effect",
+        "functions" | "images" => return Ok(()),
         "dev" => "`[dev]` configures Netlify's own CLI and has no effect",
         _ => return otherwise(field, site),
     };
@@ -114,7 +101,10 @@ fn build(field: &Element, site: &mut Site) -> Result<()> {
     let cause = match field.key.to_ascii_lowercase().as_str() {
         "base" | "publish" | "edge_functions" | "functions" => return Ok(()),
         "command" if field.text().is_ok_and(|command| command.trim().is_empty()) => return Ok(()),
-        "command" => "the build command is not run; the site is deployed as it was last built",
+        "command" | "environment" if site.was_built => return Ok(()),
+        "command" => {
+            "the build command is not run without --build; the site is deployed as it was last built"
+        }
         "ignore" => "the `ignore` command is not run; every deploy goes ahead",
         "environment" => {
             // The line may hold their values.
@@ -151,20 +141,10 @@ fn unknown(field: &Element, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn in_folders(site: &mut Site, base: &Path, generated: &Path) {
-    for (folder, feature) in [
-        (generated.join("blobs/deploy"), Feature::Blobs),
-        (generated.join("deploy/v1/blobs"), Feature::Blobs),
-        (generated.join("v1/blobs"), Feature::Blobs),
-        (base.join("netlify/database"), Feature::Database),
-    ] {
-        if site.has_contents(&folder) {
-            site.findings.push(feature.finding(|cause| Error::in_file(site.name(&folder), cause)));
-        }
-    }
-    let skew = generated.join("v1/skew-protection.json");
-    if site.inputs.note(&skew).is_ok() {
-        let cause = "skew protection is not supported; requests go to the current deploy";
-        site.warnings.push(Error::in_file(site.name(&skew), cause).into_warning());
+pub(super) fn in_folders(site: &mut Site, base: &Path) {
+    let folder = base.join("netlify/database");
+    if site.has_contents(&folder) {
+        site.findings
+            .push(Feature::Database.finding(|cause| Error::in_file(site.name(&folder), cause)));
     }
 }

@@ -1,5 +1,7 @@
 //! Which files of the publish folder are published.
 
+pub(crate) mod blobs;
+mod forms;
 mod scan;
 mod store;
 
@@ -177,7 +179,7 @@ impl Walk<'_> {
         let folder = self.site.name(publish);
         let cause = format!(
             "{folder} holds a server's build, whose keys and code would be public\n\
-             Publish only the folder of public files, or build the site as a static export"
+             Publish only the folder of public files. For Next.js, install @netlify/plugin-nextjs and deploy with --build"
         );
         let finding =
             Error::in_file(self.site.name(path), cause).into_finding("server-build", folder);

@@ -4,8 +4,6 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::bytes::Regex;
 
-use crate::config::unsupported::Feature;
-
 /// A PEM or PGP header with a key's worth of Base64 after it, which a library that only reads keys lacks.
 /// Line breaks may be escaped, as in JSON and JavaScript. The second form is PuTTY's.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
@@ -17,6 +15,8 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?-u){pem}|Private-Lines: \d+\s+[A-Za-z0-9+/]{{24}}"))
         .expect("the pattern is valid")
 });
+static NETLIFY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i-u)netlify").expect("the pattern is valid"));
 /// Binary formats that exist to hold private keys.
 const KEY_STORES: [&str; 4] = ["p12", "pfx", "jks", "keystore"];
 
@@ -28,30 +28,18 @@ pub(super) fn is_key_store(path: &Path) -> bool {
     path.extension().is_some_and(|found| KEY_STORES.iter().any(|it| found.eq_ignore_ascii_case(it)))
 }
 
-/// Each with its line.
-pub(super) fn features(page: &str) -> Vec<(usize, Feature)> {
-    if !page.contains("netlify") {
-        return Vec::new();
-    }
-    let form = page.match_indices("<form").map(|(at, _)| at).find(|&at| {
-        let tag = page[at + 1..].split(['>', '<']).next().unwrap_or_default();
-        tag.split_whitespace()
-            .any(|word| matches!(word.split('=').next(), Some("netlify" | "data-netlify")))
-    });
-    // A page that only writes about them does not need them.
-    let in_tag = |text| {
-        let mut places = page.match_indices(text).map(|(at, _)| at);
-        places.find(|&at| {
-            page[..at].rfind(['<', '>']).is_some_and(|mark| page[mark..].starts_with('<'))
-        })
+/// A page that does not needs no closer look.
+pub(super) fn mentions_netlify(page: &[u8]) -> bool {
+    NETLIFY.is_match(page)
+}
+
+/// The line of a tag that loads Netlify Identity. A page that only writes about it does not need it.
+pub(super) fn identity_widget(page: &str) -> Option<usize> {
+    let is_in_tag = |&at: &usize| {
+        page[..at].rfind(['<', '>']).is_some_and(|mark| page[mark..].starts_with('<'))
     };
-    let found = [
-        (form, Feature::Forms),
-        (in_tag("/.netlify/images"), Feature::Images),
-        (in_tag("netlify-identity-widget"), Feature::Identity),
-    ];
-    let line = |at: usize| page[..at].matches('\n').count() + 1;
-    found.into_iter().filter_map(|(at, feature)| Some((line(at?), feature))).collect()
+    let at = page.match_indices("netlify-identity-widget").map(|(at, _)| at).find(is_in_tag)?;
+    Some(page[..at].matches('\n').count() + 1)
 }
 
 #[cfg(test)]

@@ -3,22 +3,28 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use tempfile::NamedTempFile;
-use tindra_protocol::{Digest, manifest::File};
+use tindra_protocol::{
+    Digest,
+    manifest::{File, Form},
+};
 
-use super::{Listing, scan};
+use super::{Listing, forms, scan};
 use crate::{
     Error, Options, Result,
     config::unsupported::Feature,
     inputs::{Site, Stamp},
 };
 
-/// A file up to this size is read once, whole. Only such pages are searched for unsupported features.
-const SMALL_FILE_BYTES: u64 = 1024 * 1024;
+/// A file up to this size is read once, whole.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// A larger page is not searched for forms.
+const MAX_PAGE_BYTES: u64 = 64 << 20;
+const MAX_FORM_NAME_BYTES: usize = 256;
 
 /// Remembers the last build's files, so that unchanged ones are not read again.
 #[derive(Debug, Default)]
@@ -28,8 +34,9 @@ pub(crate) struct Publisher(HashMap<PathBuf, (Stamp, Stored)>);
 struct Stored {
     file: File,
     has_private_key: bool,
-    /// Each unsupported feature in a page, with its line.
-    features: Vec<(usize, Feature)>,
+    /// The line on which a page loads Netlify Identity.
+    identity_widget: Option<usize>,
+    forms: Vec<forms::Found>,
 }
 
 impl Publisher {
@@ -38,9 +45,9 @@ impl Publisher {
         site: &mut Site,
         listing: Listing,
         Options { objects, accept, .. }: &Options,
-    ) -> Result<BTreeMap<String, File>> {
+    ) -> Result<(BTreeMap<String, File>, BTreeMap<String, Form>)> {
         let mut earlier = std::mem::take(&mut self.0);
-        let mut files = BTreeMap::new();
+        let (mut files, mut forms) = (BTreeMap::new(), BTreeMap::new());
         for (key, (path, metadata)) in listing {
             let stamp = Stamp::of(&metadata);
             let stored = match earlier.remove(&path) {
@@ -54,8 +61,17 @@ impl Publisher {
             };
             let at = |cause: String| Error::in_file(site.name(&path), cause);
             let mut findings = Vec::new();
-            for &(line, feature) in &stored.features {
-                findings.push(feature.finding(|cause| at(cause).on_line(line, "", 0)));
+            let needs =
+                |feature: Feature, line| feature.finding(|cause| at(cause).on_line(line, "", 0));
+            findings.extend(stored.identity_widget.map(|line| needs(Feature::Identity, line)));
+            for found in &stored.forms {
+                if found.name.len() > MAX_FORM_NAME_BYTES {
+                    let cause = format!("a form's name has {MAX_FORM_NAME_BYTES} bytes at most");
+                    return Err(at(cause).on_line(found.line, "", 0));
+                }
+                findings
+                    .extend(found.wants_recaptcha.then(|| needs(Feature::Recaptcha, found.line)));
+                forms::register(&mut forms, found, &key);
             }
             let leak = (stored.has_private_key || scan::is_key_store(&path)).then(|| {
                 let cause = "this file holds a private key, which would be public\n\
@@ -70,7 +86,7 @@ impl Publisher {
                 self.0.insert(path, (stamp, stored));
             }
         }
-        Ok(files)
+        Ok((files, forms))
     }
 }
 
@@ -80,27 +96,38 @@ fn is_stored(objects: &Path, file: File) -> bool {
 }
 
 fn store(path: &Path, objects: &Path) -> io::Result<Stored> {
-    let mut input = fs::File::open(path)?;
-    let mut head = Vec::new();
-    (&input).take(SMALL_FILE_BYTES + 1).read_to_end(&mut head)?;
-    if head.len() as u64 <= SMALL_FILE_BYTES {
-        let file = File { digest: Digest::of(&head), size: head.len() as u64 };
-        if !is_stored(objects, file) {
-            let mut copy = NamedTempFile::new_in(objects)?;
-            copy.write_all(&head)?;
-            copy.persist(objects.join(file.digest.to_string()))?;
-        }
-        let is_page = path.extension().is_some_and(|it| it == "html" || it == "htm");
-        let features =
-            if is_page { scan::features(&String::from_utf8_lossy(&head)) } else { Vec::new() };
-        return Ok(Stored { file, has_private_key: scan::has_private_key(&head), features });
+    let is_page = path
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
+    let (limit, mut head) = (if is_page { MAX_PAGE_BYTES } else { SMALL_FILE_BYTES }, Vec::new());
+    fs::File::open(path)?.take(limit + 1).read_to_end(&mut head)?;
+    if head.len() as u64 > limit {
+        let file = copy_file(path, objects)?;
+        let copy = tindra_sys::map_file(&fs::File::open(objects.join(file.digest.to_string()))?)?;
+        let has_private_key = scan::has_private_key(&copy);
+        return Ok(Stored { file, has_private_key, identity_widget: None, forms: Vec::new() });
     }
-    // The copy is what gets hashed, since the original may be written meanwhile.
+    let (mut identity_widget, mut forms) = (None, Vec::new());
+    if is_page && scan::mentions_netlify(&head) {
+        identity_widget = scan::identity_widget(&String::from_utf8_lossy(&head));
+        if let Some(found) = forms::find(&head) {
+            (forms, head) = found;
+        }
+    }
+    let file = File { digest: Digest::of(&head), size: head.len() as u64 };
+    if !is_stored(objects, file) {
+        let mut copy = NamedTempFile::new_in(objects)?;
+        copy.write_all(&head)?;
+        copy.persist(objects.join(file.digest.to_string()))?;
+    }
+    Ok(Stored { file, has_private_key: scan::has_private_key(&head), identity_widget, forms })
+}
+
+/// The copy is what gets hashed, since the original may be written meanwhile.
+pub(super) fn copy_file(path: &Path, objects: &Path) -> io::Result<File> {
     let mut copy = NamedTempFile::new_in(objects)?;
-    input.rewind()?;
-    let size = io::copy(&mut input, copy.as_file_mut())?;
-    let bytes = tindra_sys::map_file(copy.as_file())?;
-    let file = File { digest: Digest::of(&bytes), size };
+    let size = io::copy(&mut fs::File::open(path)?, copy.as_file_mut())?;
+    let file = File { digest: Digest::of(&*tindra_sys::map_file(copy.as_file())?), size };
     copy.persist(objects.join(file.digest.to_string()))?;
-    Ok(Stored { file, has_private_key: scan::has_private_key(&bytes), features: Vec::new() })
+    Ok(file)
 }

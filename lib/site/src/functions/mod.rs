@@ -14,7 +14,7 @@ pub(crate) use routes::Functions;
 
 use self::declaration::{Declaration, Dialect};
 use crate::{
-    Error, Options, Result,
+    Options, Result,
     bundle::Bundler,
     config::{Config, unsupported::Feature},
     document::Element,
@@ -40,10 +40,6 @@ pub(crate) fn load(
         return declared.route(site, &[], &[]);
     }
     let bundle = bundler.bundle(site, options, &config.base, &found, &declared.import_map)?;
-    let is_blobs = |path: &&Path| path.to_string_lossy().contains("/node_modules/@netlify/blobs/");
-    if let Some(path) = site.inputs.paths().filter(is_blobs).filter(|path| path.is_file()).min() {
-        site.findings.push(Feature::Blobs.finding(|cause| Error::in_file(site.name(path), cause)));
-    }
     let mut functions = declared.route(site, &found, &bundle.configs)?;
     functions.image = Some(bundle.image).filter(|_| !functions.routes.is_empty());
     Ok(functions)

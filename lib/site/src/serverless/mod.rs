@@ -4,7 +4,7 @@ mod settings;
 
 use std::{cmp::Reverse, collections::BTreeMap, fs};
 
-use tindra_protocol::manifest::{PathPattern, Route, Serverless, Trigger};
+use tindra_protocol::manifest::{PathPattern, Route, SUBMISSION_FUNCTION, Serverless, Trigger};
 
 use self::settings::Settings;
 use crate::{
@@ -29,7 +29,7 @@ const EVENTS: [&str; 16] = [
     "split-test-activated",
     "split-test-deactivated",
     "split-test-modified",
-    "submission-created",
+    SUBMISSION_FUNCTION,
     "form-submitted",
     "identity-validate",
     "identity-signup",
@@ -114,12 +114,15 @@ impl Functions {
 
         let trigger = match settings.schedule.clone() {
             Some(schedule) => Trigger::Schedule(schedule),
+            None if name == SUBMISSION_FUNCTION => Trigger::Background,
             None if settings.background || name.ends_with("-background") => Trigger::Background,
             None => Trigger::Request,
         };
-        if EVENTS.contains(&name.trim_end_matches("-background")) {
+        let event = name.trim_end_matches("-background");
+        if EVENTS.contains(&event) {
             let cause = "Tindra does not send this event, so the function never runs";
-            site.warnings.push(Error::in_file(&file, cause).into_warning());
+            let warning = Error::in_file(&file, cause).into_warning();
+            site.warnings.extend((event != SUBMISSION_FUNCTION).then_some(warning));
         } else if !matches!(trigger, Trigger::Schedule(_)) || site.is_dev {
             self.routes.extend(routes(name, &file, &settings));
         }

@@ -113,14 +113,14 @@ fn every_unsupported_feature_is_named() {
         redirects = [{ from = "/api/*", to = "/.netlify/functions/:splat", status = 200 }]
         "#,
     );
-    site.file("netlify/functions/a.js", "").file(".netlify/blobs/deploy/a", "");
+    site.file("netlify/functions/a.go", "");
     site.file(
         ".netlify/edge-functions/manifest.json",
         r#"{ "version": 1, "layers": [{ "name": "a" }] }"#,
     );
     site.file(
         "a.html",
-        "<p>\n<form name=a data-netlify=\"true\">\n<img src=/.netlify/images?url=a>",
+        "<p>\n<form name=a data-netlify=\"true\" netlify-recaptcha>\n<script src=/netlify-identity-widget.js>",
     );
     site.warns(&[
         "netlify.toml:2: `colour` is not a known setting",
@@ -131,10 +131,9 @@ fn every_unsupported_feature_is_named() {
     ]);
     for (feature, place) in [
         ("functions", "netlify/functions"),
-        ("blobs", ".netlify/blobs/deploy"),
         ("layers", "manifest.json:1"),
-        ("forms", "a.html:2"),
-        ("images", "a.html:3"),
+        ("recaptcha", "a.html:2"),
+        ("identity", "a.html:3"),
     ] {
         site.finds(&format!("unsupported:{feature}"), &[place]);
     }

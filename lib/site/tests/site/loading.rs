@@ -8,12 +8,12 @@ use crate::support::{HANDLER, Site};
 fn top_level_code_finds_the_platform_and_only_the_sites_variables() {
     let mut site = Site::new();
     site.options.variables.insert("GREETING".into(), "hej".into());
-    let facts = "[Netlify.env.get('GREETING'), Object.keys(Deno.env.toObject()), process.env.GREETING, \
+    let facts = "[Netlify.env.get('GREETING'), Object.keys(Deno.env.toObject()).sort(), process.env.GREETING, \
                  Netlify.context === null, window === globalThis, typeof Buffer, typeof setImmediate, \
                  typeof (await caches.open('a')).match, Response.redirect('/a').status]";
     assert_eq!(
         site.evaluate("", facts),
-        "hej,GREETING,hej,true,true,function,function,function,302"
+        "hej,GREETING,NETLIFY_BLOBS_CONTEXT,NODE_ENV,hej,true,true,function,function,function,302"
     );
 }
 

@@ -101,14 +101,6 @@ fn pnpm_layout_gives_the_same_image_wherever_it_lies() {
     assert_eq!(image("a"), image("deep/er/å b#%"));
 }
 
-#[test]
-fn blobs_client_is_warned_of() {
-    let site = Site::new();
-    package(&site, "node_modules/@netlify/blobs", r#""version": "1""#, &[("index.js", "")]);
-    site.function("f.js", "import '@netlify/blobs'; export default () => {};")
-        .warns(&["f.js:1: Netlify Blobs"]);
-}
-
 /// A registry's pages for `name`, whose every version exports its own number.
 fn published(site: &Site, origin: &str, name: &str, versions: &[&str]) -> Vec<Page> {
     let mut pages = Vec::new();

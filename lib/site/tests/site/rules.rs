@@ -135,8 +135,8 @@ fn unreadable_header_is_named_and_goes_to_no_other_path() {
 #[test]
 fn password_protection_stops_the_deploy() {
     let message = Site::new()
-        .file("_headers", "/*\n Basic-Auth: me:hunter2")
-        .finds("dropped-guard:_headers:2", &["_headers:2: `Basic-Auth`"]);
+        .file("_headers", "/*\n Basic-Auth: hunter2")
+        .finds("dropped-guard:_headers:2", &["_headers:2: this must be like"]);
     assert!(!message.contains("hunter2"));
 }
 

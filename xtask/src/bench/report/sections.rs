@@ -25,10 +25,11 @@ type Make = fn(&Figures) -> Option<(String, Vec<Panel<'_>>)>;
 
 /// A section that has no figures says so.
 pub(super) fn all(figures: &Figures) -> Vec<Section> {
-    let sections: [(_, _, Make); 7] = [
+    let sections: [(_, _, Make); 8] = [
         ("targets", "", |figures| Some((targets::table(figures), Vec::new()))),
         ("warm", "Requests a second for each workload, and hello's latency", warm),
         ("cpu", "CPU time of each process for one request", cpu),
+        ("sites", "", sites),
         ("starts", "Time to the first byte from nothing", starts),
         ("slow-reader", "Memory before and during the stream", slow_reader),
         ("scale", "The edge's CPU time for one request", scale),
@@ -40,6 +41,36 @@ pub(super) fn all(figures: &Figures) -> Vec<Section> {
         Section { name, text, chart: drawn.then(|| (shows, chart::draw(&panels))) }
     };
     sections.map(section).into()
+}
+
+fn sites(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let rows = [
+        (
+            "An Astro page, requests/s",
+            "astro/tindra",
+            "Its Node adapter behind nginx",
+            "astro/peer",
+        ),
+        ("A cached Next.js page, requests/s", "next/tindra", "`next start`", "next/peer"),
+        (
+            "A cached image, requests/s",
+            "next/image",
+            "The same bytes as a static file",
+            "next/file",
+        ),
+        (
+            "A request that reads a 1 KiB blob, µs",
+            "blobs/read",
+            "One that reads none",
+            "blobs/hello",
+        ),
+        ("Listing 1,000 of 100,000 keys, µs", "blobs/list-large", "Of 10,000", "blobs/list-small"),
+    ];
+    let rows = rows.into_iter().filter(|row| figures.get(row.1).is_some());
+    let rows = rows.map(|(what, ours, other, theirs)| {
+        format!("{what} | {} | {other} | {}", figures.cell(ours), figures.cell(theirs))
+    });
+    Some((table("What | Tindra | Compared with | Its figure", rows)?, Vec::new()))
 }
 
 /// `None` if it has no row. Cells are parted by ` | `.

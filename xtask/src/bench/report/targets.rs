@@ -31,7 +31,7 @@ impl fmt::Display for Bound {
 
 /// What is compared, the keys of the two figures, and the bound on their ratio.
 #[rustfmt::skip]
-const RATIOS: [(&str, &str, &str, Bound); 11] = [
+const RATIOS: [(&str, &str, &str, Bound); 14] = [
     ("Warm p50 on one connection, against the nginx chain", "hello/tindra/p50", "hello/chain/p50", Bound::AtMost(1.0)),
     ("Warm p99 at half of capacity, against the nginx chain", "hello/tindra/p99", "hello/chain/p99", Bound::AtMost(1.0)),
     ("Requests/s of hello, against the nginx chain", "hello/tindra/rate", "hello/chain/rate", Bound::AtLeast(1.0)),
@@ -43,6 +43,9 @@ const RATIOS: [(&str, &str, &str, Bound); 11] = [
     ("Burst of 100 sleeping services, against 100 fresh Denos", "starts/burst", "starts/burst-deno", Bound::AtMost(1.0)),
     ("Edge CPU per request, large cluster against small", "scale/function/many", "scale/function/small", Bound::AtMost(1.15)),
     ("Requests/s of an Astro page, against its Node adapter behind nginx", "astro/tindra", "astro/peer", Bound::AtLeast(0.9)),
+    ("Requests/s of a cached Next.js page, against `next start`", "next/tindra", "next/peer", Bound::AtLeast(10.0)),
+    ("Requests/s of a cached image, against a static file of its size", "next/image", "next/file", Bound::AtLeast(0.9)),
+    ("Listing a page of 100,000 blobs, against one of 10,000", "blobs/list-large", "blobs/list-small", Bound::AtMost(1.3)),
 ];
 
 /// Flat: under a hundredth of what is streamed.
@@ -60,6 +63,14 @@ pub(super) fn table(figures: &Figures) -> String {
         let medians = figures.median(ours).zip(figures.median(theirs));
         text += &row(what, medians.map(|(ours, theirs)| ours / theirs), "×", bound);
     }
+    let added = figures.median("blobs/read").zip(figures.median("blobs/hello"));
+    let added = added.map(|(read, hello)| (read - hello) / hello);
+    text += &row(
+        "What a strong read of a 1 KiB blob adds, against a warm hello",
+        added,
+        "×",
+        Bound::AtMost(3.0),
+    );
     let what = match figures.get("services/ran-kib") {
         Some(_) => "Agent memory per sleeping service",
         None => "Agent memory per sleeping service that has never run",
@@ -106,6 +117,6 @@ mod tests {
         ] {
             assert!(table.contains(row), "{row} is not in\n{table}");
         }
-        assert_eq!(table.matches("not measured").count(), 10);
+        assert_eq!(table.matches("not measured").count(), 14);
     }
 }
