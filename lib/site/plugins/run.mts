@@ -5,7 +5,7 @@
 // may put files back as they end, so Tindra reads the site in between.
 
 import { spawnSync } from "node:child_process";
-import { existsSync, readFileSync, readSync, writeFileSync, writeSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync, writeSync } from "node:fs";
 import { join, relative } from "node:path";
 import process from "node:process";
 import { type Declared, Failure, load, type Plugin, PluginFailure, utils } from "./plugin.mts";
@@ -116,17 +116,15 @@ async function build(): Promise<void> {
   writeFileSync(changesFile, JSON.stringify(changes(), null, 2));
 }
 
-function outcome(): string {
-  const reply = new Uint8Array(1);
+async function outcome(): Promise<string | undefined> {
   writeSync(0, "b");
-  readSync(0, reply);
-  return String.fromCharCode(reply[0]);
+  for await (const reply of process.stdin) return String(reply);
 }
 
 let error: unknown;
 try {
   await build();
-  const ended = outcome();
+  const ended = await outcome();
   if (ended === "s") await fire("onSuccess");
   else if (ended !== "n") error = new Failure("the deploy failed");
 } catch (failure) {

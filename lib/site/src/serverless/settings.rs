@@ -72,6 +72,11 @@ impl Settings {
             if let Some(table) = json.get("config") {
                 table.fields()?.try_for_each(|field| this.read(site, field))?;
             }
+            // A framework writes an absolute path, and the site may have been moved since, as CI does.
+            let base = this.source.included_files_base.to_string_lossy().into_owned();
+            if let Some((_, rest)) = base.rsplit_once("/.netlify/") {
+                this.source.included_files_base = config.generated.join(rest);
+            }
         }
         Ok(this)
     }
