@@ -24,6 +24,17 @@ pub(crate) async fn collect(body: &mut Body, limit: usize) -> Result<(Bytes, boo
     Ok((bytes.into(), false))
 }
 
+/// Reads and drops about `limit` bytes at most. A client that is still sending would not hear an answer.
+pub(crate) async fn drain(body: &mut Body, limit: u64) -> Result<()> {
+    let mut read = 0;
+    while read <= limit
+        && let Some(chunk) = next_chunk(body).await?
+    {
+        read += chunk.len() as u64;
+    }
+    Ok(())
+}
+
 pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     let broken = |cause: &str| Error::Invalid(format!("the body did not arrive: {cause}"));
     let frame = tokio::time::timeout(STALL_TIMEOUT, body.frame()).await;

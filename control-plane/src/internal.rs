@@ -118,12 +118,12 @@ fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
     }
 }
 
-async fn put_image(call: Call, body: Body) -> Result<NoContent> {
+async fn put_image(call: Call, mut body: Body) -> Result<NoContent> {
     let (control, digest) = (&call.control, call.param("digest")?);
     let limit = control.config.limits.image_bytes;
     control
         .objects
-        .store(objects::image(digest), Some(digest), limit, body)
+        .store(objects::image(digest), Some(digest), limit, &mut body)
         .await
         .map(|_| NoContent)
 }

@@ -147,12 +147,12 @@ impl Objects {
         key: Path,
         expected: Option<Digest>,
         limit: u64,
-        mut body: Body,
+        body: &mut Body,
     ) -> Result<(u64, Digest)> {
         let mut writer = self.writer(key);
         let copy = async {
             let (mut hasher, mut size) = (Hasher::default(), 0);
-            while let Some(chunk) = next_chunk(&mut body).await? {
+            while let Some(chunk) = next_chunk(body).await? {
                 size += chunk.len() as u64;
                 if size > limit {
                     return Err(Error::TooLarge(format!("the upload is over {limit} bytes")));

@@ -2,11 +2,11 @@
 
 use std::{fmt::Write, sync::Arc, time::Instant};
 
-use http::{HeaderName, HeaderValue, Method, StatusCode, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use tindra_net::{Body, body, splice_upgrades};
-use tindra_protocol::{ErrorCode, link::strip_headers};
+use tindra_protocol::{ErrorCode, context::PRODUCTION, link::strip_headers};
 
 use crate::{
     Response, Sizes,
@@ -29,6 +29,10 @@ use crate::{
 /// As hyper allows over HTTP/1.1. Deno takes 128, the platform's own included.
 const MAX_HEADER_LINES: usize = 100;
 const ROBOTS: HeaderName = HeaderName::from_static("x-robots-tag");
+const DEBUG_LOGGING: HeaderName = HeaderName::from_static("x-nf-debug-logging");
+/// What a function says to the cache alone.
+const CDN_HEADERS: [&str; 3] =
+    ["netlify-cdn-cache-control", "netlify-cache-tag", "netlify-cache-id"];
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub(crate) async fn answer(
@@ -98,6 +102,7 @@ async fn admit(
         Some(client) => (!client.https && request.headers().contains_key(headers::FORWARDED_PROTO))
             .then_some(Plain::ThroughProxy),
     };
+    let is_debugging = request.headers().contains_key(DEBUG_LOGGING);
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let mut request = clean(request, proxied.is_some(), upgrade.is_some(), &edge.config.sizes)?;
     request.headers.insert(header::HOST, host.header());
@@ -127,13 +132,28 @@ async fn admit(
                 );
                 return Ok(redirect);
             }
-            Ok(serve(edge, &context, current, request, upgrade, arrived).await)
+            let mut response = serve(edge, &context, current, request, upgrade, arrived).await;
+            let is_preview = context.deploy.about.deploy_context != PRODUCTION;
+            hide_cdn_headers(response.headers_mut(), is_debugging && is_preview);
+            Ok(response)
         }
         Served::Closed => Err(ErrorCode::DeployClosed),
         Served::BuildFailure(message) => {
             Ok(Failure::from(ErrorCode::BuildFailed).page(id.as_str(), Some(&message)))
         }
     }
+}
+
+/// With `shows_copies`, each is sent with `debug-` before its name, as on Netlify.
+fn hide_cdn_headers(headers: &mut HeaderMap, shows_copies: bool) {
+    for name in CDN_HEADERS.iter().filter(|_| shows_copies) {
+        if let Some(value) = headers::joined(headers, *name).and_then(|it| it.parse().ok())
+            && let Ok(copy) = HeaderName::try_from(format!("debug-{name}"))
+        {
+            headers.insert(copy, value);
+        }
+    }
+    strip_headers(headers, |name| CDN_HEADERS.contains(&name));
 }
 
 /// The authority in the request's target wins over `Host`, of which there may be only one.
@@ -221,9 +241,6 @@ async fn serve(
         });
     let took = arrived.elapsed();
     edge.counts.count(Some(&context.deploy.site), response.status(), pipeline.observed, took);
-    strip_headers(response.headers_mut(), |name| {
-        matches!(name, "netlify-cdn-cache-control" | "netlify-cache-tag" | "netlify-cache-id")
-    });
     https::add_hsts(edge.https.get(), context, response.headers_mut());
     if !context.deploy.about.published {
         response.headers_mut().append(ROBOTS, HeaderValue::from_static("noindex"));

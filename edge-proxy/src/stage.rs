@@ -24,4 +24,6 @@ pub(crate) struct History {
     pub depth: u8,
     /// The instance that gets it may call back for its body, and for nothing else.
     pub is_confined: bool,
+    /// The image service waits for it.
+    pub is_image_source: bool,
 }

@@ -126,6 +126,8 @@ fn a_write_is_durable_atomic_and_confined_to_its_site_and_quota() {
     let fill = "await store.set('a', 'x'.repeat(80_000)); await store.set('a', 'y'.repeat(80_000));
                 await store.set('b', 'x'.repeat(80_000))";
     assert!(run_on(&cluster, "other", fill)["error"].as_str().unwrap().contains("quota"));
+    let vast = run_on(&cluster, "other", "await store.set('a', new Uint8Array(20 << 20))");
+    assert!(vast["error"].as_str().unwrap().contains("413"), "{vast}");
     assert_eq!(run_on(&cluster, "other", "return (await store.get('a'))[0]"), "y");
 
     run_on(&cluster, "shop", "await store.set('last', 'x'.repeat(100_000))");

@@ -2,7 +2,8 @@
 
 use std::{
     env, fs,
-    path::Path,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -11,8 +12,21 @@ use tindra_protocol::Digest;
 
 use crate::harness::{Cluster, Dev, METRICS, Reply, Site, scaled_flag, skip};
 
-/// The fixture, installed and built. That is kept under `target/` until the fixture changes.
+/// A copy of the fixture, installed and built.
 pub(crate) fn installed(name: &str) -> Option<Site> {
+    install(name).map(Site::copy_of)
+}
+
+/// The same with no copy, which the lab is too slow to make. The test must not change it.
+pub(crate) fn installed_in_place(name: &str) -> Option<Site> {
+    let (kept, site) = (install(name)?, Site::bare());
+    fs::remove_dir(site.path()).unwrap();
+    symlink(kept, site.path()).unwrap();
+    Some(site)
+}
+
+/// Into a folder under `target/`, which is kept until the fixture changes.
+fn install(name: &str) -> Option<PathBuf> {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name);
     let name = fixture.file_name().unwrap().display();
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR"))
@@ -29,7 +43,7 @@ pub(crate) fn installed(name: &str) -> Option<Site> {
         // Another run may have got there first.
         assert!(fs::rename(&draft, &kept).is_ok() || kept.exists());
     }
-    Some(Site::copy_of(kept))
+    Some(kept)
 }
 
 /// With the Node that functions run on, which is new enough for every framework.
@@ -140,7 +154,7 @@ const ASTRO: &str = "../../examples/astro";
 
 #[test]
 fn astro_is_deployed_with_its_stock_adapter() {
-    let Some(site) = installed(ASTRO) else { return };
+    let Some(site) = installed_in_place(ASTRO) else { return };
     let cluster = Cluster::start(1);
     cluster.deploy(&site, "astro");
     assert!(cluster.get("astro", "/").ok().contains("Hello, stranger"));
@@ -158,7 +172,7 @@ fn astro_is_deployed_with_its_stock_adapter() {
 #[test]
 #[ignore = "needs a microVM"]
 fn astro_answers_from_a_restored_microvm() {
-    let Some(site) = installed(ASTRO) else { return };
+    let Some(site) = installed_in_place(ASTRO) else { return };
     let dev = site.serve(&[&METRICS[..], &["--idle-timeout", &scaled_flag(100)]].concat());
     assert!(dev.get("/").ok().contains("Hello, stranger"));
     // Node's generic snapshot, and the service's.

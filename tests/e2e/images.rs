@@ -72,6 +72,7 @@ fn every_parameter_is_followed_and_every_limit_refuses() {
         ("w=1", 400),
         ("url=/a.svg&w=0", 400),
         ("url=/a.svg&fit=tight", 400),
+        ("url=/.netlify/images%3Furl%3D/a.svg", 400),
         ("url=file:///etc/passwd", 400),
         ("url=http://127.0.0.1:1/a.png", 403),
         ("url=/missing.png", 404),

@@ -1,7 +1,7 @@
 //! Next.js, with Netlify's stock plugin.
 
 use crate::{
-    frameworks::installed,
+    frameworks::installed_in_place,
     harness::{METRICS, Plan, scaled_flag, wait_for, wait_until},
     images::size_of,
 };
@@ -10,7 +10,7 @@ const IMAGE: &str = "/_next/image?url=%2Fdot.svg&w=64&q=75";
 
 #[test]
 fn next_renders_guards_and_revalidates_across_two_edges() {
-    let Some(site) = installed("next") else { return };
+    let Some(site) = installed_in_place("next") else { return };
     let cluster = Plan { edges: 2, ..Plan::default() }.start();
     cluster.deploy(&site, "next");
     assert!(cluster.get("next", "/").ok().contains("Made at build time"));
@@ -49,7 +49,7 @@ fn next_renders_guards_and_revalidates_across_two_edges() {
 #[test]
 #[ignore = "needs a microVM"]
 fn next_answers_from_a_restored_microvm() {
-    let Some(site) = installed("next") else { return };
+    let Some(site) = installed_in_place("next") else { return };
     let dev = site.serve(&[&METRICS[..], &["--idle-timeout", &scaled_flag(100)]].concat());
     assert!(dev.get("/classic?name=Ada").ok().contains("Pages router, Ada"));
     wait_until("a restored instance", || {

@@ -16,7 +16,7 @@ pub(crate) fn as_user(request: Request, credentials: &str) -> Reply {
 
 fn site() -> Site {
     let cached = "(request) => new Response(`saw ${request.headers.get('authorization')} ${request.headers.get('cookie')}`,
-        { headers: { 'cache-control': 'public, s-maxage=60' } })";
+        { headers: { 'cache-control': 'public, s-maxage=60', 'netlify-cache-tag': 'a' } })";
     with_function(Site::new(), "report", cached, "path: ['/staff/report', '/open']")
         .function("edge", "/staff/edge", "export default () => new Response('edge')")
         .file("public/staff/index.html", "staff")
@@ -64,6 +64,12 @@ fn one_password_covers_every_preview_and_alias_but_not_production() {
     cluster.deploy(&site, "shop");
     let preview = cluster.deploy_with(&site, "shop", &["--alias", "next"]);
     assert_eq!(cluster.preview(&preview, "/open").status, 200);
+    let debug = |site| {
+        let reply =
+            cluster.request(0, "GET", site, "/open").header("x-nf-debug-logging", "1").send();
+        reply.header("debug-netlify-cache-tag").is_some()
+    };
+    assert_eq!((debug("next--shop"), debug("shop")), (true, false));
     let set = |password: &str| {
         let request = cluster.api("PUT", "/v1/sites/shop/preview-password");
         assert_eq!(request.body(json!({ "password": password }).to_string()).send().status, 204);

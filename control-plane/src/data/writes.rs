@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    body::collect,
+    body::{collect, drain},
     clock, objects,
     secrets::random,
     store::{Db, Int, Tx, args},
@@ -24,6 +24,8 @@ use crate::{
 
 const MAX_BLOB_BYTES: u64 = 5 << 30;
 const MAX_INLINE_BYTES: usize = 64 << 10;
+/// Of an upload that is too large, so that the client hears why.
+const MAX_DRAINED_BYTES: u64 = 256 << 20;
 /// What a row costs beyond its key, metadata and content.
 const ROW_BYTES: usize = 256;
 /// Rows that one transaction adds or deletes.
@@ -99,13 +101,22 @@ impl SiteData {
         tx.commit().await.map(|()| Some(blob.etag))
     }
 
-    /// A large blob's object counts as garbage until a row names it.
     async fn receive(&self, owner: &Owner, mut body: Body) -> Result<Blob> {
         let (start, is_whole) = collect(&mut body, MAX_INLINE_BYTES).await?;
         if is_whole {
             let (size, content) = (start.len() as u64, BASE64_STANDARD.encode(start));
             return Ok(Blob { size, content, ..Blob::default() });
         }
+        let mut whole = Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream()));
+        let stored = self.receive_object(owner, &mut whole).await;
+        if let Err(Error::TooLarge(_)) = stored {
+            drain(&mut whole, MAX_DRAINED_BYTES).await?;
+        }
+        stored
+    }
+
+    /// It counts as garbage until a row names it.
+    async fn receive_object(&self, owner: &Owner, body: &mut Body) -> Result<Blob> {
         let object =
             format!("{}/data/{}", objects::site_prefix(&owner.id), hex::encode(random::<16>()));
         let mut db = self.store.db().await?;
@@ -119,9 +130,8 @@ impl SiteData {
         db.add_garbage(&owner.id, &object, 0, UPLOAD_TIME).await?;
         drop(db);
 
-        let whole = Body::from_stream(stream::iter([Ok(start)]).chain(body.into_data_stream()));
         let limit = MAX_BLOB_BYTES.min(owner.quota_bytes);
-        let (size, digest) = self.objects.store(object.as_str().into(), None, limit, whole).await?;
+        let (size, digest) = self.objects.store(object.as_str().into(), None, limit, body).await?;
         self.store.db().await?.add_garbage(&owner.id, &object, size, REPLACED_KEPT).await?;
         Ok(Blob { size, object, digest: digest.to_string(), ..Blob::default() })
     }

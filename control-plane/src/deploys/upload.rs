@@ -9,7 +9,7 @@ use tindra_protocol::{
 use super::{blocking::off_thread, check::check_signing, outline::Outline, validate::validate};
 use crate::{
     Control, Error, Result,
-    body::next_chunk,
+    body::drain,
     clock,
     http::{Call, Json},
     names, objects,
@@ -157,19 +157,13 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
     let limit = size.unwrap_or(control.config.limits.image_bytes);
 
     if let Some(deleting) = deleting {
-        // A client that is still sending would not hear the answer.
-        let mut read = 0;
-        while read <= limit
-            && let Some(chunk) = next_chunk(&mut body).await?
-        {
-            read += chunk.len() as u64;
-        }
+        drain(&mut body, limit).await?;
         let busy = || Error::Unavailable(format!("an old copy of {digest} is being deleted"));
         return if deleting { Err(busy()) } else { Ok(NoContent) };
     }
     let (size, _) = control
         .objects
-        .store(objects::content(&site.id, digest), Some(digest), limit, body)
+        .store(objects::content(&site.id, digest), Some(digest), limit, &mut body)
         .await?;
     control.uploads.record(&control.store, site.id, digest, size).await.map(|()| NoContent)
 }

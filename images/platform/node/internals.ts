@@ -1,5 +1,6 @@
 // Every use of Node's unpublished insides, and of our addon. One that is missing stops the start.
 
+import { Server } from "node:net";
 import { fileURLToPath } from "node:url";
 
 /** libuv's handle for a stream socket. Node's public API refuses a descriptor of a vsock. */
@@ -26,6 +27,10 @@ const binding = (process as unknown as { binding?(name: string): PipeBinding }).
 if (typeof binding?.Pipe?.prototype.open !== "function") {
   throw new Error(`Node ${process.versions.node} is not supported: it has no "pipe_wrap" binding`);
 }
+const startListening = Reflect.get(Server.prototype, "_listen2");
+if (typeof startListening !== "function") {
+  throw new Error(`Node ${process.versions.node} is not supported: servers have no "_listen2"`);
+}
 const { Pipe, constants } = binding;
 const { dlopen } = process;
 
@@ -46,4 +51,9 @@ export function vsock(port: number, role: "SERVER" | "SOCKET"): Pipe {
   const status = descriptor < 0 ? descriptor : pipe.open(descriptor);
   if (status < 0) throw new Error(`Cannot open vsock port ${port}: error ${-status}`);
   return pipe;
+}
+
+/** The public `listen()` takes a handle only if it is TCP. */
+export function listenOn(server: Server, pipe: Pipe): void {
+  startListening.call(Object.assign(server, { _handle: pipe }), null, -1, -1);
 }

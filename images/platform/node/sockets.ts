@@ -10,7 +10,7 @@ import { pipeline } from "node:stream/promises";
 import { receivedStream } from "../common/received.ts";
 import type { Address, Bytes, HttpHandler, Listener, Reply, Socket } from "../common/types.ts";
 import { type HeaderList, REASON } from "../common/wire.ts";
-import { vsock } from "./internals.ts";
+import { listenOn, vsock } from "./internals.ts";
 
 /** More than the agent passes on. */
 const MAX_HEAD_BYTES = 1024 * 1024;
@@ -63,7 +63,8 @@ export async function connect(at: Address): Promise<Socket> {
 }
 
 function serve(server: net.Server, at: Address): Listener {
-  server.listen(at.transport === "unix" ? at.path : { handle: vsock(at.port, "SERVER") });
+  if (at.transport === "unix") server.listen(at.path);
+  else listenOn(server, vsock(at.port, "SERVER"));
   return { closed: once(server, "close").then(() => {}), close: () => void server.close() };
 }
 

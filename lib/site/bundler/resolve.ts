@@ -17,7 +17,6 @@ const NETLIFY_TYPES =
   /^(netlify:edge|(npm:)?@netlify\/edge-functions(@[^/]+)?|https:\/\/edge\.netlify\.com(\/(v1\/(index|mod)\.ts)?)?(\?.*)?)$/;
 
 const UNSUPPORTED: [RegExp, string][] = [
-  [/@netlify\/blobs\b/, "Netlify Blobs is not supported; this package finds no store unless it is given one"],
   [/@netlify\/identity\b/, "Netlify Identity is not supported; nobody is logged in"],
 ];
 

@@ -54,6 +54,13 @@ async fn serve(
     request: &Request,
     asked: &Target,
 ) -> Result<Response, Refusal> {
+    // It would hold one turn while it waited for another.
+    if pipeline.history.is_image_source {
+        return Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            "the source is itself a transformed image",
+        ));
+    }
     let options = Options::parse(asked.query(), &request.headers)
         .map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))?;
     let (context, mut headers) = (pipeline.context, HeaderMap::with_capacity(8));

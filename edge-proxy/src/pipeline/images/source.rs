@@ -79,7 +79,8 @@ pub(super) async fn from_site(
     request.detach();
     headers::strip_conditions(&mut request.headers);
     request.headers.remove(header::RANGE);
-    let history = History { depth: pipeline.history.depth + 1, ..History::default() };
+    let history =
+        History { depth: pipeline.history.depth + 1, is_image_source: true, ..History::default() };
     let mut inner = Pipeline::behind(pipeline.edge, pipeline.context, history);
     read(run(&mut inner, request).await?).await
 }
