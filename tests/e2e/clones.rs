@@ -49,7 +49,7 @@ fn restored_clones_differ(runtime: &str, count: usize) {
     // The lab's first data folder has a generic snapshot, of Deno alone.
     let snapshots =
         if clones.wake().start_kind() == "booted" || runtime == "node" { 2.0 } else { 1.0 };
-    clones.dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, snapshots);
+    clones.dev.wait_for_snapshots(snapshots);
 
     let mut at_load = None;
     for _ in 0..count {

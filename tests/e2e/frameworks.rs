@@ -176,7 +176,7 @@ fn astro_answers_from_a_restored_microvm() {
     let dev = site.serve(&[&METRICS[..], &["--idle-timeout", &scaled_flag(100)]].concat());
     assert!(dev.get("/").ok().contains("Hello, stranger"));
     // Node's generic snapshot, and the service's.
-    dev.wait_for_metric(r#"snapshots_total{outcome="made"}"#, 2.0);
+    dev.wait_for_snapshots(2.0);
     dev.wait_for_zero_instances();
     let woken = dev.request("GET", "/").header("cookie", "name=Ada").send();
     assert_eq!(woken.start_kind(), "restored");

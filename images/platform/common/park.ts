@@ -18,9 +18,13 @@ const POLL_MS = 50;
 
 let draws: DrawWatch | undefined;
 
+/** How many V8 contexts there were before the functions loaded. Node keeps a second for itself. */
+let ownContexts = 1;
+
 /** Must run before the functions load, if this process is to be snapshotted with them. */
 export function expectSnapshot(): void {
   prepareForClones();
+  ownContexts = contexts();
   draws = cloning.watchDraws();
 }
 
@@ -79,11 +83,11 @@ async function until(condition: () => boolean, limitMs: number): Promise<boolean
 }
 
 function hasOtherContext(): boolean {
-  if (contexts() === 1) return false;
+  if (contexts() <= ownContexts) return false;
 
   // Some may be garbage. The collector's own counts too.
   collectGarbage();
-  return contexts() > 2;
+  return contexts() > ownContexts + 1;
 }
 
 function contexts(): number {

@@ -43,6 +43,8 @@ export const cloning: Cloning = {
   tested: ["Node 24.16.0"],
   prepare() {
     mayBeCloned = true;
+    // This makes Node create the V8 context that it keeps for itself, so it is not counted as a function's.
+    new ReadableStream().getReader().releaseLock();
   },
   watchDraws: () =>
     watchDraws({

@@ -79,12 +79,19 @@ Deno.test("state that cannot be re-keyed is named", async (t) => {
     if (NODE && /^new Worker|Deno\./.test(code.replace("globalThis.kept = ", ""))) continue;
     await t.step(name, async () => {
       await using instance = await Instance.boot();
-      assert.deepEqual(await instance.load(code + NO_FUNCTIONS), { kind: "ready" });
+      assert.deepEqual(await instance.load(code + NO_FUNCTIONS, {}, true), { kind: "ready" });
       const report = await instance.ask({ kind: "park" });
       assert.ok(report.kind === "unparkable");
       assert.match(report.reason, reason);
     });
   }
+});
+
+Deno.test("the runtime's own contexts do not keep a service from being snapshotted", async () => {
+  await using instance = await Instance.boot();
+  const code = "new ReadableStream().getReader().releaseLock();";
+  assert.deepEqual(await instance.load(code + NO_FUNCTIONS, {}, true), { kind: "ready" });
+  assert.deepEqual(await instance.ask({ kind: "park" }), { kind: "parked" });
 });
 
 Deno.test("a value from a secure generator at load keeps a service from being snapshotted", async (t) => {

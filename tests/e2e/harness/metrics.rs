@@ -22,6 +22,14 @@ impl Dev {
     }
 
     #[track_caller]
+    pub(crate) fn wait_for_snapshots(&self, count: f64) {
+        wait_until(&format!("{count} snapshots"), || {
+            assert!(!self.log().contains("no snapshot"), "a snapshot was refused");
+            self.metric(r#"snapshots_total{outcome="made"}"#) == count
+        });
+    }
+
+    #[track_caller]
     pub(crate) fn wait_for_zero_instances(&self) {
         self.wait_for_metric(r#"now{of="instances"}"#, 0.0);
     }
