@@ -147,7 +147,9 @@ async fn admit(
 /// With `shows_copies`, each is sent with `debug-` before its name, as on Netlify.
 fn hide_cdn_headers(headers: &mut HeaderMap, shows_copies: bool) {
     for name in CDN_HEADERS.iter().filter(|_| shows_copies) {
-        if let Some(value) = headers::joined(headers, *name).and_then(|it| it.parse().ok())
+        // The cache ignores case in all of them.
+        let value = headers::joined(headers, *name).map(|it| it.to_ascii_lowercase());
+        if let Some(value) = value.and_then(|it| it.parse().ok())
             && let Ok(copy) = HeaderName::try_from(format!("debug-{name}"))
         {
             headers.insert(copy, value);

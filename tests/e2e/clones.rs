@@ -16,7 +16,7 @@ use crate::harness::{Dev, Reply, Site, scaled_flag};
 /// Keeps nothing secret from its load. Node draws a WebSocket's key in JavaScript, where that is
 /// noticed. At deploy there is no listener.
 const MARK_AT_LOAD: &str = r#"
-    await greet(Deno.env.get("LISTENER"), process.versions.deno).catch(() => {});
+    await greet(Deno.env.get("LISTENER"), "deno" in process.versions).catch(() => {});
     const atLoad = { mark: Math.random() };"#;
 /// At deploy nothing may be written.
 const DRAW_AT_LOAD: &str = "const atLoad = await draw().catch(String);";

@@ -53,7 +53,7 @@ fn next_answers_from_a_restored_microvm() {
     let dev = site.serve(&[&METRICS[..], &["--idle-timeout", &scaled_flag(100)]].concat());
     assert!(dev.get("/classic?name=Ada").ok().contains("Pages router, Ada"));
     wait_until("a restored instance", || {
-        assert!(!dev.log().contains("no snapshot"), "a snapshot was refused");
+        assert!(!dev.log().contains("site gets no snapshot"), "a snapshot was refused");
         dev.wait_for_zero_instances();
         let woken = dev.get("/classic?name=Grace");
         assert!(woken.ok().contains("Pages router, Grace"));

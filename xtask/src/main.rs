@@ -13,8 +13,6 @@ mod licences;
 mod node;
 mod packages;
 mod shell;
-#[path = "../../tests/skip.rs"]
-mod skip;
 mod soak;
 mod test;
 mod usage;

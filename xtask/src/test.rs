@@ -1,13 +1,16 @@
 //! `cargo xtask test`: every check that a change must pass.
 
+#[path = "../../tests/skip.rs"]
+mod skip;
+
 use std::{path::Path, process::Command, thread};
 
 use anyhow::{Context, Result, ensure};
 
+use self::skip::skip;
 use crate::{
     chaos, lab, licences, node, packages,
     shell::{self, cargo, root},
-    skip::skip,
 };
 
 const PACKAGES: &[(&str, &str)] = &[

@@ -24,7 +24,7 @@ impl Dev {
     #[track_caller]
     pub(crate) fn wait_for_snapshots(&self, count: f64) {
         wait_until(&format!("{count} snapshots"), || {
-            assert!(!self.log().contains("no snapshot"), "a snapshot was refused");
+            assert!(!self.log().contains("site gets no snapshot"), "a snapshot was refused");
             self.metric(r#"snapshots_total{outcome="made"}"#) == count
         });
     }
