@@ -7,6 +7,9 @@ import { fit, type Level, toLine } from "./wire.ts";
 /** Stack frames of this code and of the runtime's, which tell an owner nothing. */
 const FOREIGN_FRAMES = [new URL("..", import.meta.url).pathname, ...OWN_FRAMES];
 
+/** A line of a stack. A brace after the last one opens the error's properties. */
+const FRAME = /\n +at .*[\d)](?=( \{)?$)/gm;
+
 export function log(level: Level, message: string, scope = currentScope()): void {
   const line = toLine({
     kind: "log",
@@ -31,11 +34,10 @@ export function describe(error: unknown): string {
   } catch {
     return "a value that cannot be shown";
   }
-  return text.split("\n").filter((line) => !isForeignFrame(line)).join("\n");
-}
-
-function isForeignFrame(line: string): boolean {
-  return /^\s+at .*[\d)]$/.test(line) && FOREIGN_FRAMES.some((mark) => line.includes(mark));
+  return text.replace(
+    FRAME,
+    (frame) => FOREIGN_FRAMES.some((it) => frame.includes(it)) ? "" : frame,
+  );
 }
 
 export function installConsole(): void {

@@ -39,7 +39,7 @@ Deno.test("the context and the globals", async (t) => {
     assert.deepEqual(await instance.json([{ name: "spread", params: { 0: "x" } }], visit), {
       account: { id: "a1" },
       cookies: "2",
-      deploy: { context: "production", id: "d1", published: true },
+      deploy: { context: "production", id: "d1", published: true, skewProtectionToken: "d1" },
       geo: { city: "Umeå" },
       ip: "192.0.2.7",
       params: { 0: "x" },
