@@ -10,8 +10,9 @@ use super::policy::{MAX_TAG_BYTES, MAX_TAGS};
 use crate::{Response, headers, rate_limit::RateLimiter, request::RequestContext};
 
 const MAX_REQUEST_BYTES: usize = 2 * MAX_TAGS * MAX_TAG_BYTES;
-/// One tag, or one whole site, may be purged this often within [`WINDOW`].
-const PURGES_PER_WINDOW: u32 = 2;
+/// One tag, or one whole site, may be purged this often within [`WINDOW`]. Netlify allows two,
+/// but Next.js does not repeat a refused purge, so a third quick edit would leave its page stale.
+const PURGES_PER_WINDOW: u32 = 100;
 const WINDOW: Duration = Duration::from_secs(5);
 
 /// Of Netlify's purge request, the part that counts. The site is always the caller's own.

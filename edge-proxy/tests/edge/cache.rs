@@ -195,7 +195,12 @@ async fn named_caches_and_purges_belong_to_one_site() {
     let found = blog.call("/call/cache/match?cache=c", &[key], "").await;
     assert_eq!((&*found.text, found.header("set-cookie")), ("kept", ""));
     assert_eq!(blog.call("/call/purge", &[], "not JSON").await.status, 400);
-    let purges = join_all((0..30).map(|_| blog.call("/call/purge", &[], "{}"))).await;
-    assert!(purges.iter().any(|purge| purge.status == 429));
+    let purge = |times| join_all((0..times).map(|_| blog.call("/call/purge", &[], "{}")));
+    assert!(purge(10).await.iter().all(|purge| purge.status == 202));
+    let mut refused = false;
+    for _ in 0..50 {
+        refused |= purge(10).await.iter().any(|purge| purge.status == 429);
+    }
+    assert!(refused);
     assert!(is_miss(blog.call("/call/cache/match?cache=c", &[key], "").await));
 }
