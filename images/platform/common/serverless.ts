@@ -12,6 +12,8 @@ export function prepare(entry: string): void {
   const root = entry.slice(0, entry.lastIndexOf("/node_modules/"));
   process.chdir(root);
   env.set("LAMBDA_TASK_ROOT", root);
+  // Without it Next.js draws an ID for its build traces as it loads, and so would get no snapshot.
+  env.set("NEXT_PRIVATE_TRACE_ID", "0");
   define("awslambda", awslambda);
 }
 
