@@ -67,8 +67,9 @@ fn resolve(modules: &BTreeMap<Words, Module>, module: &[String], path: &[String]
                 at.push(word.clone())
             }
             _ => {
-                return match modules.get(&at)?.imported.get(word).filter(|found| found[0] != *word)
-                {
+                // `use skip::skip` and `use self::skip::skip` do not say where `skip` itself is.
+                let leads_on = |found: &&Words| found.iter().find(|w| *w != "self") != Some(word);
+                return match modules.get(&at)?.imported.get(word).filter(leads_on) {
                     Some(found) => resolve(modules, &at, &[found, &path[index + 1..]].concat()),
                     None => (index > 0).then_some(at),
                 };
