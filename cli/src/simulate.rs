@@ -33,6 +33,9 @@ pub(crate) struct Flags {
     /// Memory for instances
     #[arg(long, default_value = "16GiB", value_name = "SIZE", value_parser = mebibytes::<u64>)]
     memory: u64,
+    /// Memory for sleeping functions that are kept restored and frozen, as under Firecracker [default: none]
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes::<u64>)]
+    frozen_memory: Option<u64>,
     /// Multiplies the number of requests
     #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = factor)]
     load: f64,
@@ -160,6 +163,7 @@ impl Flags {
     fn config(&self, order: Order, keep_alive: KeepAlive) -> Config {
         Config {
             memory_mib: self.memory,
+            frozen_memory_mib: self.frozen_memory.unwrap_or(0),
             start_slots: self.start_slots,
             concurrency: self.concurrency,
             max_instances: self.max_instances,

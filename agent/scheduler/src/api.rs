@@ -1,6 +1,6 @@
 //! What the scheduler and its driver say to each other.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::time::Nanos;
 
@@ -38,6 +38,39 @@ pub struct Grant {
     pub(crate) granted_at: Nanos,
     /// Counts against the in-flight limit: it is not nested, and has no response head yet.
     pub(crate) limited: bool,
+}
+
+/// Places on one instance, which the driver gives to requests by itself. It must come back through `repay`.
+#[derive(Debug)]
+#[must_use = "an instance stays busy until its loans are repaid"]
+pub struct Loan {
+    pub instance: InstanceKey,
+    pub places: u32,
+    pub(crate) service: ServiceKey,
+    pub(crate) since: Nanos,
+}
+
+/// What was served in a [`Loan`]'s places.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Served {
+    pub responses: u32,
+    /// The sum of the times to those responses' heads.
+    pub latency: Duration,
+    pub ended: u32,
+    /// The sum of the times that the ended requests took.
+    pub run_time: Duration,
+    pub last_end: Option<Instant>,
+}
+
+/// What became of the hints that a request was on its way to a sleeping service.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Speculation {
+    /// An instance was started, and got a request.
+    pub used: u64,
+    /// One was started, and got none.
+    pub wasted: u64,
+    /// There was no capacity to spare, or too many had been wasted.
+    pub refused: u64,
 }
 
 /// What becomes of a new request.
@@ -92,6 +125,18 @@ pub enum Action<W> {
     /// It has settled with no request since, or is out of time. It may be frozen. Answered by `stopped`.
     Stop {
         instance: InstanceKey,
+    },
+    /// Every loan is to be repaid.
+    Recall,
+    /// Restore a clone of this sleeping service and freeze it, for its next [`Action::Start`] to take. It may
+    /// have `memory_mib` of private memory. Not answered.
+    KeepFrozen {
+        service: ServiceKey,
+        memory_mib: u64,
+    },
+    /// Undoes [`Action::KeepFrozen`].
+    DropFrozen {
+        service: ServiceKey,
     },
     /// The service has no instance and no request, and its key is now stale.
     Forget {

@@ -9,6 +9,8 @@ use std::time::Duration;
 pub struct Config {
     /// Budget for instances, each charged its [`Profile::memory_mib`](crate::Profile::memory_mib).
     pub memory_mib: u64,
+    /// A further budget, for the clones of sleeping services that are kept restored and frozen.
+    pub frozen_memory_mib: u64,
     /// Starts in progress at once.
     pub start_slots: usize,
     /// Requests one instance takes at once. Nested requests may exceed it.
@@ -53,6 +55,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             memory_mib: 4096,
+            frozen_memory_mib: 0,
             start_slots: 4,
             concurrency: 128,
             max_instances: 8,

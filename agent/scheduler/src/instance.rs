@@ -51,6 +51,8 @@ pub(crate) struct Instance {
     pub(crate) stamp: f64,
     /// It failed to yield, and is not asked again before this moment.
     pub(crate) pinned_until: Nanos,
+    /// It was started for a request that has yet to come.
+    pub(crate) is_speculative: bool,
     /// Condemned while starting: it must never serve.
     pub(crate) stop_requested: bool,
     /// The breaker's failure count at its launch.
@@ -85,6 +87,7 @@ impl Instance {
             idle_since: now,
             stamp: 0.0,
             pinned_until: 0,
+            is_speculative: false,
             stop_requested: false,
             generation,
             served: 0,

@@ -16,6 +16,9 @@ mod service;
 pub mod simulate;
 mod time;
 
-pub use api::{Action, Arrival, Grant, InstanceKey, Profile, Refusal, ServiceKey, Stats, Ticket};
+pub use api::{
+    Action, Arrival, Grant, InstanceKey, Loan, Profile, Refusal, Served, ServiceKey, Speculation,
+    Stats, Ticket,
+};
 pub use config::{Config, KeepAlive, Order, Overload, UnknownPolicy};
 pub use machine::Scheduler;

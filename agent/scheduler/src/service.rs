@@ -67,7 +67,9 @@ pub(crate) struct Service<W> {
     pub(crate) queues: Queues<W>,
     /// The length of `queues` as the node's and the tenant's totals have it.
     pub(crate) counted_waiting: usize,
+    /// Lent places count too.
     pub(crate) in_flight: u32,
+    pub(crate) loans: u32,
     /// Grants that count against the in-flight limit.
     pub(crate) unanswered: u32,
     /// The end of its last request.
@@ -87,6 +89,8 @@ pub(crate) struct Service<W> {
     pub(crate) breaker: Breaker,
     /// It has been started ahead of time during this pause.
     pub(crate) prewarmed: bool,
+    /// It has answered a request since it last slept.
+    pub(crate) has_answered: bool,
     /// Its entries in the node's start order, timers and list of sleepers.
     pub(crate) claim: Option<Claim>,
     pub(crate) timer: Nanos,
@@ -105,6 +109,7 @@ impl<W> Service<W> {
             queues: Queues::new(),
             counted_waiting: 0,
             in_flight: 0,
+            loans: 0,
             unanswered: 0,
             last_active: now,
             last_start: now,
@@ -118,6 +123,7 @@ impl<W> Service<W> {
             codel: Codel::default(),
             breaker: Breaker::default(),
             prewarmed: false,
+            has_answered: false,
             claim: None,
             timer: NEVER,
             asleep_since: None,

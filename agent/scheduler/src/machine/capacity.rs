@@ -16,6 +16,8 @@ const SEARCH_EVERY: Nanos = 50 * MILLISECOND;
 /// What evicting an instance disturbs, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Harm {
+    /// It was started for a request that has not come.
+    Speculative,
     /// It has settled, and can stop at once.
     None,
     /// It is a ready replacement, which will have to be started again.
@@ -126,11 +128,18 @@ impl<W> Scheduler<W> {
         let first_fits =
             all_fit || self.evict(self.shortfall(self.services[key].memory_mib), worst, Some(key));
         self.search_again = (!first_fits).then_some(self.now + SEARCH_EVERY);
+        if !first_fits {
+            // An instance with a loan only looks busy.
+            self.recall();
+        }
     }
 
     fn harm(&self, instance: &Instance) -> Option<Harm> {
         match instance.phase {
             Phase::Standby => Some(Harm::Standby),
+            Phase::Serving if instance.is_speculative && instance.pinned_until <= self.now => {
+                Some(Harm::Speculative)
+            }
             Phase::Serving if instance.is_settled() => Some(Harm::None),
             Phase::Serving if instance.pinned_until > self.now => None,
             Phase::Serving if instance.in_flight == 0 => Some(Harm::Recent),

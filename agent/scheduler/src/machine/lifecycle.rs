@@ -26,7 +26,7 @@ impl<W> Scheduler<W> {
             instance.awaited_until = self.now + 1;
             service.last_start = self.now;
             // Clients that gave up on a slow start may be back, and should find its result.
-            if !service.prewarmed {
+            if !service.prewarmed && !instance.is_speculative {
                 service.last_active = self.now;
             }
         }
@@ -114,7 +114,12 @@ impl<W> Scheduler<W> {
         }
     }
 
-    pub(super) fn launch(&mut self, service_key: ServiceKey, predecessor: Option<InstanceKey>) {
+    pub(super) fn launch(
+        &mut self,
+        service_key: ServiceKey,
+        predecessor: Option<InstanceKey>,
+    ) -> InstanceKey {
+        self.frozen.remove(service_key);
         let quota = self.config.max_requests.map_or(u64::MAX, |requests| self.jitter(requests));
         let service = &mut self.services[service_key];
         let instance = Instance::new(
@@ -133,6 +138,7 @@ impl<W> Scheduler<W> {
         self.starting += 1;
         self.memory_mib += service.memory_mib;
         self.actions.push_back(Action::Start { instance: key, service: service_key });
+        key
     }
 
     pub(super) fn stop(&mut self, key: InstanceKey) {
@@ -142,6 +148,7 @@ impl<W> Scheduler<W> {
 
     fn remove(&mut self, key: InstanceKey) {
         self.set_phase(key, Phase::Stopping);
+        self.end_speculation(key, false);
         let Some(instance) = self.instances.remove(key) else { return };
         self.memory_mib -= instance.memory_mib;
         self.releasing_mib -= instance.memory_mib;
@@ -154,6 +161,9 @@ impl<W> Scheduler<W> {
 
     /// Keeps every count and link that depends on the phase in step with it.
     pub(super) fn set_phase(&mut self, key: InstanceKey, phase: Phase) {
+        if self.services[self.instances[key].service].loans > 0 {
+            self.recall();
+        }
         let instance = &mut self.instances[key];
         let service = &mut self.services[instance.service];
         let old = std::mem::replace(&mut instance.phase, phase);

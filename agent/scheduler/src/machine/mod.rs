@@ -7,9 +7,11 @@
 mod admission;
 mod capacity;
 mod lifecycle;
+mod loans;
 mod recycling;
 mod requests;
 mod review;
+mod speculation;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -19,9 +21,11 @@ use slotmap::SlotMap;
 use crate::api::{Action, InstanceKey, Profile, ServiceKey, Stats};
 use crate::config::Config;
 use crate::instance::{Instance, Phase, Rest};
+use crate::policy::frozen::FrozenSet;
 use crate::policy::keep_alive::Keeper;
 use crate::policy::limiter::Limiter;
 use crate::policy::order::StartOrder;
+use crate::policy::speculator::Speculator;
 use crate::service::Service;
 use crate::time::{Average, MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
@@ -46,6 +50,10 @@ pub struct Scheduler<W> {
     order: StartOrder,
     keeper: Keeper,
     limiter: Limiter,
+    frozen: FrozenSet,
+    speculator: Speculator,
+    /// When the loans are due back.
+    recall_at: Nanos,
     start_time: Average,
     tickets: u64,
     starting: usize,
@@ -80,6 +88,9 @@ impl<W> Scheduler<W> {
             order: StartOrder::new(&config),
             keeper: Keeper::new(&config),
             limiter: Limiter::default(),
+            frozen: FrozenSet::new(config.frozen_memory_mib),
+            speculator: Speculator::default(),
+            recall_at: NEVER,
             start_time: Average::default(),
             tickets: 0,
             starting: 0,
@@ -114,6 +125,7 @@ impl<W> Scheduler<W> {
     pub fn drain(&mut self, now: Instant) {
         self.set_time(now);
         self.shutting_down = true;
+        self.recall();
         self.review_awake();
         self.dispatch();
     }
@@ -129,6 +141,9 @@ impl<W> Scheduler<W> {
             self.review_awake();
         }
         if memory_short {
+            while let Some(key) = self.frozen.least() {
+                self.drop_frozen(key);
+            }
             self.relieve_host();
         }
         self.dispatch();
@@ -137,6 +152,9 @@ impl<W> Scheduler<W> {
     /// Does whatever is due.
     pub fn tick(&mut self, now: Instant) {
         self.set_time(now);
+        if self.recall_at <= self.now {
+            self.recall();
+        }
         while let Some(&(at, key)) = self.timers.first()
             && at <= self.now
         {
@@ -148,7 +166,7 @@ impl<W> Scheduler<W> {
 
     /// When `tick` is next needed. It may be early, and any call may bring it forward.
     pub fn deadline(&self) -> Option<Instant> {
-        let at = self.next_timer.min(self.search_again.unwrap_or(NEVER));
+        let at = self.next_timer.min(self.search_again.unwrap_or(NEVER)).min(self.recall_at);
         if at == NEVER { None } else { self.epoch.checked_add(Duration::from_nanos(at)) }
     }
 
@@ -189,7 +207,17 @@ impl<W> Scheduler<W> {
 
     /// Threads read the clock before they take the driver's lock, so `now` may step back a little.
     fn set_time(&mut self, now: Instant) {
-        self.now = self.now.max(nanos(now.saturating_duration_since(self.epoch)));
+        self.now = self.now.max(self.moment(now));
+    }
+
+    fn moment(&self, instant: Instant) -> Nanos {
+        nanos(instant.saturating_duration_since(self.epoch))
+    }
+
+    fn drop_frozen(&mut self, key: ServiceKey) {
+        if self.frozen.remove(key) {
+            self.actions.push_back(Action::DropFrozen { service: key });
+        }
     }
 
     fn advance(&mut self, key: ServiceKey) {
@@ -216,6 +244,7 @@ impl<W> Scheduler<W> {
     }
 
     fn forget(&mut self, key: ServiceKey) {
+        self.drop_frozen(key);
         let Some(service) = self.services.remove(key) else { return };
         self.timers.remove(&(service.timer, key));
         self.sleepers.remove(&(service.asleep_since.unwrap_or(NEVER), key));

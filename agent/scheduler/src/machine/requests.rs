@@ -74,6 +74,7 @@ impl<W> Scheduler<W> {
         self.set_time(now);
         let Some(service) = self.services.get_mut(grant.service) else { return };
         service.breaker.succeed();
+        service.has_answered = true;
         if std::mem::take(&mut grant.limited) {
             service.unanswered -= 1;
             let full = service.serving >= self.config.max_instances && service.open.is_empty();
@@ -171,6 +172,7 @@ impl<W> Scheduler<W> {
 
     /// Gives a request a place, and tells whether that was routine, so that no review is needed.
     pub(super) fn grant(&mut self, key: InstanceKey, nested: bool) -> (Grant, bool) {
+        self.end_speculation(key, true);
         let instance = &mut self.instances[key];
         let service_key = instance.service;
         let service = &mut self.services[service_key];

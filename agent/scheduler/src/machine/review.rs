@@ -4,7 +4,9 @@
 use super::Scheduler;
 use crate::api::{Action, InstanceKey, ServiceKey};
 use crate::instance::{Phase, Rest};
+use crate::policy::frozen::{FROZEN_FOR, FrozenSet};
 use crate::policy::order::{Claim, Need};
+use crate::policy::speculator::SPECULATIVE_STAY;
 use crate::service::Queues;
 use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, after, nanos};
 
@@ -105,6 +107,9 @@ impl<W> Scheduler<W> {
             return instance.idle_since;
         }
         let stay = self.keeper.stay(&service.usage);
+        if instance.is_speculative {
+            return instance.idle_since + SPECULATIVE_STAY.min(nanos(self.config.idle_timeout));
+        }
         let since = instance.idle_since.min(service.last_active);
         match stay.gap {
             Some((from, _)) if !service.prewarmed => since + from,
@@ -214,12 +219,35 @@ impl<W> Scheduler<W> {
             }
             return NEVER;
         }
-        let since = *service.asleep_since.get_or_insert_with(|| {
-            (service.queues, service.instances, service.open) =
-                (Queues::new(), Vec::new(), Vec::new());
-            self.sleepers.insert((self.now, key));
-            self.now
-        });
-        after(since, self.config.forget_after).saturating_add(1)
+        let since = service.asleep_since.unwrap_or_else(|| self.fall_asleep(key));
+        let forget_at = after(since, self.config.forget_after).saturating_add(1);
+        if since + FROZEN_FOR > self.now {
+            return forget_at.min(since + FROZEN_FOR);
+        }
+        self.drop_frozen(key);
+        forget_at
+    }
+
+    /// Returns the time.
+    fn fall_asleep(&mut self, key: ServiceKey) -> Nanos {
+        let service = &mut self.services[key];
+        (service.queues, service.instances, service.open) = (Queues::new(), Vec::new(), Vec::new());
+        service.asleep_since = Some(self.now);
+        self.sleepers.insert((self.now, key));
+        if std::mem::take(&mut service.has_answered) {
+            service.usage.count_wake(self.now);
+        }
+
+        let memory_mib = FrozenSet::charge(service.memory_mib);
+        if !(self.shutting_down || self.host_is_short)
+            && service.breaker.open_until(self.now).is_none()
+            && let Some(worth) = self.keeper.worth_asleep(&service.usage, memory_mib)
+            && let Some(displaced) = self.frozen.offer(key, worth, memory_mib)
+        {
+            self.actions
+                .extend(displaced.into_iter().map(|service| Action::DropFrozen { service }));
+            self.actions.push_back(Action::KeepFrozen { service: key, memory_mib });
+        }
+        self.now
     }
 }

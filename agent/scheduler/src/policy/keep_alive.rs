@@ -1,5 +1,5 @@
-//! The keep-alive policies, behind two questions: how long does an idle instance stay, and what
-//! is it worth when memory is needed?
+//! The keep-alive policies, behind three questions: how long does an idle instance stay, what is it worth
+//! when memory is needed, and how likely is a sleeping service to wake?
 
 use super::histogram::{Histogram, SHORTEST_PAUSE};
 use crate::config::{Config, KeepAlive};
@@ -8,6 +8,8 @@ use crate::time::{Nanos, SECOND, nanos};
 
 /// Greedy-dual's use count halves this often, so that past popularity fades.
 const HALF_LIFE: Nanos = 300 * SECOND;
+/// The count of wakes halves this often.
+const WAKES_HALF_LIFE: Nanos = 1800 * SECOND;
 /// A start counts for no more than this, so that a tenant gains little by starting slowly.
 const DEAREST_START: Nanos = SECOND;
 
@@ -17,6 +19,9 @@ pub(crate) struct Usage {
     uses: u32,
     halved_at: Nanos,
     pauses: Histogram,
+    /// As of `woke_at`.
+    wakes: f64,
+    woke_at: Nanos,
 }
 
 impl Usage {
@@ -25,9 +30,23 @@ impl Usage {
         self.uses = 0;
     }
 
+    pub(crate) fn add_uses(&mut self, uses: u32) {
+        self.uses = self.uses.saturating_add(uses);
+    }
+
+    /// It has woken, answered, and gone back to sleep.
+    pub(crate) fn count_wake(&mut self, now: Nanos) {
+        self.wakes = self.wakes * (-half_lives(now - self.woke_at)).exp2() + 1.0;
+        self.woke_at = now;
+    }
+
     fn uses(&self, now: Nanos) -> u32 {
         self.uses >> ((now - self.halved_at) / HALF_LIFE).min(31)
     }
+}
+
+fn half_lives(span: Nanos) -> f64 {
+    span as f64 / WAKES_HALF_LIFE as f64
 }
 
 /// When a service should have an instance, counted from the end of its last request.
@@ -109,6 +128,18 @@ impl Keeper {
                 -(until_needed.unwrap_or(idle) as f64)
             }
         }
+    }
+
+    /// What a frozen clone of a sleeping service is worth, if it has ever answered. Values from different
+    /// times can be compared: a rate of wakes that decays is, as a logarithm, one that time adds to.
+    pub(crate) fn worth_asleep(&self, usage: &Usage, memory_mib: u64) -> Option<f64> {
+        let wakes = match (self.policy, usage.pauses.forecast()) {
+            _ if usage.wakes == 0.0 => return None,
+            (KeepAlive::Ttl, _) => return Some(half_lives(usage.woke_at)),
+            (_, Some(next)) => half_lives(next.from).recip(),
+            (_, None) => usage.wakes,
+        };
+        Some((wakes / memory_mib as f64).log2() + half_lives(usage.woke_at))
     }
 
     pub(crate) fn evicted(&mut self, worth: f64) {

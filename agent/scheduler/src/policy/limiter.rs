@@ -53,13 +53,26 @@ impl Default for Flow {
 
 impl Flow {
     pub(crate) fn record(&mut self, latency: Nanos, saturated: bool, now: Nanos) {
+        self.record_many(1, latency, now, saturated, now);
+    }
+
+    /// Responses that came between `since` and now, and whose latencies add up to `latency`.
+    pub(crate) fn record_many(
+        &mut self,
+        responses: u64,
+        latency: Nanos,
+        since: Nanos,
+        saturated: bool,
+        now: Nanos,
+    ) {
+        if responses == 0 {
+            return;
+        }
         if self.responses > 0 && now - self.bucket_start >= BUCKET {
             self.close_bucket(saturated, now);
         }
-        if self.responses == 0 {
-            self.bucket_start = now;
-        }
-        self.responses += 1;
+        self.bucket_start = if self.responses == 0 { since } else { self.bucket_start.min(since) };
+        self.responses += responses;
         self.latency_sum = self.latency_sum.saturating_add(latency);
     }
 

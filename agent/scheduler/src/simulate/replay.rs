@@ -1,12 +1,12 @@
 //! Drives the scheduler through a workload in virtual time, and measures the result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::trace::Trace;
 use super::workload::{Request, Workload};
 use crate::time::{NEVER, Nanos, nanos};
-use crate::{Action, Arrival, Config, Grant, InstanceKey, Profile, Scheduler};
+use crate::{Action, Arrival, Config, Grant, InstanceKey, Profile, Scheduler, ServiceKey};
 
 /// How one policy fared. Completion time runs from a request's arrival to the end of its run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,7 @@ pub struct Outcome {
     pub worst_wait: Duration,
     /// The share of requests that waited for the start of the instance that ran them.
     pub cold_share: f64,
+    /// Restores of frozen clones count too.
     pub starts: u64,
     /// Averaged over the span in which requests arrive.
     pub mean_memory_mib: f64,
@@ -44,6 +45,8 @@ pub fn replay(trace: &Trace, workload: &Workload, config: Config, epoch: Instant
         start_time: nanos(workload.start_time),
         events: BTreeMap::new(),
         scheduled: 0,
+        frozen: HashSet::new(),
+        thawed: HashSet::new(),
         tally: Tally::default(),
     };
     let profiles =
@@ -102,6 +105,9 @@ struct SimulatedNode {
     /// By time, then in the order they were scheduled.
     events: BTreeMap<(Nanos, u64), Event>,
     scheduled: u64,
+    frozen: HashSet<ServiceKey>,
+    /// The instances that were frozen clones, whose start takes no time.
+    thawed: HashSet<InstanceKey>,
     tally: Tally,
 }
 
@@ -120,17 +126,35 @@ impl SimulatedNode {
     fn act(&mut self, now: Nanos, instant: Instant) {
         while let Some(action) = self.scheduler.poll_action() {
             match action {
+                Action::Start { instance, service } if self.frozen.remove(&service) => {
+                    self.thawed.insert(instance);
+                    self.schedule(now, Event::Started(instance));
+                }
+                Action::KeepFrozen { service, .. } => {
+                    self.tally.starts += 1;
+                    self.frozen.insert(service);
+                }
+                Action::DropFrozen { service } => _ = self.frozen.remove(&service),
                 Action::Start { instance, .. } => {
                     self.tally.starts += 1;
                     self.schedule(now.saturating_add(self.start_time), Event::Started(instance));
                 }
                 Action::Run { waiter, grant, waited_for_start } => {
-                    self.run(waiter, grant, waited_for_start, now)
+                    let cold = waited_for_start && !self.thawed.contains(&grant.instance);
+                    self.run(waiter, grant, cold, now);
                 }
                 Action::Settle { instance } => self.scheduler.settled(instance, instant),
-                Action::Stop { instance } => self.scheduler.stopped(instance, instant),
-                Action::Refuse { .. } | Action::Freeze { .. } | Action::Forget { .. } => {
-                    unreachable!("the replay's settings rule out refusing, freezing and forgetting")
+                Action::Stop { instance } => {
+                    self.thawed.remove(&instance);
+                    self.scheduler.stopped(instance, instant);
+                }
+                Action::Refuse { .. }
+                | Action::Freeze { .. }
+                | Action::Forget { .. }
+                | Action::Recall => {
+                    unreachable!(
+                        "the replay's settings rule out refusing, freezing, forgetting and loans"
+                    )
                 }
             }
         }

@@ -3,8 +3,10 @@
 mod breaker;
 mod capacity;
 mod lifecycle;
+mod loans;
 mod node;
 mod overload;
 mod random;
 mod recycling;
 mod simulate;
+mod waking;

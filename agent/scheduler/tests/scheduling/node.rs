@@ -1,11 +1,11 @@
 //! A pretend node that obeys the scheduler, and panics when told to do something unsafe.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use tindra_scheduler::{
-    Action, Arrival, Config, Grant, InstanceKey, Profile, Refusal, Scheduler, ServiceKey, Stats,
-    Ticket,
+    Action, Arrival, Config, Grant, InstanceKey, Loan, Profile, Refusal, Scheduler, Served,
+    ServiceKey, Stats, Ticket,
 };
 
 pub(crate) const MIB: u32 = 128;
@@ -112,6 +112,10 @@ pub(crate) struct TestNode {
     pub(crate) instances: HashMap<InstanceKey, Instance>,
     pub(crate) started: Vec<InstanceKey>,
     pub(crate) forgotten: Vec<ServiceKey>,
+    pub(crate) frozen: HashSet<ServiceKey>,
+    /// Each request that runs at once asks for a loan of this many places, which stay unused.
+    pub(crate) lent_places: u32,
+    pub(crate) loans: Vec<Loan>,
     pub(crate) peak_memory_mib: u64,
     pub(crate) peak_starting: usize,
     starting: usize,
@@ -139,6 +143,9 @@ impl TestNode {
             instances: HashMap::new(),
             started: Vec::new(),
             forgotten: Vec::new(),
+            frozen: HashSet::new(),
+            lent_places: 0,
+            loans: Vec::new(),
             peak_memory_mib: 0,
             peak_starting: 0,
             starting: 0,
@@ -182,8 +189,14 @@ impl TestNode {
             ticket,
             grant,
         });
+        if self.scheduler.lacks_lent_places(service) {
+            self.repay_loans();
+        }
         match self.scheduler.arrive(service, work.nested, self.instant(), || id) {
-            Arrival::Run(grant) => self.begin(id, grant),
+            Arrival::Run(grant) => {
+                self.loans.extend(self.scheduler.lend(&grant, self.lent_places));
+                self.begin(id, grant);
+            }
             Arrival::Wait(ticket) => self.requests[id].ticket = Some(ticket),
             Arrival::Refuse(refusal) => self.end(id, End::Refused(refusal)),
         }
@@ -229,6 +242,17 @@ impl TestNode {
             self.stop(key);
         }
         self.act();
+    }
+
+    pub(crate) fn speculate(&mut self, service: ServiceKey) {
+        self.scheduler.speculate(service, self.instant());
+        self.act();
+    }
+
+    fn repay_loans(&mut self) {
+        for loan in std::mem::take(&mut self.loans) {
+            self.scheduler.repay(loan, &Served::default(), self.instant());
+        }
     }
 
     pub(crate) fn drain(&mut self) {
@@ -376,6 +400,7 @@ impl TestNode {
                             .insert(instance, Instance { service, ..Instance::default() })
                             .is_none()
                     );
+                    self.frozen.remove(&service);
                     self.started.push(instance);
                     self.starting += 1;
                     self.peak_starting = self.peak_starting.max(self.starting);
@@ -404,7 +429,14 @@ impl TestNode {
                     assert!(!std::mem::replace(&mut instance.frozen, true), "frozen twice");
                 }
                 Action::Stop { instance } => self.stop(instance),
+                Action::Recall => self.repay_loans(),
+                Action::KeepFrozen { service, .. } => {
+                    assert_eq!(self.live(service), 0);
+                    assert!(self.frozen.insert(service));
+                }
+                Action::DropFrozen { service } => assert!(self.frozen.remove(&service)),
                 Action::Forget { service } => {
+                    assert!(!self.frozen.contains(&service));
                     assert_eq!(self.live(service), 0);
                     self.forgotten.push(service);
                 }

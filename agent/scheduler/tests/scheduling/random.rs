@@ -34,6 +34,7 @@ fn config(rng: &mut Rng) -> Config {
         order: pick(rng, Order::ALL),
         keep_alive: pick(rng, KeepAlive::ALL),
         prewarm: rng.bool(),
+        frozen_memory_mib: rng.u64(..20),
         overload: rng.bool().then(|| Overload { allowance: rng.u32(0..4), ..Overload::default() }),
         ..Config::default()
     }
@@ -47,6 +48,7 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
         println!("seed {seed}");
         let faults = rng.bool();
         let mut node = TestNode::new(config.clone());
+        node.lent_places = pick(rng, &[0, 1, 30]);
         let mut services: Vec<_> =
             (0..5).map(|index| node.sized_service(index % 3, rng.u32(1..=2 * MIB))).collect();
         for _ in 0..500 {
@@ -60,7 +62,8 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
                         Work { cpu, io, stream, background, nested, crashes, repeats: false },
                     );
                 }
-                55..80 => node.run(span(rng)),
+                55..60 => node.speculate(pick(rng, &services)),
+                60..80 => node.run(span(rng)),
                 80..88 if !node.requests.is_empty() => {
                     node.cancel(node.requests.len().saturating_sub(rng.usize(1..9)))
                 }
