@@ -3,6 +3,7 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -11,15 +12,16 @@ use futures_util::future::BoxFuture;
 use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Egress, Workers};
 use tindra_protocol::{
-    SiteName,
+    Release, SiteName,
     fleet::{IsolationKind, NodeLoad},
     guest::LogLine,
 };
+use tindra_scheduler::Speculation;
 use tokio::task::spawn_blocking;
 
 use crate::{
-    Config, dns::Dns, edges::Edges, host, isolation::Starter, lifecycle::Lifecycle,
-    metrics::Statistics, state::AgentState, store::Store,
+    Chosen, Config, Isolation, dns::Dns, edges::Edges, host, isolation::Starter,
+    lifecycle::Lifecycle, metrics::Statistics, state::AgentState, store::Store,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +54,13 @@ impl Agent {
 
         let egress = Egress::new(config.egress.clone(), &config.name_servers);
         let egress = Arc::new(egress.context("cannot set up DNS")?);
+        let own_workers =
+            || Workers::start("agent", config.workers).context("cannot start threads");
+        let workers = config.shared_workers.clone().map_or_else(own_workers, Ok)?;
+        if matches!(config.isolation, Isolation::Process { .. }) {
+            // There are no snapshots to restore.
+            config.scheduler.frozen_memory_mib = 0;
+        }
         let node = Arc::new(AgentState {
             store: Arc::new(store),
             edges: Edges::new(config.credentials.clone()),
@@ -59,12 +68,40 @@ impl Agent {
             egress,
             metrics: Statistics::default(),
             logs: Box::new(logs),
-            workers: Workers::start("agent", config.workers).context("cannot start threads")?,
+            workers,
             config,
         });
         let starter = Arc::new(Starter::new(node.clone()).await?);
         let lifecycle = Lifecycle::start(node.clone(), starter.clone());
         Ok(Self { node, starter, lifecycle })
+    }
+
+    /// As [`Self::start`], with an isolation that is shown to work: under Firecracker a guest is booted from
+    /// `release`'s images, which lie in the folder `images`. If that fails, the second choice is taken.
+    pub async fn start_checked(
+        chosen: Chosen,
+        release: Release,
+        images: PathBuf,
+        config: impl Fn(Isolation) -> Config,
+        logs: impl Fn(&SiteName, LogLine) + Clone + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
+        let first = async {
+            let agent = Self::start(config(chosen.isolation), logs.clone()).await?;
+            if let Err(error) = agent.starter.boot_a_guest(release, images).await {
+                agent.shutdown().await;
+                return Err(error.context("this host cannot boot a microVM").into());
+            }
+            Ok(agent)
+        };
+        match (first.await, chosen.fallback) {
+            (Err(StartError(error)), Some(fallback)) => {
+                tracing::info!(
+                    "Isolation: process after all, because Firecracker failed: {error:#}"
+                );
+                Self::start(config(fallback), logs).await
+            }
+            (started, _) => started,
+        }
     }
 
     /// Lets requests and `waitUntil` work finish, for the drain timeout at most, then stops every instance.
@@ -84,8 +121,8 @@ impl Agent {
 
     pub fn isolation(&self) -> IsolationKind {
         match self.node.config.isolation {
-            crate::Isolation::Process { .. } => IsolationKind::Process,
-            crate::Isolation::Firecracker(_) => IsolationKind::Firecracker,
+            Isolation::Process { .. } => IsolationKind::Process,
+            Isolation::Firecracker(_) => IsolationKind::Firecracker,
         }
     }
 
@@ -104,6 +141,11 @@ impl Monitored for Agent {
                 .by("kind", [(self.isolation(), true)]);
             let mut levels = self.lifecycle.levels();
             levels.push(("stored_bytes", self.node.store.bytes()));
+            levels.push(("frozen_clones", self.starter.frozen_count() as u64));
+            let Speculation { used, wasted, refused } = self.lifecycle.speculation();
+            metrics
+                .family("tindra_agent_speculative_starts_total", "Starts ahead of a likely request")
+                .by("outcome", [("used", used), ("wasted", wasted), ("refused", refused)]);
             metrics.family("tindra_agent_now", "How many there are now").by("of", levels);
         })
     }

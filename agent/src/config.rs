@@ -12,6 +12,8 @@ pub struct Config {
     pub isolation: Isolation,
     /// Threads that carry requests.
     pub workers: usize,
+    /// Those of an edge in this process, which then carry its requests here too.
+    pub shared_workers: Option<Workers>,
     /// Generic instances, or waiting Firecracker processes, kept ready. With 0 there is no generic pool.
     pub pool_size: usize,
     /// Scale to zero, recycling, ordering and admission.
@@ -38,7 +40,8 @@ pub struct Config {
 
 impl Config {
     pub fn new(data_dir: PathBuf, isolation: Isolation) -> Self {
-        let mut scheduler = tindra_scheduler::Config::default();
+        let mut scheduler =
+            tindra_scheduler::Config { frozen_memory_mib: 512, ..Default::default() };
         if let Some(host) = crate::host::memory() {
             // The rest is for the agent, the pool and the page cache that holds images and snapshots.
             scheduler.memory_mib = host.total_mib / 8 * 7;
@@ -47,6 +50,7 @@ impl Config {
             data_dir,
             isolation,
             workers: Workers::usual_count(),
+            shared_workers: None,
             pool_size: 2,
             scheduler,
             timeouts: Timeouts::default(),

@@ -17,7 +17,7 @@ use hickory_resolver::{
 use moka::sync::Cache;
 use tindra_net::Egress;
 
-use crate::flights::Flights;
+use crate::single_flight::SingleFlight;
 
 /// How long past its TTL an answer may be given, while upstream fails.
 const MAX_STALENESS: Duration = Duration::from_secs(300);
@@ -36,7 +36,7 @@ pub(crate) struct Dns {
     egress: Arc<Egress>,
     /// Inside an instance every connection seems to succeed, so a client would never fall back to IPv4.
     hide_ipv6: bool,
-    lookups: Flights<Question, Result<Lookup, NetError>>,
+    lookups: SingleFlight<Question, Result<Lookup, NetError>>,
     last_good: Cache<Question, Lookup>,
 }
 
@@ -45,7 +45,7 @@ impl Dns {
         Self {
             egress,
             hide_ipv6,
-            lookups: Flights::default(),
+            lookups: SingleFlight::default(),
             last_good: Cache::new(MAX_STALE_ANSWERS),
         }
     }

@@ -23,6 +23,10 @@ pub(crate) fn hardware_identity() -> String {
     format!("{cpu:?} {}", read("/proc/sys/kernel/osrelease"))
 }
 
+pub(crate) fn physical_address_bits() -> Option<u32> {
+    cpu_fact("address sizes")?.split(' ').next()?.parse().ok()
+}
+
 pub(crate) fn boot_id() -> String {
     read("/proc/sys/kernel/random/boot_id")
 }

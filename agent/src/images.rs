@@ -25,20 +25,21 @@ use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 use crate::{
     edges::Edge,
     failure::Failure,
-    flights::Flights,
+    single_flight::SingleFlight,
     store::{Pinned, Store},
 };
 
 const MAX_IMAGE_BYTES: u64 = 4 << 30;
 /// An image up to this size is unpacked without first being written to disk.
 const MAX_BYTES_IN_MEMORY: usize = 4 << 20;
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
 const SMALLEST_CLASS_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Form {
     /// Unpacked, since the host's kernel never mounts a tenant's image.
     Tree,
-    /// A file for virtio-pmem.
+    /// A file for a guest's device, padded to whole huge pages so that Linux aligns its mapping for them.
     Device,
     /// Such a file, padded with a hole to its size class: a generic snapshot fixes the device's size.
     PaddedDevice,
@@ -56,12 +57,12 @@ pub(crate) struct Images {
     store: Arc<Store>,
     unpack: bool,
     timeout: Duration,
-    fetches: Flights<String, Result<Pinned, Failure>>,
+    fetches: SingleFlight<String, Result<Pinned, Failure>>,
 }
 
 impl Images {
     pub(crate) fn new(store: Arc<Store>, unpack: bool, timeout: Duration) -> Self {
-        Self { store, unpack, timeout, fetches: Flights::default() }
+        Self { store, unpack, timeout, fetches: SingleFlight::default() }
     }
 
     /// None of them has been changed on disk: any that has is fetched again.
@@ -96,7 +97,7 @@ impl Images {
     async fn get(&self, digest: Digest, form: Form, edge: &Arc<Edge>) -> Result<Pinned, Failure> {
         let name = match form {
             Form::Tree => digest.to_string(),
-            Form::Device => format!("{digest}.image"),
+            Form::Device => format!("{digest}.device"),
             Form::PaddedDevice => format!("{digest}.padded"),
         };
         if let Some(image) = self.store.get_verified(&name) {
@@ -200,9 +201,10 @@ impl Fetch {
         let mut file = File::create(&image)?;
         self.download(body, &mut file)?;
         let length = file.metadata()?.len();
-        if self.form == Form::PaddedDevice {
-            file.set_len(size_class(length))?;
-        }
+        file.set_len(match self.form {
+            Form::PaddedDevice => size_class(length),
+            _ => length.next_multiple_of(HUGE_PAGE_BYTES),
+        })?;
         file.set_permissions(Permissions::from_mode(0o444))?;
         self.publish(&image, length)
     }

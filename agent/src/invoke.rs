@@ -2,26 +2,38 @@
 
 use std::{sync::Arc, time::Instant};
 
-use http::{HeaderValue, Request, Response, StatusCode, header::UPGRADE};
-use tindra_net::{Body, Listener, body, fits_link, serve_link, splice_upgrades};
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE},
+};
+use hyper::upgrade::OnUpgrade;
+use tindra_net::{Body, Endpoint, Handler, Listener, body, fits_link, serve_link, splice_upgrades};
 use tindra_protocol::{ErrorCode, call, link};
 
 use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
 
 impl Agent {
+    /// How an edge in this process sends requests. They take the same path as those that [`Self::serve`] reads.
+    pub fn handler(&self) -> Handler {
+        let agent = Arc::new(self.clone());
+        Arc::new(move |request| {
+            let agent = agent.clone();
+            Box::pin(async move { handle(&agent, request).await })
+        })
+    }
+
+    /// Calls the edge that has this address through `endpoint`, which is in this process.
+    pub fn set_local_edge(&self, endpoint: Endpoint) -> anyhow::Result<()> {
+        self.node.edges.set_local(endpoint)
+    }
+
     /// Answers edges until it is dropped. Each connection goes to a worker, which answers it even after that.
     pub async fn serve(&self, listener: Listener) {
         loop {
-            let (mut stream, shared) = (listener.accept().await, self.clone());
+            let (mut stream, handler) = (listener.accept().await, self.handler());
             self.node.workers.spawn(async move {
-                // Its own count, which no other worker touches.
-                let agent = Arc::new(shared);
-                let answer = |request| {
-                    let agent = agent.clone();
-                    async move { handle(&agent, request).await }
-                };
                 match stream.adopt() {
-                    Ok(()) => serve_link(stream, answer).await,
+                    Ok(()) => serve_link(stream, &*handler).await,
                     Err(error) => tracing::warn!("cannot take a connection: {error}"),
                 }
             });
@@ -64,6 +76,7 @@ async fn route(agent: &Agent, mut request: Request<Body>) -> Result<Response<Bod
             Box::pin(agent.starter.prepare(&service)).await?;
             Ok(no_content())
         }
+        link::WAKE_PATH => agent.lifecycle.speculate(&spec, edge).map(|()| no_content()),
         link::LOAD_PATH => {
             agent.lifecycle.lease(&spec, edge, false, Instant::now()).await?;
             Ok(no_content())
@@ -86,12 +99,17 @@ async fn invoke(
     timed_from: Option<Instant>,
 ) -> Result<Response<Body>, Failure> {
     let timed = timed_from.map(|arrived| (arrived, Instant::now()));
-    let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
+    let asks_upgrade = request.headers().contains_key(UPGRADE);
+    let connection = request.extensions_mut().remove::<OnUpgrade>();
 
     let mut response = lease.instance.send(request, agent.node.config.timeouts.busy).await?;
     lease.responded();
 
     link::strip_platform_headers(response.headers_mut());
+    // A length beside a transfer coding is not the body's.
+    if response.headers_mut().remove(TRANSFER_ENCODING).is_some() {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
     if lease.start != StartKind::Warm {
         response.headers_mut().insert(link::START, HeaderValue::from_static(lease.start.as_str()));
     }
@@ -102,11 +120,15 @@ async fn invoke(
         let cause = "the response has too many headers, or too large ones";
         return Err(Failure::new(ErrorCode::BadOutcome, cause));
     }
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response.map(|body| body::holding(body, lease)));
+    let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if is_upgraded && !asks_upgrade {
+        return Err(Failure::new(ErrorCode::BadOutcome, "the function upgraded a plain request"));
     }
-    let unasked = || Failure::new(ErrorCode::BadOutcome, "the function upgraded a plain request");
-    let (edge, instance) = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
+    // An edge in this process has no connection here, and takes the instance's own.
+    let Some(edge) = connection.filter(|_| is_upgraded) else {
+        return Ok(response.map(|body| body::holding(body, lease)));
+    };
+    let instance = hyper::upgrade::on(&mut response);
     tokio::spawn(async move {
         splice_upgrades(edge, instance).await;
         drop(lease);

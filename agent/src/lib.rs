@@ -12,7 +12,6 @@ mod config;
 mod dns;
 mod edges;
 mod failure;
-mod flights;
 mod host;
 mod images;
 mod instance;
@@ -22,6 +21,7 @@ mod lifecycle;
 mod metrics;
 mod quota;
 mod service;
+mod single_flight;
 mod state;
 mod store;
 

@@ -84,7 +84,7 @@ impl Statistics {
         counters("requests", "start", &self.requests, help);
         counters("errors", "code", &self.errors, "Requests that failed, by error code");
         counters("starts", "kind", &self.starts, "Instances started");
-        let help = "Snapshots made, refused, failed or quarantined";
+        let help = "Snapshots made, refused, failed, skipped or quarantined";
         counters("snapshots", "outcome", &self.snapshots, help);
         counters("dns_queries", "outcome", &self.dns_queries, "DNS queries from instances");
         let help = "Outbound connections from instances";

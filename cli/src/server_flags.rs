@@ -169,7 +169,7 @@ impl EgressFlags {
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct WorkerFlags {
-    /// Threads that carry requests, in each role [default: one for each core]
+    /// Threads that carry requests [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
 }
@@ -205,6 +205,8 @@ settings! {
     max_instances: Count<u32> => scheduler.max_instances,
     /// Memory for all instances together, in MiB
     node_memory_mib: Count<u64> => scheduler.memory_mib,
+    /// Under Firecracker, memory for sleeping services that are kept restored and frozen, in MiB
+    frozen_memory_mib: Plain<u64> => scheduler.frozen_memory_mib,
     /// Starts in progress at once
     start_slots: Count<usize> => scheduler.start_slots,
     /// Requests that may wait for an instance

@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
-use tindra_net::Endpoint;
+use tindra_net::{Endpoint, Workers};
 use tindra_protocol::{EgressPolicy, call::Geo};
 
 use crate::Placement;
@@ -27,6 +27,8 @@ pub struct Config {
     /// Resolvers for proxy rules. Empty means the host's.
     pub name_servers: Vec<SocketAddr>,
     pub sizes: Sizes,
+    /// Those of an agent in this process, in place of the edge's own.
+    pub shared_workers: Option<Workers>,
     pub timeouts: Timeouts,
     pub placement: Placement,
 }
@@ -48,6 +50,7 @@ impl Config {
             egress: EgressPolicy::default(),
             name_servers: Vec::new(),
             sizes: Sizes::default(),
+            shared_workers: None,
             timeouts: Timeouts::default(),
             placement: Placement::default(),
         })
@@ -101,7 +104,7 @@ impl Default for Sizes {
             inline_body_bytes: 64 << 10,
             replay_bytes: 4 << 20,
             connections: 50_000,
-            workers: tindra_net::Workers::usual_count(),
+            workers: Workers::usual_count(),
         }
     }
 }

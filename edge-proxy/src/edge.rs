@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::RwLock;
 use tindra_cluster::ControlClient;
 use tindra_daemon::{Metrics, Monitored};
-use tindra_net::{Listener, Workers};
+use tindra_net::{Endpoint, Listener, Workers};
 use tindra_protocol::{
     SiteName,
     api::{FunctionRun, Purge, PurgeNews, RankedNode},
@@ -59,6 +59,8 @@ pub struct Edge(pub(crate) Arc<EdgeState>);
 impl Edge {
     pub fn new(config: Config) -> Result<Self, SetupError> {
         let (objects, lifecycle) = (Arc::new(Objects::new(&config)), Arc::<Lifecycle>::default());
+        let own_workers =
+            || Workers::start("edge", config.sizes.workers).map_err(SetupError::Workers);
         Ok(Self(Arc::new(EdgeState {
             gate: OnceLock::new(),
             failures: OnceLock::new(),
@@ -67,7 +69,7 @@ impl Edge {
             pictures: pictures::cache(&config.sizes),
             https: OnceLock::new(),
             counts: Counts::new(config.sizes.workers),
-            workers: Workers::start("edge", config.sizes.workers).map_err(SetupError::Workers)?,
+            workers: config.shared_workers.clone().map_or_else(own_workers, Ok)?,
             hosts: RwLock::default(),
             challenges: RwLock::default(),
             functions: Functions::new(&config)?,
@@ -285,6 +287,11 @@ impl Edge {
     /// Serves agents. Returns when [`Edge::shutdown`] ends, as draining requests still call back.
     pub async fn serve_internal(self, listener: Listener) {
         self.0.lifecycle.closed.until(internal::accept(&self.0, listener)).await;
+    }
+
+    /// How an agent in this process calls back. That takes the same path as what [`Edge::serve_internal`] reads.
+    pub fn in_process(&self) -> Endpoint {
+        self.0.config.endpoint.clone().in_process(internal::handler(self.0.clone()))
     }
 
     /// Stops accepting, lets requests in flight end, and after `grace` cuts those that have not.

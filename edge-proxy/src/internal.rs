@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
-use tindra_net::{Body, Listener, body, serve_link, unix_seconds};
+use tindra_net::{Body, Handler, Listener, body, serve_link, unix_seconds};
 use tindra_protocol::{
     ErrorCode,
     call::{self, Onward},
@@ -27,16 +27,19 @@ use crate::{
     state::{EdgeState, Served},
 };
 
+pub(crate) fn handler(edge: Arc<EdgeState>) -> Handler {
+    Arc::new(move |request| {
+        let edge = edge.clone();
+        Box::pin(async move { answer(&edge, request).await })
+    })
+}
+
 pub(crate) async fn accept(edge: &Arc<EdgeState>, listener: Listener) {
     loop {
-        let (mut stream, shared) = (listener.accept().await, edge.clone());
+        let (mut stream, handler) = (listener.accept().await, handler(edge.clone()));
         edge.hand_out(async move {
-            let handle = |request| {
-                let edge = shared.clone();
-                async move { answer(&edge, request).await }
-            };
             match stream.adopt() {
-                Ok(()) => serve_link(stream, handle).await,
+                Ok(()) => serve_link(stream, &*handler).await,
                 Err(error) => tracing::warn!("cannot take a connection: {error}"),
             }
         });

@@ -43,6 +43,7 @@ mod rate_limit;
 mod request;
 mod request_body;
 mod site_data;
+mod speculation;
 mod stage;
 mod state;
 mod tls;

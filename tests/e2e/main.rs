@@ -59,3 +59,4 @@ mod serverless_jobs;
 mod tenants;
 mod tls;
 mod variables;
+mod waking;

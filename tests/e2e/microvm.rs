@@ -1,10 +1,12 @@
 //! Jails and snapshots.
 
 use std::{
-    fs,
+    fs::{self, Permissions},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
+    thread,
+    time::Duration,
 };
 
 use nix::sys::signal::Signal;
@@ -21,7 +23,14 @@ const FUNCTION: &str = r#"
 
 fn serve(site: &Site, flags: &[&str]) -> Dev {
     // By default `URL` holds the port, and other variables would make another service.
-    let own = ["--idle-timeout", &scaled_flag(100), "--env", "URL=http://localhost"];
+    let own = [
+        "--idle-timeout",
+        &scaled_flag(100),
+        "--env",
+        "URL=http://localhost",
+        "--frozen-memory-mib",
+        "0",
+    ];
     site.serve(&[&METRICS[..], &own, flags].concat())
 }
 
@@ -46,7 +55,7 @@ fn a_service_boots_is_snapshotted_goes_to_zero_and_is_restored_even_after_kill_9
     let site = Site::new().function("f", "/*", FUNCTION);
     let dev = serve(&site, &["--pool-size", "0"]);
     let booted = wake(&dev, "booted");
-    dev.wait_for_metric(MADE, 1.0);
+    dev.wait_for_snapshots(1.0);
 
     let restored = wake(&dev, "restored");
     assert_eq!(restored["served"], 0, "the snapshot's instance had seen a visitor");
@@ -69,7 +78,7 @@ fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_kernel_misses_it() {
     let site = Site::new().function("f", "/*", FUNCTION);
     let dev = serve(&site, &["--start-timeout", &scaled_flag(4000)]);
     wake(&dev, "pooled");
-    dev.wait_for_metric(MADE, 1.0);
+    dev.wait_for_snapshots(1.0);
 
     // First a state that does not load, then one that loads and leaves the guest silent.
     for (count, file) in [(1.0, "state"), (2.0, "memory")] {
@@ -78,9 +87,20 @@ fn a_torn_snapshot_is_quarantined_and_rebuilt_and_another_kernel_misses_it() {
         torn.set_len(0).and_then(|()| torn.set_len(length)).unwrap();
         wake(&dev, "pooled");
         assert_eq!(dev.metric(r#"snapshots_total{outcome="quarantined"}"#), count);
-        dev.wait_for_metric(MADE, count + 1.0);
+        dev.wait_for_snapshots(count + 1.0);
     }
     wake(&dev, "restored");
+
+    // A restore that the host fails leaves the snapshot alone.
+    let state = snapshots(&site)[0].join("state");
+    fs::set_permissions(&state, Permissions::from_mode(0o400)).unwrap();
+    wake(&dev, "pooled");
+    fs::set_permissions(&state, Permissions::from_mode(0o444)).unwrap();
+    wait_for("the backoff to end", || {
+        dev.wait_for_zero_instances();
+        (dev.get("/").start_kind() == "restored").then_some(())
+    });
+    assert_eq!((dev.metric(r#"snapshots_total{outcome="skipped"}"#), dev.metric(MADE)), (1.0, 3.0));
     drop(dev);
 
     let mut kernel = fs::read(tindra_images::kernel(None).unwrap()).unwrap();
@@ -102,17 +122,26 @@ fn a_vm_is_jailed_and_maps_its_images_and_memory() {
     );
     let dev = site.serve(&[]);
     let mounts = dev.get("/").ok();
-    let images =
-        mounts.lines().filter(|line| line.contains(" erofs ro") && line.contains("dax=always"));
-    assert_eq!(images.count(), 3, "{mounts}");
+    let has_pmem = !fs::read_to_string("/proc/cpuinfo").unwrap().contains(": 39 bits physical");
+    let images = mounts.lines().filter(|line| line.contains(" erofs ro"));
+    assert_eq!(
+        images.filter(|line| line.contains("dax=always") == has_pmem).count(),
+        3,
+        "{mounts}"
+    );
+    let host = fs::read_to_string("/proc/mounts").unwrap();
+    assert!(host.contains("favordynmods") && !host.contains("runtimes"), "{host}");
 
     let runs_a_guest = |process: &Process| process.read("maps").contains("/memory");
     let vm = wait_for("the VM", || dev.descendants().into_iter().find(runs_a_guest));
     let maps = vm.read("maps");
-    let mapping = |file: &str| {
-        maps.lines().find(|line| line.ends_with(file)).unwrap().split(' ').nth(1).unwrap()
-    };
-    assert_eq!((mapping("/memory"), mapping("/runtime")), ("rw-p", "r--s"));
+    let mapping = |file: &str| maps.lines().find(|line| line.contains(file))?.split(' ').nth(1);
+    assert_eq!(
+        (mapping("/memory"), mapping("/runtimes/")),
+        (Some("rw-p"), has_pmem.then_some("r--s"))
+    );
+    let in_huge_pages = !vm.read("smaps_rollup").replace(' ', "").contains("ShmemPmdMapped:0kB");
+    assert!(in_huge_pages || !has_pmem, "{}", vm.read("smaps"));
 
     assert!(vm.status("Uid") >= 0x7000_0000);
     let root = fs::read_dir(format!("/proc/{}/root", vm.pid)).unwrap();
@@ -187,6 +216,60 @@ fn a_full_disk_leaves_a_service_running_without_a_snapshot() {
     assert_eq!(dev.metric(MADE), 0.0);
 }
 
+#[test]
+#[ignore = "needs a microVM"]
+fn a_sleeping_service_is_kept_frozen_and_each_such_clone_is_new() {
+    const FROZEN: &str = r#"now{of="frozen_clones"}"#;
+    let function = "let served = 0;
+        export default () => Response.json({ served: served++, id: crypto.randomUUID(), now: Date.now() });";
+    let site = Site::new().function("f", "/*", function);
+    let dev = serve(&site, &["--frozen-memory-mib", "16"]);
+    wake(&dev, "pooled");
+    dev.wait_for_snapshots(1.0);
+    wake(&dev, "restored");
+
+    let [one, other] = [(); 2].map(|()| {
+        dev.wait_for_metric(FROZEN, 1.0);
+        thread::sleep(Duration::from_secs(5));
+        let (asked, reply) = (tindra_net::unix_millis(), dev.get("/"));
+        assert_eq!(reply.start_kind(), "restored");
+        assert!(
+            reply.header_lines("server-timing").concat().contains("thaw;"),
+            "{:?}",
+            reply.headers
+        );
+        let seen = reply.json();
+        assert!(
+            seen["served"] == 0 && seen["now"].as_u64().unwrap() + 3000 > asked,
+            "{seen} at {asked}"
+        );
+        seen
+    });
+    assert_ne!(one["id"], other["id"]);
+}
+
+#[test]
+#[ignore = "needs a microVM"]
+fn a_host_whose_guests_cannot_boot_is_found_out_before_it_serves() {
+    // Firecracker starts and takes this kernel, which gets nowhere: its code is all `hlt` instructions.
+    let (site, mut kernel) =
+        (Site::bare(), fs::read(tindra_images::kernel(None).unwrap()).unwrap());
+    kernel[2 << 20..8 << 20].fill(0xf4);
+    site.write("kernel", kernel);
+    let mut up = tindra();
+    up.args(
+        "up --listen 127.0.0.1:0 --api-listen 127.0.0.1:0 --pool-size 0 --start-timeout 20s"
+            .split(' '),
+    );
+    up.arg("--kernel")
+        .arg(site.path().join("kernel"))
+        .arg("--data-dir")
+        .arg(site.root().join("up"));
+    let up = site.run(up);
+    assert!(up.wait_for_log("process after all").contains("cannot boot a microVM"), "{}", up.log());
+    up.wait_for_log("Ready in");
+}
+
 fn host_kib(field: &str) -> i64 {
     let memory = fs::read_to_string("/proc/meminfo").unwrap();
     let line = memory.lines().find_map(|line| line.strip_prefix(field)).unwrap();
@@ -205,7 +288,7 @@ fn a_host_that_is_short_of_memory_evicts_an_idle_vm_which_is_restored_afterwards
     let site = Site::new().function("f", "/*", &dirty);
     let dev = serve(&site, &["--idle-timeout", "1h"]);
     wake(&dev, "pooled");
-    dev.wait_for_metric(MADE, 1.0);
+    dev.wait_for_snapshots(1.0);
     let score = |process: &Process| process.read("oom_score_adj").trim().parse::<i32>().ok();
     let highest = dev.descendants().iter().filter_map(score).max();
     assert!(highest > score(&dev.process()), "the kernel could pick the agent before a VM");

@@ -40,7 +40,7 @@ pub struct ClusterAgent {
     /// The first heartbeat.
     pub beat: Heartbeat,
     shipper: Shipper,
-    agent: Agent,
+    pub agent: Agent,
     heartbeats: Heartbeats,
     _tasks: JoinSet<()>,
 }
@@ -88,25 +88,14 @@ impl ClusterAgent {
         .await?;
 
         let shipper = Shipper::start(member.client().clone());
-        let start = |isolation| {
-            let outbox = shipper.outbox();
-            let region = Some(settings.region.clone());
-            let credentials = Some(member.credentials().clone());
-            Agent::start(
-                Config { credentials, region, ..config(isolation) },
-                move |site: &SiteName, line: LogLine| outbox.log(site, line),
-            )
+        let config = |isolation| Config {
+            credentials: Some(member.credentials().clone()),
+            region: Some(settings.region.clone()),
+            ..config(isolation)
         };
-        let agent = match (start(chosen.isolation).await, chosen.fallback) {
-            (Err(error), Some(fallback)) => {
-                let error = anyhow::Error::new(error);
-                tracing::info!(
-                    "Isolation: process after all, because Firecracker failed: {error:#}"
-                );
-                start(fallback).await?
-            }
-            (started, _) => started?,
-        };
+        let outbox = shipper.outbox();
+        let logs = move |site: &SiteName, line: LogLine| outbox.log(site, line);
+        let agent = Agent::start_checked(chosen, release, data.objects(), config, logs).await?;
         if agent.isolation() == IsolationKind::Firecracker {
             data.note_microvms()?;
         }

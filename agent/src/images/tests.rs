@@ -98,8 +98,10 @@ async fn the_right_digest_does_not_make_an_image() {
 }
 
 #[tokio::test]
-async fn a_function_device_has_the_size_of_its_class() {
+async fn a_device_is_whole_huge_pages_and_a_functions_has_the_size_of_its_class() {
     let rig = Rig::new();
+    let device = rig.images.get(rig.serve_an_image(), Form::Device, &rig.edge).await.unwrap();
+    assert_eq!(fs::metadata(&*device).unwrap().len(), 2 << 20);
     let device = rig.images.get(rig.serve_an_image(), Form::PaddedDevice, &rig.edge).await.unwrap();
     assert_eq!(fs::metadata(&*device).unwrap().len(), 16 << 20);
     assert_eq!([16 << 20, (16 << 20) + 1].map(size_class), [16 << 20, 64 << 20]);

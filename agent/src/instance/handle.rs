@@ -10,6 +10,7 @@ use std::{
 };
 
 use http::{Request, Response};
+use parking_lot::Mutex;
 use tindra_net::{Body, Mux, error_chain};
 use tindra_protocol::ErrorCode;
 use tokio::{
@@ -38,7 +39,7 @@ pub(crate) struct Instance {
     link: Arc<Mux<InvokePort>>,
     /// The scheduler has a few commands outstanding at most.
     commands: mpsc::UnboundedSender<Command>,
-    freezer: Option<Freezer>,
+    freezer: Option<Mutex<Freezer>>,
     pub(super) frozen: AtomicBool,
     pub(super) responses: AtomicU64,
     /// Why it ended. The scheduler knows by the time this is set.
@@ -59,7 +60,7 @@ impl Instance {
             timeouts,
             link: guest.link.clone(),
             commands,
-            freezer: guest.machine.freezer(),
+            freezer: guest.machine.freezer().map(Mutex::new),
             frozen: AtomicBool::new(false),
             responses: AtomicU64::new(0),
             end: SetOnce::new(),
@@ -93,7 +94,6 @@ impl Instance {
     }
 
     pub(crate) fn settle(&self) {
-        self.thaw();
         self.command(Command::Settle);
     }
 
@@ -101,17 +101,17 @@ impl Instance {
         self.command(Command::Stop);
     }
 
-    /// Does nothing on a host with no cgroup v2.
-    pub(crate) fn freeze(&self) {
-        if let Some(freezer) = &self.freezer {
-            self.frozen.store(freezer.set(true), Relaxed);
-        }
+    /// Says what [`Self::update_freezer`] is to do, and whether that is a change. A host with no cgroup v2
+    /// freezes nothing.
+    pub(crate) fn set_frozen(&self, frozen: bool) -> bool {
+        self.freezer.is_some() && self.frozen.swap(frozen, Relaxed) != frozen
     }
 
-    /// Whether it was frozen.
-    pub(crate) fn thaw(&self) -> bool {
-        self.frozen.swap(false, Relaxed)
-            && self.freezer.as_ref().is_some_and(|freezer| freezer.set(false))
+    /// Threads may get here in any order, so each writes the latest wish.
+    pub(crate) fn update_freezer(&self) {
+        if let Some(freezer) = &self.freezer {
+            freezer.lock().set(self.frozen.load(Relaxed));
+        }
     }
 
     fn command(&self, command: Command) {

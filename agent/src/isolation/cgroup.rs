@@ -226,6 +226,13 @@ impl Cgroup {
         }
     }
 
+    /// Memory that no file backs, where version 2 counts it.
+    pub(super) fn private_bytes(&self) -> Option<u64> {
+        let group = self.0.iter().find(|group| group.v2)?;
+        let counts = fs::read_to_string(group.dir.join("memory.stat")).ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("anon "))?.parse().ok()
+    }
+
     /// Whether the kernel has killed a process here for memory.
     pub(super) fn ran_out_of_memory(&self) -> bool {
         self.0.iter().any(|group| {

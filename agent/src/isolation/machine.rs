@@ -15,7 +15,12 @@ use nix::{
 };
 use parking_lot::Mutex;
 use tindra_sys::Lifeline;
-use tokio::{net::unix::pipe, process::Command, sync::SetOnce, task::spawn_blocking};
+use tokio::{
+    net::unix::pipe,
+    process::{Child, Command},
+    sync::SetOnce,
+    task::spawn_blocking,
+};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -96,13 +101,14 @@ impl Machines {
         Ok(slot)
     }
 
-    /// Runs `command` in `slot`. The process is sent `stop` to end it, and is killed if the agent dies.
+    /// Runs `command` in `slot`, by way of `spawn`. The process is sent `stop` to end it, and is killed if the agent dies.
     pub(super) fn launch(
         &self,
         slot: Slot,
         mut command: Command,
         stop: Signal,
         channel: Channel,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> Result<Machine> {
         let (lifeline, stdin) = Lifeline::new()?;
         let (printed, printing) = io::pipe()?;
@@ -110,7 +116,7 @@ impl Machines {
         command.stdin(stdin).stdout(printing.try_clone()?).stderr(printing).process_group(0);
         let program = command.as_std().get_program().to_owned();
         let mut child =
-            command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+            spawn(&mut command).with_context(|| format!("cannot run {}", program.display()))?;
         drop(command);
         let pid = child.id().context("the process has no ID")?;
         lifeline.attach(pid)?;

@@ -3,6 +3,7 @@
 mod cgroup;
 mod choice;
 mod firecracker;
+mod frozen;
 mod machine;
 mod output;
 mod process;
@@ -10,13 +11,14 @@ mod spares;
 mod stages;
 
 use std::{
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tindra_protocol::MachineSpec;
 pub(crate) use tindra_protocol::StartKind;
+use tindra_protocol::{BaseImages, Limits, MachineSpec, Release, Runtime};
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,7 +31,12 @@ pub use self::{
     choice::{Chosen, INIT_NAME, IsolationChoice, init_program},
 };
 use self::{
-    firecracker::MicroVms, machine::Machines, process::Sandboxes, spares::Fill, stages::Stages,
+    firecracker::{MicroVms, Purpose},
+    frozen::FrozenClones,
+    machine::Machines,
+    process::Sandboxes,
+    spares::Fill,
+    stages::Stages,
 };
 use crate::{
     Isolation, edges::Edge, failure::Failure, images::Images, instance::Started, service::Service,
@@ -54,6 +61,7 @@ pub(crate) struct Starter {
     /// What is started here must outlast the thread that asked for it.
     runtime: Handle,
     restocks: Arc<Semaphore>,
+    frozen: FrozenClones,
 }
 
 impl Starter {
@@ -76,7 +84,42 @@ impl Starter {
         let unpack = matches!(config.isolation, Isolation::Process { .. });
         let images = Images::new(node.store.clone(), unpack, config.timeouts.start);
         let restocks = Arc::new(Semaphore::new(MAX_RESTOCKS));
-        Ok(Self { node, machines, images, backend: backend?, runtime: Handle::current(), restocks })
+        let (runtime, frozen) = (Handle::current(), FrozenClones::new(Handle::current()));
+        Ok(Self { node, machines, images, backend: backend?, runtime, restocks, frozen })
+    }
+
+    /// Under Firecracker, fails unless a guest boots from the images of `release` that lie in `folder`.
+    pub(crate) async fn boot_a_guest(&self, release: Release, folder: PathBuf) -> Result<()> {
+        let Backend::Firecracker(vms) = &self.backend else { return Ok(()) };
+        let spec = MachineSpec {
+            site: "probe".parse()?,
+            runtime: Runtime::Deno,
+            base: BaseImages { runtime: release.deno, platform: release.platform },
+            // It is never mounted, so any image will do.
+            function: release.platform,
+            variables: release.platform,
+            limits: Limits::default(),
+            timeout_seconds: None,
+        };
+        vms.boot_and_stop(&spec, &self.images.of(&spec, &Edge::of_folder(folder)).await?).await
+    }
+
+    /// In the background, restores a clone of a sleeping service and freezes it, for its next start.
+    pub(crate) fn keep_frozen(self: &Arc<Self>, service: Arc<Service>, memory_mib: u64) {
+        let starter = self.clone();
+        self.frozen.keep(service.id, memory_mib, async move {
+            let Backend::Firecracker(vms) = &starter.backend else { return None };
+            let images = starter.images.of(&service.spec, &service.edge()).await.ok()?;
+            vms.restore_service(&service, &images, Purpose::Freeze, &mut Stages::new()).await
+        });
+    }
+
+    pub(crate) fn drop_frozen(&self, service: &Service) {
+        self.frozen.discard(service.id);
+    }
+
+    pub(crate) fn frozen_count(&self) -> usize {
+        self.frozen.count()
     }
 
     /// Fetches `service`'s images and fills the pool for it, running none of its code.
@@ -97,17 +140,21 @@ impl Starter {
     }
 
     pub(crate) async fn start(&self, service: &Arc<Service>) -> Result<Started, Failure> {
-        let began = Instant::now();
-        let (spec, edge) = (&service.spec, service.edge());
-        let variables = service.variables(&self.node.config);
-        let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
-        let images = &images;
-        let mut stages = Stages { last: began, done: Vec::new() };
-        stages.end("images");
-
+        let (began, mut stages) = (Instant::now(), Stages::new());
         let start = async {
+            if let Some(guest) = self.frozen.take(service.id) {
+                stages.end("thaw");
+                return Ok((guest, StartKind::Restored));
+            }
+            let (spec, edge) = (&service.spec, service.edge());
+            let variables = service.variables(&self.node.config);
+            let (images, variables) = tokio::try_join!(self.images.of(spec, &edge), variables)?;
+            let images = &images;
+            stages.end("images");
+
             if let Backend::Firecracker(vms) = &self.backend
-                && let Some(guest) = vms.restore_service(service, images, &mut stages).await
+                && let Some(guest) =
+                    vms.restore_service(service, images, Purpose::Serve, &mut stages).await
             {
                 return Ok((guest, StartKind::Restored));
             }

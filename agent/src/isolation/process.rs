@@ -106,7 +106,8 @@ impl Sandboxes {
         command.arg0("tindra-init").arg(SANDBOX_MODE);
         command.env_clear().env(SANDBOX_VARIABLE, serde_json::to_string(&plan)?);
 
-        let mut machine = self.machines.launch(slot, command, Signal::SIGTERM, channel)?;
+        let mut machine =
+            self.machines.launch(slot, command, Signal::SIGTERM, channel, Command::spawn)?;
         machine.pin(images.runtime.clone());
         machine.pin(images.platform.clone());
         Guest::boot(&self.node, machine, listeners, began).await

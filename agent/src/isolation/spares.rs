@@ -1,12 +1,16 @@
 //! Things made ahead of time, so that a start need not wait for one.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-/// Kinds kept at once. Beyond that, the kind that was wanted least recently goes.
+/// Kinds kept at once.
 const MAX_KINDS: usize = 8;
+/// A further kind gets no spares until one has gone unwanted for this long. If each displaced another, more
+/// kinds in turn would all make spares, and none would find one.
+const STALE_AFTER: Duration = Duration::from_secs(120);
 
 /// Why spares are made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +23,7 @@ pub(super) enum Fill {
 
 struct Shelf<K, T> {
     kind: K,
+    wanted_at: Instant,
     spares: Vec<T>,
     /// Has a clone for the replacing fill that waits its turn.
     queued: Arc<()>,
@@ -26,7 +31,6 @@ struct Shelf<K, T> {
 
 pub(super) struct Spares<K, T> {
     per_kind: usize,
-    /// Most recently wanted last.
     shelves: Mutex<Vec<Shelf<K, T>>>,
     /// One is made at a time, to leave the other cores to requests.
     filling: tokio::sync::Mutex<()>,
@@ -42,7 +46,7 @@ impl<K: Copy + Eq, T> Spares<K, T> {
         self.with_shelf(kind, |Shelf { spares, .. }| {
             spares.retain(usable);
             (!spares.is_empty()).then(|| spares.remove(0))
-        })
+        })?
     }
 
     /// Makes one shelf's worth at most, so that it ends even if starts take each spare as it comes.
@@ -52,9 +56,11 @@ impl<K: Copy + Eq, T> Spares<K, T> {
     {
         let mut queued = None;
         if why == Fill::Replacing {
-            queued = self.with_shelf(kind, |Shelf { queued, .. }| {
-                (Arc::strong_count(queued) == 1).then(|| queued.clone())
-            });
+            queued = self
+                .with_shelf(kind, |Shelf { queued, .. }| {
+                    (Arc::strong_count(queued) == 1).then(|| queued.clone())
+                })
+                .flatten();
             if queued.is_none() {
                 return Ok(());
             }
@@ -62,7 +68,7 @@ impl<K: Copy + Eq, T> Spares<K, T> {
         let _turn = self.filling.lock().await;
         drop(queued);
         for _ in 0..self.per_kind {
-            if self.with_shelf(kind, |shelf| shelf.spares.len()) == self.per_kind {
+            if self.with_shelf(kind, |shelf| shelf.spares.len() < self.per_kind) != Some(true) {
                 break;
             }
             let spare = make().await?;
@@ -71,38 +77,57 @@ impl<K: Copy + Eq, T> Spares<K, T> {
         Ok(())
     }
 
-    fn with_shelf<R>(&self, kind: K, action: impl FnOnce(&mut Shelf<K, T>) -> R) -> R {
-        let mut shelves = self.shelves.lock();
-        let mut shelf = match shelves.iter().position(|shelf| shelf.kind == kind) {
-            Some(index) => shelves.remove(index),
-            None => Shelf { kind, spares: Vec::new(), queued: Arc::default() },
-        };
-        let result = action(&mut shelf);
-        if shelves.len() == MAX_KINDS {
-            shelves.remove(0);
+    /// `None` if there is no room for this kind.
+    fn with_shelf<R>(&self, kind: K, action: impl FnOnce(&mut Shelf<K, T>) -> R) -> Option<R> {
+        let (mut shelves, now) = (self.shelves.lock(), Instant::now());
+        if shelves.iter().all(|shelf| shelf.kind != kind) {
+            if shelves.len() == MAX_KINDS {
+                let stalest = (0..MAX_KINDS).min_by_key(|&index| shelves[index].wanted_at);
+                let stale =
+                    stalest.filter(|&index| shelves[index].wanted_at + STALE_AFTER <= now)?;
+                shelves.remove(stale);
+            }
+            shelves.push(Shelf {
+                kind,
+                wanted_at: now,
+                spares: Vec::new(),
+                queued: Arc::default(),
+            });
         }
-        shelves.push(shelf);
-        result
+        let shelf = shelves.iter_mut().find(|shelf| shelf.kind == kind)?;
+        shelf.wanted_at = now;
+        Some(action(shelf))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{pin::pin, time::Duration};
+    use std::{cell::Cell, pin::pin};
 
     use futures_util::FutureExt;
     use tokio::time::{sleep, timeout};
 
     use super::*;
 
-    #[tokio::test]
-    async fn the_kind_wanted_least_recently_makes_room() {
-        let spares = Spares::new(2);
-        for kind in 0..=MAX_KINDS {
-            spares.fill(kind, Fill::Awaited, || async move { Ok(kind) }).await.unwrap();
+    #[tokio::test(start_paused = true)]
+    async fn more_kinds_than_fit_do_not_displace_each_other_until_one_is_stale() {
+        let (spares, made) = (Spares::new(1), Cell::new(0));
+        let start = async |kind| {
+            let found = spares.take(kind, |_| true).is_some();
+            spares
+                .fill(kind, Fill::Replacing, || async { Ok(made.update(|count| count + 1)) })
+                .await
+                .unwrap();
+            found
+        };
+        let mut found = 0;
+        for kind in (0..2 * MAX_KINDS).cycle().take(6 * MAX_KINDS) {
+            found += usize::from(start(kind).await);
         }
-        let take = |kind| spares.take(kind, |_| true);
-        assert_eq!([take(1), take(1), take(1), take(0)], [Some(1), Some(1), None, None]);
+        assert_eq!((found, made.get()), (2 * MAX_KINDS, 3 * MAX_KINDS));
+
+        sleep(STALE_AFTER).await;
+        assert_eq!([start(MAX_KINDS).await, start(MAX_KINDS).await], [false, true]);
         assert_eq!(spares.take(MAX_KINDS, |_| false), None);
     }
 

@@ -9,15 +9,16 @@ use std::{
 use foldhash::HashMap;
 use http::HeaderValue;
 use tindra_net::BriefLock;
-use tindra_protocol::{ErrorCode, fleet::NodeLoad, guest::Level};
+use tindra_protocol::{fleet::NodeLoad, guest::Level};
 use tindra_scheduler::{
-    Action, Arrival, Grant, InstanceKey, Profile, Scheduler, ServiceKey, Ticket,
+    Action, Grant, InstanceKey, Profile, Scheduler, ServiceKey, Speculation, Stats,
 };
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
 };
 
+use super::loans::Loans;
 use crate::{
     edges::Edge,
     failure::Failure,
@@ -32,26 +33,32 @@ const PRESSURE_INTERVAL: Duration = Duration::from_millis(250);
 /// The host is short of memory when less than one part in this many is available.
 const MEMORY_RESERVE: u64 = 20;
 
-type Assignment = (Grant, Arc<Instance>, StartKind);
+pub(super) type Assignment = (Grant, Arc<Instance>, StartKind);
 type Waiter = oneshot::Sender<Result<Assignment, Failure>>;
 
-struct State {
-    scheduler: Scheduler<Waiter>,
+pub(super) struct State {
+    pub(super) scheduler: Scheduler<Waiter>,
     /// By the spec's text, so that a warm request neither parses it nor takes its SHA-256.
     keys: HashMap<Box<[u8]>, ServiceKey>,
-    services: HashMap<ServiceKey, Arc<Service>>,
+    pub(super) services: HashMap<ServiceKey, Arc<Service>>,
     instances: HashMap<InstanceKey, Arc<Instance>>,
     /// When the timer will next tick.
     alarm: Instant,
     draining: bool,
+    /// Instances to freeze or thaw, once the lock is released.
+    freezer_changes: Vec<Arc<Instance>>,
 }
 
 pub(crate) struct Lifecycle {
-    node: Arc<AgentState>,
+    pub(super) node: Arc<AgentState>,
     starter: Arc<Starter>,
     /// Where instances are started and watched, so that none of it holds up a worker.
     runtime: Handle,
     state: BriefLock<State>,
+    /// For each worker. Whoever needs both locks takes `state` first.
+    pub(super) loans: Vec<BriefLock<Loans>>,
+    /// The size of a loan. Together the workers get half of an instance.
+    pub(super) lent_places: u32,
     tenants: RandomState,
     alarm_moved: Arc<Notify>,
     instance_stopped: Notify,
@@ -67,8 +74,13 @@ impl Lifecycle {
             instances: HashMap::default(),
             alarm: now,
             draining: false,
+            freezer_changes: Vec::new(),
         };
+        let workers = node.config.workers;
+        let shares = u32::try_from(2 * workers.max(1)).unwrap_or(u32::MAX);
         let lifecycle = Arc::new(Self {
+            loans: (0..=workers).map(|_| BriefLock::default()).collect(),
+            lent_places: (node.config.scheduler.concurrency / shares).max(1),
             node,
             starter,
             runtime: Handle::current(),
@@ -81,47 +93,26 @@ impl Lifecycle {
         lifecycle
     }
 
-    /// A place on an instance of `spec`'s service, which is created if it is new.
-    pub(crate) async fn lease(
+    /// A request for `spec`'s service is likely.
+    pub(crate) fn speculate(
         self: &Arc<Self>,
         spec: &HeaderValue,
         edge: Arc<Edge>,
-        nested: bool,
-        now: Instant,
-    ) -> Result<Lease, Failure> {
-        enum Found {
-            Now(Assignment),
-            Later(Ticket),
-        }
-        let mut receiver = None;
-        let found = self.update(now, |state| {
-            let key = self.service_key(state, spec, &edge, now)?;
-            let wait = || {
-                let (sender, waiting) = oneshot::channel();
-                receiver = Some(waiting);
-                sender
-            };
-            match state.scheduler.arrive(key, nested, now, wait) {
-                Arrival::Run(grant) => Ok(Found::Now(state.assign(grant, false))),
-                Arrival::Refuse(refusal) => Err(Failure::from(refusal)),
-                Arrival::Wait(ticket) => {
-                    state.services[&key].set_edge(edge);
-                    Ok(Found::Later(ticket))
-                }
+    ) -> Result<(), Failure> {
+        let now = Instant::now();
+        self.update(now, |state| {
+            // A scanner's services are not even remembered.
+            if state.keys.contains_key(spec.as_bytes()) || state.scheduler.may_speculate(0, now) {
+                let key = self.service_key(state, spec, &edge, now)?;
+                state.services[&key].set_edge(edge);
+                state.scheduler.speculate(key, now);
             }
-        })?;
-        let (grant, instance, start) = match found {
-            Found::Now(assignment) => assignment,
-            Found::Later(ticket) => {
-                let receiver = receiver.expect("a waiting request has a waiter");
-                let mut waiting = Waiting { lifecycle: self, ticket, receiver };
-                let answer = (&mut waiting.receiver).await;
-                self.node.metrics.queue.record(now.elapsed());
-                answer
-                    .map_err(|_| Failure::new(ErrorCode::Overloaded, "the node is stopping"))??
-            }
-        };
-        Ok(Lease { lifecycle: self.clone(), grant: Some(grant), instance, start })
+            Ok(())
+        })
+    }
+
+    pub(crate) fn speculation(&self) -> Speculation {
+        self.state.lock().scheduler.speculation()
     }
 
     /// Refuses new work, and returns once every instance has finished its own and stopped.
@@ -136,19 +127,25 @@ impl Lifecycle {
         }
     }
 
-    pub(crate) fn load(&self) -> NodeLoad {
-        let state = self.state.lock();
-        let stats = state.scheduler.stats();
-        let (requests, instances) = (stats.waiting + stats.in_flight, state.instances.len());
-        NodeLoad { requests: requests as u64, instances: instances as u64 }
+    /// With the number of instances.
+    fn stats(self: &Arc<Self>) -> (Stats, usize) {
+        let now = Instant::now();
+        self.update(now, |state| {
+            self.repay_loans(state, now);
+            (state.scheduler.stats(), state.instances.len())
+        })
     }
 
-    pub(crate) fn levels(&self) -> Vec<(&'static str, u64)> {
-        let state = self.state.lock();
-        let stats = state.scheduler.stats();
+    pub(crate) fn load(self: &Arc<Self>) -> NodeLoad {
+        let (stats, instances) = self.stats();
+        NodeLoad { requests: (stats.waiting + stats.in_flight) as u64, instances: instances as u64 }
+    }
+
+    pub(crate) fn levels(self: &Arc<Self>) -> Vec<(&'static str, u64)> {
+        let (stats, instances) = self.stats();
         let counts = [
-            ("services", state.services.len()),
-            ("instances", state.instances.len()),
+            ("services", stats.services),
+            ("instances", instances),
             ("waiting_requests", stats.waiting),
             ("running_requests", stats.in_flight),
         ];
@@ -157,7 +154,11 @@ impl Lifecycle {
         levels
     }
 
-    fn service_key(
+    pub(super) fn repay_loans(&self, state: &mut State, now: Instant) {
+        self.loans.iter().for_each(|loans| loans.lock().repay(&mut state.scheduler, now));
+    }
+
+    pub(super) fn service_key(
         &self,
         state: &mut State,
         spec: &HeaderValue,
@@ -177,7 +178,11 @@ impl Lifecycle {
     }
 
     /// Every event goes through here, so that no decision is left undone and no deadline is missed.
-    fn update<T>(self: &Arc<Self>, now: Instant, event: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn update<T>(
+        self: &Arc<Self>,
+        now: Instant,
+        event: impl FnOnce(&mut State) -> T,
+    ) -> T {
         let mut state = self.state.lock();
         let result = event(&mut state);
         while let Some(action) = state.scheduler.poll_action() {
@@ -189,10 +194,13 @@ impl Lifecycle {
             state.alarm = deadline;
             self.alarm_moved.notify_one();
         }
+        let changes = std::mem::take(&mut state.freezer_changes);
+        drop(state);
+        changes.iter().for_each(|instance| instance.update_freezer());
         result
     }
 
-    fn tell(self: &Arc<Self>, event: impl FnOnce(&mut Scheduler<Waiter>, Instant)) {
+    pub(super) fn tell(self: &Arc<Self>, event: impl FnOnce(&mut Scheduler<Waiter>, Instant)) {
         let now = Instant::now();
         self.update(now, |state| event(&mut state.scheduler, now));
     }
@@ -210,8 +218,16 @@ impl Lifecycle {
                 }
             }
             Action::Refuse { waiter, refusal } => _ = waiter.send(Err(refusal.into())),
-            Action::Settle { instance } => state.with_instance(instance, Instance::settle),
-            Action::Freeze { instance } => state.with_instance(instance, Instance::freeze),
+            Action::Settle { instance } => {
+                state.set_frozen(instance, false);
+                state.with_instance(instance, Instance::settle);
+            }
+            Action::Freeze { instance } => _ = state.set_frozen(instance, true),
+            Action::Recall => self.repay_loans(state, now),
+            Action::KeepFrozen { service, memory_mib } => {
+                self.starter.keep_frozen(state.services[&service].clone(), memory_mib);
+            }
+            Action::DropFrozen { service } => self.starter.drop_frozen(&state.services[&service]),
             Action::Stop { instance } => state.with_instance(instance, Instance::stop),
             Action::Forget { service } => {
                 if let Some(service) = state.services.remove(&service) {
@@ -275,9 +291,9 @@ impl Lifecycle {
 }
 
 impl State {
-    fn assign(&self, grant: Grant, waited_for_start: bool) -> Assignment {
+    pub(super) fn assign(&mut self, grant: Grant, waited_for_start: bool) -> Assignment {
         let instance = self.instances[&grant.instance].clone();
-        let start = if grant.thaw && instance.thaw() {
+        let start = if grant.thaw && self.set_frozen(grant.instance, false) {
             StartKind::Thawed
         } else if waited_for_start {
             instance.start
@@ -285,6 +301,13 @@ impl State {
             StartKind::Warm
         };
         (grant, instance, start)
+    }
+
+    /// Whether that is a change.
+    fn set_frozen(&mut self, key: InstanceKey, frozen: bool) -> bool {
+        let changed = self.instances.get(&key).filter(|instance| instance.set_frozen(frozen));
+        self.freezer_changes.extend(changed.cloned());
+        changed.is_some()
     }
 
     fn with_instance(&self, key: InstanceKey, action: fn(&Instance)) {
@@ -315,47 +338,5 @@ async fn keep_time(lifecycle: Weak<Lifecycle>, alarm_moved: Arc<Notify>) {
         });
         drop(lifecycle);
         _ = tokio::time::timeout_at(alarm.into(), alarm_moved.notified()).await;
-    }
-}
-
-/// Gives up its place in the queue, or the place that it was just given, if the client leaves.
-struct Waiting<'a> {
-    lifecycle: &'a Arc<Lifecycle>,
-    ticket: Ticket,
-    receiver: oneshot::Receiver<Result<Assignment, Failure>>,
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if !self.receiver.is_terminated() {
-            self.lifecycle.tell(|scheduler, now| match self.receiver.try_recv() {
-                Ok(Ok((grant, ..))) => scheduler.finished(grant, now),
-                _ => scheduler.cancel(self.ticket, now),
-            });
-        }
-    }
-}
-
-/// One request's place on an instance, freed when dropped.
-pub(crate) struct Lease {
-    lifecycle: Arc<Lifecycle>,
-    grant: Option<Grant>,
-    pub(crate) instance: Arc<Instance>,
-    pub(crate) start: StartKind,
-}
-
-impl Lease {
-    pub(crate) fn responded(&mut self) {
-        if let Some(grant) = &mut self.grant {
-            self.lifecycle.tell(|scheduler, now| scheduler.responded(grant, now));
-        }
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some(grant) = self.grant.take() {
-            self.lifecycle.tell(|scheduler, now| scheduler.finished(grant, now));
-        }
     }
 }

@@ -1,5 +1,4 @@
-//! `tindra dev`: an edge and an agent in one process, talking over Unix sockets, and one site that follows
-//! its folder.
+//! `tindra dev`: an edge and an agent in one process, and one site that follows its folder.
 
 mod flags;
 mod listeners;
@@ -11,21 +10,16 @@ use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use tindra_agent::{Agent, Isolation};
+use tindra_agent::{Agent, Chosen};
 use tindra_cluster::ControlClient;
 use tindra_control::LocalData;
 use tindra_daemon::{DataDir, Inheritance, Service, blocking, log};
 use tindra_edge::{Edge, Hosts};
-use tindra_protocol::{FunctionLimits, Limits};
-use tokio::task::AbortHandle;
+use tindra_net::Workers;
+use tindra_protocol::{FunctionLimits, Limits, Release};
 
 pub(crate) use self::flags::Flags;
-use self::{
-    listeners::Listeners,
-    node::DevNode,
-    reload::Reloader,
-    versions::{Version, Versions},
-};
+use self::{listeners::Listeners, node::DevNode, reload::Reloader, versions::Versions};
 use crate::project::Project;
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
@@ -49,8 +43,8 @@ struct Dev {
     edge: Edge,
     reloader: Arc<Reloader>,
     service: Service,
-    /// With the task that serves it.
-    agent: Option<(Agent, AbortHandle)>,
+    workers: Workers,
+    agent: Option<Agent>,
     ready: bool,
 }
 
@@ -71,12 +65,13 @@ impl Dev {
 
         let mut config = flags.edge.config(&data, data.endpoint("edge"), &flags.egress())?;
         config.key = data.key(config.key)?;
+        let workers =
+            Workers::start("worker", config.sizes.workers).context("cannot start threads")?;
+        config.shared_workers = Some(workers.clone());
         let edge = Edge::new(config)?;
         service.monitor.add(edge.clone());
         let reloader = Arc::<Reloader>::default();
         edge.set_gate(reloader.clone().gate());
-        let internal = data.endpoint("edge").listen().context("cannot make the edge's socket")?;
-        tokio::spawn(edge.clone().serve_internal(internal));
 
         let url = format!("http://{}", http.local_addr()?);
         log::print(format_args!("Listening on {url}"));
@@ -88,7 +83,18 @@ impl Dev {
         if let Some(url) = &service.metrics {
             log::print(format_args!("Metrics on {url}"));
         }
-        Ok(Self { flags, project, data, url, edge, reloader, service, agent: None, ready: false })
+        Ok(Self {
+            flags,
+            project,
+            data,
+            url,
+            edge,
+            reloader,
+            service,
+            workers,
+            agent: None,
+            ready: false,
+        })
     }
 
     async fn build_and_follow(&mut self) -> Result<()> {
@@ -119,9 +125,10 @@ impl Dev {
             blocking(move || Ok((versions.build()?, versions))),
             blocking(move || Ok(tindra_images::release(&own_deno, &own_init, &objects)?)),
         )?;
+        let agent = self.start_agent(chosen, release).await?;
         let mut node = DevNode {
             edge: self.edge.clone(),
-            endpoint: self.data.endpoint("agent"),
+            endpoint: self.data.endpoint("agent").in_process(agent.handler()),
             release,
             configured_node: self.flags.node.clone(),
             deno,
@@ -131,16 +138,9 @@ impl Dev {
         let (first, node) =
             blocking(move || node.equip_for(&first.manifest).map(|()| (first, node))).await?;
 
-        let agent = match (self.start_agent(chosen.isolation, &first).await, chosen.fallback) {
-            (Err(error), Some(fallback)) => {
-                tracing::info!(
-                    "Isolation: process after all, because Firecracker failed: {error:#}"
-                );
-                self.stop_agent().await;
-                self.start_agent(fallback, &first).await?
-            }
-            (started, _) => started?,
-        };
+        if first.has_functions() {
+            self.edge.prepare(&first.deploy).await?;
+        }
         self.service.monitor.add(agent);
 
         let summary = first.summary();
@@ -178,34 +178,29 @@ impl Dev {
         Ok(data)
     }
 
-    /// Succeeds once an instance has really started, if the site needs one.
-    async fn start_agent(&mut self, isolation: Isolation, first: &Version) -> Result<Agent> {
-        let mut config =
-            self.flags.agent.apply(tindra_agent::Config::new(self.data.agent(), isolation));
-        let egress = self.flags.egress();
-        config.workers = self.flags.edge.workers.count();
-        config.egress = egress.policy();
-        config.name_servers = egress.name_server;
-        let endpoint = self.data.endpoint("agent");
-        let listener = endpoint.listen().context("cannot make the agent's socket")?;
-        let agent = Agent::start(config, |_: &_, line| log::function_log(&line)).await?;
-        let serving = tokio::spawn({
-            let agent = agent.clone();
-            async move { agent.serve(listener).await }
-        });
-        self.agent = Some((agent.clone(), serving.abort_handle()));
-
-        if first.has_functions() {
-            self.edge.prepare(&first.deploy).await?;
-        }
+    async fn start_agent(&mut self, chosen: Chosen, release: Release) -> Result<Agent> {
+        let config = |isolation| {
+            let (defaults, egress) =
+                (tindra_agent::Config::new(self.data.agent(), isolation), self.flags.egress());
+            tindra_agent::Config {
+                workers: self.flags.edge.workers.count(),
+                shared_workers: Some(self.workers.clone()),
+                egress: egress.policy(),
+                name_servers: egress.name_server,
+                ..self.flags.agent.apply(defaults)
+            }
+        };
+        let logs = |_: &_, line| log::function_log(&line);
+        // With no second choice, preparing the site shows soon enough whether guests boot.
+        let agent = match chosen.fallback {
+            Some(_) => {
+                Agent::start_checked(chosen, release, self.data.objects(), config, logs).await?
+            }
+            None => Agent::start(config(chosen.isolation), logs).await?,
+        };
+        self.agent = Some(agent.clone());
+        agent.set_local_edge(self.edge.in_process())?;
         Ok(agent)
-    }
-
-    async fn stop_agent(&mut self) {
-        if let Some((agent, serving)) = self.agent.take() {
-            agent.shutdown().await;
-            serving.abort();
-        }
     }
 
     async fn shut_down(&mut self, failure: Option<&anyhow::Error>) {
@@ -216,6 +211,8 @@ impl Dev {
         }
         self.reloader.give_up();
         self.edge.shutdown(self.flags.shutdown_grace).await;
-        self.stop_agent().await;
+        if let Some(agent) = self.agent.take() {
+            agent.shutdown().await;
+        }
     }
 }

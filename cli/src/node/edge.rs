@@ -148,7 +148,8 @@ async fn start(
     let config = tindra_edge::Config { placement: tables.placement, ..config };
     let following = flags.settings.view.apply(Following::default());
     let mut node =
-        ClusterEdge::start(member, data, listener, config, following, &service.monitor).await?;
+        ClusterEdge::start(member, data, listener, config, following, None, &service.monitor)
+            .await?;
     node.ready().await;
     node.open(ports.http, ports.https).await?;
     service.serving();

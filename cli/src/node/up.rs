@@ -1,5 +1,5 @@
-//! `tindra up`: a control plane, an edge and an agent in one process. They join and talk as they would on
-//! three machines, so that more machines can join later.
+//! `tindra up`: a control plane, an edge and an agent in one process. They join as they would on three
+//! machines, so that more machines can join later. Requests go from the edge to the agent by a function call.
 
 use std::{
     fs, io,
@@ -16,7 +16,7 @@ use tindra_daemon::{
     DataDir, Inheritance, LOOPBACK, Port, Replacement, Service, Stop, data_dir::control_in, log,
 };
 use tindra_edge::{ClusterEdge, Following};
-use tindra_net::HostCertificate;
+use tindra_net::{Endpoint, HostCertificate, Workers};
 use tindra_protocol::fleet::{DEFAULT_FLEET, Role, is_name};
 use tokio::net::TcpListener;
 
@@ -225,8 +225,11 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         Ok((Member::open(joining).await?, port(role.as_str()).listen(None, cluster.ip(), 0)?))
     };
     let (member, listener) = join(Role::Agent).await?;
+    let node = Endpoint::from(listener.local_addr()?);
+    let workers = Workers::start("worker", flags.edge.edge.workers.count())
+        .context("cannot start threads")?;
     let settings = NodeSettings {
-        endpoint: listener.local_addr()?.into(),
+        endpoint: node.clone(),
         listener,
         region: flags.edge.edge.region.clone(),
         fleet: DEFAULT_FLEET.into(),
@@ -237,8 +240,10 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         faces_network,
         beside_edge: true,
     };
-    let config =
-        |isolation| flags.agent.config(data, isolation, &flags.egress, flags.edge.edge.workers);
+    let config = |isolation| tindra_agent::Config {
+        shared_workers: Some(workers.clone()),
+        ..flags.agent.config(data, isolation, &flags.egress, flags.edge.edge.workers)
+    };
     let agent = ClusterAgent::start(member, data, settings, config, &monitor).await?;
 
     // The two share a folder of objects, so the edge has this release's images and must not remove them.
@@ -246,7 +251,11 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
     let following = flags.edge.view.apply(Following { keep, ..Following::default() });
     let (member, listener) = join(Role::Edge).await?;
     let config = flags.edge.edge.config(data, listener.local_addr()?.into(), &flags.egress)?;
-    let mut edge = ClusterEdge::start(member, data, listener, config, following, &monitor).await?;
+    let config = tindra_edge::Config { shared_workers: Some(workers.clone()), ..config };
+    let node = Some(node.in_process(agent.agent.handler()));
+    let mut edge =
+        ClusterEdge::start(member, data, listener, config, following, node, &monitor).await?;
+    agent.agent.set_local_edge(edge.edge.in_process())?;
 
     agent.registered().await;
     edge.wait_for_agent(agent.beat.started_at).await;

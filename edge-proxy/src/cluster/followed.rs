@@ -14,6 +14,8 @@ use crate::{ComputeNode, Deploy, DeploySpec, Edge, Hosts, Member, Topology};
 pub(super) struct Followed {
     pub(super) edge: Edge,
     pub(super) credentials: Credentials,
+    /// The agent in this process.
+    pub(super) local_node: Option<Endpoint>,
     /// The part of each report that never changes.
     pub(super) about: EdgeReport,
 }
@@ -25,6 +27,8 @@ impl Proxy for Followed {
         let member = |node: &NodeView| {
             let endpoint =
                 node.endpoint.parse::<Endpoint>().ok()?.secured(&self.credentials, Role::Agent);
+            let endpoint =
+                self.local_node.clone().filter(|local| *local == endpoint).unwrap_or(endpoint);
             let weight = if node.draining { 0 } else { node.weight };
             Some(Member {
                 node: ComputeNode { id: node.id.clone(), endpoint, weight, release: node.release },

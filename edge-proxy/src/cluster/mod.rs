@@ -14,7 +14,7 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use tindra_cluster::{ControlClient, Member, MemberMetrics, Shipper};
 use tindra_daemon::{DataDir, Metrics, Monitor, Monitored};
-use tindra_net::{Listener, unix_millis};
+use tindra_net::{Endpoint, Listener, unix_millis};
 use tindra_protocol::fleet::{self, EdgeReport, Poll, Role, View};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
@@ -33,7 +33,7 @@ const VIEW_TIMEOUT: Duration = Duration::from_secs(10);
 /// An edge as a member of its cluster, from its start to its end.
 pub struct ClusterEdge {
     follower: Arc<Follower<Followed>>,
-    edge: Edge,
+    pub edge: Edge,
     about: EdgeReport,
     client: ControlClient,
     shipper: Shipper,
@@ -45,13 +45,14 @@ pub struct ClusterEdge {
 }
 
 impl ClusterEdge {
-    /// Follows the view, and takes calls from the cluster at `listener`.
+    /// Follows the view, and takes calls from the cluster at `listener`. `local_node` is an agent in this process.
     pub async fn start(
         member: Member,
         data: &DataDir,
         listener: TcpListener,
         config: Config,
         following: Following,
+        local_node: Option<Endpoint>,
         monitor: &Monitor,
     ) -> Result<Self> {
         let mut membership = JoinSet::new();
@@ -67,7 +68,8 @@ impl ClusterEdge {
         let edge = Edge::new(Config { key, ..config })?;
         edge.set_store(member.client().clone());
         let credentials = member.credentials().clone();
-        let followed = Followed { edge: edge.clone(), credentials, about: about.clone() };
+        let followed =
+            Followed { edge: edge.clone(), credentials, local_node, about: about.clone() };
         let (client, vault) = (member.client().clone(), Vault::new(&data.state(), "view", &key));
         let follower = Follower::start(followed, client.clone(), data.objects(), vault, following);
         let follower = Arc::new(follower.await?);

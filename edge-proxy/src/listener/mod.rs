@@ -27,7 +27,7 @@ use self::{
     talk::Talk,
     watch::{Activity, Socket, Trouble},
 };
-use crate::{Sizes, Tls, client::Client, front, state::EdgeState};
+use crate::{Sizes, Tls, client::Client, front, speculation, state::EdgeState};
 
 /// Requests in progress on one HTTP/2 connection.
 const MAX_STREAMS: u32 = 128;
@@ -57,7 +57,9 @@ pub(crate) async fn accept(edge: &Arc<EdgeState>, listener: TcpListener, tls: Op
             let Some(tls) = tls else {
                 return converse(&shared, &protocols, socket, client, &activity).await;
             };
-            let handshake = tokio::time::timeout(shared.config.timeouts.idle, tls.accept(socket));
+            let on_hello = |name: &str| _ = speculation::on_client_hello(&shared, client, name);
+            let handshake =
+                tokio::time::timeout(shared.config.timeouts.idle, tls.accept(socket, on_hello));
             match shared.lifecycle.draining.until(Box::pin(handshake)).await {
                 Some(Ok(Ok(stream))) => {
                     Box::pin(converse(&shared, &protocols, stream, client, &activity)).await

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use tindra_net::{Connect, Endpoint, Mux, SendError};
+use tindra_net::{Connect, Endpoint, Handler, Mux, SendError};
 use tindra_protocol::ErrorCode;
 use tokio::{sync::Notify, time::timeout};
 
@@ -39,6 +39,10 @@ pub(super) struct Dial {
 
 impl Connect for Dial {
     type Stream = <Endpoint as Connect>::Stream;
+
+    fn handler(&self) -> Option<&Handler> {
+        self.endpoint.handler()
+    }
 
     /// Nothing has been sent while it connects, so any request can still be taken back.
     async fn connect(&self) -> io::Result<Self::Stream> {

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Instant};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{StatusCode, header::HOST};
-use tindra_protocol::{ErrorCode, link::LOAD_PATH};
+use tindra_protocol::{
+    ErrorCode,
+    link::{LOAD_PATH, WAKE_PATH},
+};
 
 use super::{
     Nodes, Route, Workload,
@@ -61,6 +64,21 @@ impl Nodes {
             return Err(Failure::new(ErrorCode::NoNode, format!("the edge knows no node {id:?}")));
         }
         Err(failure)
+    }
+
+    /// Tells the nodes that placement will choose that a request is likely. Nobody waits for the outcome.
+    pub(crate) fn wake(self: &Arc<Self>, workload: &Arc<Workload>) {
+        if workload.claim_wake()
+            && let Ok(permit) = self.wakes.clone().try_acquire_owned()
+        {
+            let (nodes, workload) = (self.clone(), workload.clone());
+            tokio::spawn(async move {
+                let routes = nodes.routes(&workload, Destination::Owners(None), &[]);
+                join_all(routes.iter().map(|(_, route)| nodes.post(&workload, WAKE_PATH, route)))
+                    .await;
+                drop(permit);
+            });
+        }
     }
 
     pub(super) fn routes(

@@ -25,6 +25,7 @@ use tindra_protocol::{
     api::Breaker,
     fleet::{EdgeReport, HotService},
 };
+use tokio::sync::Semaphore;
 
 pub use self::topology::{ComputeNode, Member, Topology};
 use self::{
@@ -41,6 +42,9 @@ use crate::{
     placement::{NodeState, Placer},
 };
 
+/// Speculative wakes on their way to nodes. More are dropped.
+const MAX_WAKES: usize = 256;
+
 /// All that a request needs in order to go to one node.
 #[derive(Clone)]
 struct Route {
@@ -54,6 +58,7 @@ pub(crate) struct Nodes {
     placer: BriefLock<Placer<Route, Weak<Workload>>>,
     services: Services,
     tallies: Tallies,
+    wakes: Arc<Semaphore>,
     settings: Placement,
     /// Where agents call back.
     endpoint: HeaderValue,
@@ -74,6 +79,7 @@ impl Nodes {
             )),
             services: Services::default(),
             tallies: Tallies::default(),
+            wakes: Arc::new(Semaphore::new(MAX_WAKES)),
             settings,
             endpoint: HeaderValue::from_bytes(endpoint.as_bytes())
                 .map_err(|_| SetupError::Endpoint(endpoint))?,

@@ -63,6 +63,7 @@ impl Nodes {
         let repeatable = || request.method.is_idempotent() && request.body.can_replay();
         let own_limit = Duration::from_secs(workload.program.timeout_seconds.unwrap_or(0).into());
         let limit = self.invoke_timeout + own_limit;
+        workload.note_use();
         let (mut guard, mut route) = self.begin(workload).ok_or_else(no_node)?;
         loop {
             let Route { client, release, tally } = route;

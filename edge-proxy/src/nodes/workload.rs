@@ -2,13 +2,16 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use aws_lc_rs::hmac;
 use bytes::Bytes;
 use http::HeaderValue;
-use tindra_net::BriefLock;
+use tindra_net::{BriefLock, unix_millis};
 use tindra_protocol::{
     BaseImages, Digest, Limits, MachineSpec, Release, Runtime, ServiceId, SiteName, Variables,
     api::DeployId, call::About,
@@ -21,6 +24,9 @@ use crate::{
 
 /// Releases that one workload keeps a service for. The one that it met first gives way.
 const MAX_RELEASES: usize = 8;
+
+/// A workload that had a request or a wake this recently is taken to be awake.
+const AWAKE_MILLIS: u64 = 1000;
 
 /// What a workload runs, and within what limits.
 #[derive(Clone, Copy)]
@@ -42,6 +48,9 @@ pub(crate) struct Workload {
     variables: Bytes,
     variables_digest: Digest,
     services: BriefLock<Vec<(Release, Arc<Service>)>>,
+    /// When this edge last sent it a request, and a wake, in Unix milliseconds.
+    used_at: AtomicU64,
+    woken_at: AtomicU64,
 }
 
 impl Workload {
@@ -73,7 +82,33 @@ impl Workload {
             variables: variables.into(),
             variables_digest,
             services: BriefLock::default(),
+            used_at: AtomicU64::new(0),
+            woken_at: AtomicU64::new(0),
         })
+    }
+
+    /// Zero if it has had no request from this edge.
+    pub(crate) fn last_used(&self) -> u64 {
+        self.used_at.load(Relaxed)
+    }
+
+    pub(crate) fn may_be_asleep(&self) -> bool {
+        self.last_used().abs_diff(unix_millis()) >= AWAKE_MILLIS
+    }
+
+    pub(super) fn note_use(&self) {
+        // Most requests only read it, so that workers do not take turns at its cache line.
+        let now = unix_millis();
+        if self.last_used().abs_diff(now) >= AWAKE_MILLIS / 10 {
+            self.used_at.store(now, Relaxed);
+        }
+    }
+
+    /// Whether to send it a wake now.
+    pub(super) fn claim_wake(&self) -> bool {
+        let now = unix_millis();
+        let claim = |last: u64| (last.abs_diff(now) >= AWAKE_MILLIS).then_some(now);
+        self.may_be_asleep() && self.woken_at.fetch_update(Relaxed, Relaxed, claim).is_ok()
     }
 }
 

@@ -28,6 +28,7 @@ use crate::{
     plan::{Action, routes::Matched},
     rate_limit::Limited,
     request::{Request, RequestContext},
+    speculation,
     stage::{History, Stage},
     state::EdgeState,
 };
@@ -106,6 +107,7 @@ impl Pipeline<'_> {
         if chain.is_empty() {
             return Ok(Flow::Go(request, behind));
         }
+        speculation::behind_edge_functions(self.edge, context, &request);
         // Boxed, so that the future of a request for a file stays small.
         let answer = Box::pin(invoke(self, request, &chain, behind)).await?;
         self.follow(answer)

@@ -7,17 +7,18 @@ pub(crate) mod pem_files;
 pub(crate) mod roots;
 
 use std::{
+    io,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
-use rustls::{ServerConfig, crypto::aws_lc_rs};
+use rustls::{ServerConfig, crypto::aws_lc_rs, server::Acceptor};
 use tindra_net::{CertificateError, HostCertificate, error_chain, provider};
 use tindra_protocol::api::CertificatePair;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::{Accept, TlsAcceptor};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 pub(crate) use self::certificates::Coverage;
 pub use self::error::TlsError;
@@ -33,7 +34,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// Certificates for a listener, which offers HTTP/2 and HTTP/1.1.
 #[derive(Clone)]
 pub struct Tls {
-    acceptor: TlsAcceptor,
+    config: Arc<ServerConfig>,
     certificates: Arc<Certificates>,
 }
 
@@ -77,7 +78,7 @@ impl Tls {
         if let Ok(ticketer) = aws_lc_rs::Ticketer::new() {
             config.ticketer = ticketer;
         }
-        Self { acceptor: Arc::new(config).into(), certificates }
+        Self { config: Arc::new(config), certificates }
     }
 
     /// What a visitor who asks for `host` is shown now.
@@ -85,8 +86,15 @@ impl Tls {
         self.certificates.coverage(host, unix_millis())
     }
 
-    pub(crate) fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, socket: S) -> Accept<S> {
-        self.acceptor.accept(socket)
+    /// `on_hello` gets the server name as soon as the client has given one.
+    pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+        on_hello: impl FnOnce(&str),
+    ) -> io::Result<TlsStream<S>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+        start.client_hello().server_name().map(on_hello);
+        start.into_stream(self.config.clone()).await
     }
 }
 

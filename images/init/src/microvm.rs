@@ -37,7 +37,7 @@ impl MicroVm {
         mount_new("sysfs", "sys", MsFlags::MS_NODEV, "")?;
         mount_scratch(memory_mib)?;
         link_descriptors()?;
-        mount_image("/dev/pmem1", PLATFORM_DIR)?;
+        mount_image(["/dev/pmem1", "/dev/vdb"], PLATFORM_DIR)?;
 
         let generation_file = File::create("/dev/sysgenid")?;
         generation_file.set_len(4)?;
@@ -73,14 +73,16 @@ impl Machine for MicroVm {
 
     /// The agent has put the image behind the third device.
     fn mount_function(&mut self, _image: &Digest) -> Result<()> {
-        mount_image("/dev/pmem2", FUNCTION_DIR)
+        mount_image(["/dev/pmem2", "/dev/vdc"], FUNCTION_DIR)
     }
 }
 
-/// With DAX, a file's pages are the host's page cache, and only those that are touched are read.
-fn mount_image(device: &str, target: &str) -> Result<()> {
+/// With DAX, a file's pages are the host's page cache, and only those that are touched are read. A host
+/// that cannot offer persistent memory gives a block device instead.
+fn mount_image([pmem, block]: [&str; 2], target: &str) -> Result<()> {
+    let (device, options) = if fs::exists(pmem)? { (pmem, "dax=always") } else { (block, "") };
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-    mount(Some(device), target, Some("erofs"), flags, Some("dax=always"))
+    mount(Some(device), target, Some("erofs"), flags, Some(options))
         .with_context(|| format!("cannot mount the image at {target}"))
 }
 

@@ -19,7 +19,8 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
 use crate::{
-    Connect, Credentials, Listener, SocketDir, Stream, credentials::server_name, pinned, stream,
+    Connect, Credentials, Handler, Listener, SocketDir, Stream, credentials::server_name, pinned,
+    stream,
 };
 
 /// For the name lookup, TCP and TLS together. It leaves room for one lost SYN.
@@ -32,6 +33,7 @@ pub struct Endpoint {
     address: Address,
     tls: Option<(Arc<ClientConfig>, Role)>,
     connect_timeout: Duration,
+    handler: Option<Handler>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -42,7 +44,7 @@ enum Address {
 
 impl Endpoint {
     fn new(address: Address) -> Self {
-        Self { address, tls: None, connect_timeout: CONNECT_TIMEOUT }
+        Self { address, tls: None, connect_timeout: CONNECT_TIMEOUT, handler: None }
     }
 
     pub fn unix(path: impl Into<PathBuf>) -> Self {
@@ -62,6 +64,11 @@ impl Endpoint {
     /// this digest.
     pub fn pinned(self, ca: Digest) -> Self {
         Self { tls: Some((pinned::client(ca), Role::Control)), ..self }
+    }
+
+    /// What listens at this address is in this process, and is called through `handler` instead.
+    pub fn in_process(self, handler: Handler) -> Self {
+        Self { handler: Some(handler), ..self }
     }
 
     pub fn with_connect_timeout(self, connect_timeout: Duration) -> Self {
@@ -93,6 +100,10 @@ fn split(path: &Path) -> io::Result<(SocketDir, &OsStr)> {
 
 impl Connect for Endpoint {
     type Stream = Stream;
+
+    fn handler(&self) -> Option<&Handler> {
+        self.handler.as_ref()
+    }
 
     async fn connect(&self) -> io::Result<Stream> {
         match &self.address {

@@ -33,7 +33,7 @@ pub use lines::Lines;
 pub use listener::{Listener, SocketListener, accept};
 pub use lock::BriefLock;
 pub use mux::{Mux, fits_link, serve_link, serve_link_only};
-pub use pool::{Connect, Pool, SendError};
+pub use pool::{Connect, Handler, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};
 pub use socket_dir::SocketDir;
 pub use stream::Stream;

@@ -3,7 +3,7 @@
 //! Each request has a connection to itself. So backpressure is the socket's own, an upgrade needs nothing
 //! special, and dropping a response tells the peer that the client has left.
 
-use std::{io, sync::Arc};
+use std::{io, pin::Pin, sync::Arc};
 
 use http::{Request, Response};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -20,6 +20,11 @@ pub(crate) const MAX_BUFFER_BYTES: usize = 256 * 1024;
 /// Header lines in one message on an internal link.
 pub(crate) const MAX_HEADERS: usize = 256;
 
+/// A peer in this process. It answers on the caller's thread, and nothing is encoded on the way.
+pub type Handler = Arc<
+    dyn Fn(Request<Body>) -> Pin<Box<dyn Future<Output = Response<Body>> + Send>> + Send + Sync,
+>;
+
 /// Opens a connection to a [`Pool`]'s peer.
 pub trait Connect: Send + Sync + 'static {
     type Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static;
@@ -29,6 +34,11 @@ pub trait Connect: Send + Sync + 'static {
     /// A connection for a [`crate::Mux`] to share, if the peer takes those elsewhere.
     fn connect_link(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send {
         self.connect()
+    }
+
+    /// If there is one, it takes every request, and no connection is opened.
+    fn handler(&self) -> Option<&Handler> {
+        None
     }
 }
 
@@ -61,6 +71,9 @@ impl<C: Connect> Pool<C> {
 
     /// Sends `request` as it stands. The connection is free again once the response's body is dropped.
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, SendError> {
+        if let Some(handler) = self.peer.handler() {
+            return Ok(handler(request).await);
+        }
         loop {
             let reused = self.take_idle();
             let fresh = reused.is_none();

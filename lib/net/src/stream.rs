@@ -22,8 +22,8 @@ use crate::credentials::identity_in;
 const KEEPALIVE_SECONDS: u32 = 15;
 const KEEPALIVE_PROBES: u32 = 3;
 
-/// A whole TLS record. Left to itself, rustls reads 4 KiB with each system call.
-const READ_AHEAD_BYTES: usize = 17 * 1024;
+/// Four whole TLS records. Left to itself, rustls reads 4 KiB with each system call.
+const READ_AHEAD_BYTES: usize = 66 * 1024;
 
 type Tcp = BufReader<TcpStream>;
 

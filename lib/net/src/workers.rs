@@ -30,12 +30,14 @@ pub fn lane() -> usize {
     LANE.get()
 }
 
-/// Dropping it ends the threads and their tasks.
+/// Clones share the threads. Dropping the last ends them and their tasks.
+#[derive(Clone, Debug)]
 pub struct Workers {
-    all: Vec<Worker>,
-    turn: AtomicUsize,
+    all: Arc<[Worker]>,
+    turn: Arc<AtomicUsize>,
 }
 
+#[derive(Debug)]
 struct Worker {
     runtime: Handle,
     /// Each task that was given to this worker holds a clone.
@@ -52,7 +54,7 @@ impl Workers {
     /// Starts `count` threads, and at least one.
     pub fn start(name: &str, count: usize) -> io::Result<Self> {
         let all = (1..=count.max(1)).map(|lane| Worker::start(name, lane));
-        Ok(Self { all: all.collect::<Result<_, _>>()?, turn: AtomicUsize::new(0) })
+        Ok(Self { all: all.collect::<Result<_, _>>()?, turn: Arc::default() })
     }
 
     /// The runtime of each in turn, for work that is not to count in [`Self::spawn`]'s choice.

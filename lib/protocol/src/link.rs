@@ -11,6 +11,8 @@ pub const INVOKE_PATH: &str = "/invoke";
 pub const PREPARE_PATH: &str = "/prepare";
 /// `POST` on an agent: answers 204 once the spec's service has an instance with its functions loaded.
 pub const LOAD_PATH: &str = "/load";
+/// `POST` on an agent: a request for the spec's service is likely. Answers 204 at once.
+pub const WAKE_PATH: &str = "/wake";
 /// `GET` on an agent, with no spec: answers 204.
 pub const HEALTH_PATH: &str = "/health";
 

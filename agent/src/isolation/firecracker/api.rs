@@ -12,14 +12,6 @@ use tokio::{net::UnixStream, time::timeout};
 pub(super) const SOCKET: &str = "api.sock";
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 
-/// The body of `PUT /pmem/{id}`, which is newer than `firecracker-rs-sdk`'s models.
-#[derive(Serialize)]
-pub(super) struct Pmem {
-    pub(super) id: &'static str,
-    pub(super) path_on_host: &'static str,
-    pub(super) read_only: bool,
-}
-
 /// The body of `PUT /snapshot/load`. The SDK's lacks `track_dirty_pages`.
 #[derive(Serialize)]
 pub(super) struct SnapshotLoad {
@@ -61,6 +53,8 @@ pub(super) struct Controls {
     /// The jail's root on the host. Once a guest has run, nothing in it is to be trusted.
     pub(super) root: std::path::PathBuf,
     pub(super) uid: u32,
+    /// The lengths of the guest's images, once it has them.
+    pub(super) device_sizes: [u64; 3],
 }
 
 impl Api {

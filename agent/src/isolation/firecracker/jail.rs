@@ -15,6 +15,7 @@ use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
 use super::{
     api::{self, Api, Controls, Logger},
+    runtimes::Runtimes,
     seccomp::{self, PROGRAM},
     vmm::Vmm,
 };
@@ -36,6 +37,7 @@ pub(super) struct Jailer {
     program_dir: Pinned,
     needs_seccomp: bool,
     timeout: Duration,
+    pub(super) runtimes: Option<Arc<Runtimes>>,
 }
 
 impl Jailer {
@@ -44,10 +46,12 @@ impl Jailer {
         machines: Arc<Machines>,
         programs: &FirecrackerConfig,
         firecracker: Digest,
+        runtimes: Option<Arc<Runtimes>>,
     ) -> Result<Self> {
         let name = format!("{firecracker}.firecracker");
         Ok(Self {
             machines,
+            runtimes,
             jailer: programs.jailer.clone(),
             program_dir: store_program(&node.store, &programs.firecracker, &name)?,
             needs_seccomp: !programs.allow_without_seccomp,
@@ -89,7 +93,11 @@ impl Jailer {
             .arg(self.machines.dir.parent().context("no folder for jails")?);
         // Told of cgroups, the jailer may join one of its own choice. The process is added to ours below.
         command.args(["--", "--api-sock", api::SOCKET]);
-        let machine = self.machines.launch(slot, command, Signal::SIGKILL, channel)?;
+        let spawn = |command: &mut Command| match &self.runtimes {
+            Some(runtimes) => runtimes.show_to(&root, || command.spawn()),
+            None => command.spawn(),
+        };
+        let machine = self.machines.launch(slot, command, Signal::SIGKILL, channel, spawn)?;
 
         if timeout(self.timeout, machine.output.wait_for(API_READY)).await != Ok(true) {
             return Err(machine.output.explain(anyhow::anyhow!("Firecracker did not start")).await);
@@ -105,7 +113,8 @@ impl Jailer {
         Ok(Vmm {
             machine,
             listeners,
-            controls: Controls { api, root, uid },
+            controls: Controls { api, root, uid, device_sizes: [0; 3] },
+            runtimes: self.runtimes.clone(),
             needs_seccomp: self.needs_seccomp,
         })
     }

@@ -5,7 +5,11 @@
 //! service's functions, imported. Both are taken from a VM that no visitor has reached.
 
 mod api;
+mod backoff;
+mod cgroup_mount;
+mod devices;
 mod jail;
+mod runtimes;
 mod seccomp;
 mod snapshot;
 mod vmm;
@@ -13,8 +17,7 @@ mod vmm;
 use std::{
     collections::HashSet,
     fs::File,
-    path::PathBuf,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -25,9 +28,9 @@ use tokio::{
     task::spawn_blocking,
 };
 
+pub(super) use self::vmm::Purpose;
 use self::{
-    jail::Jailer,
-    vmm::{BOOT_ARGUMENTS, Purpose, Vmm},
+    backoff::RestoreBackoff, devices::DeviceKind, jail::Jailer, runtimes::Runtimes, vmm::Vmm,
 };
 use super::{
     Stages, StartKind,
@@ -43,7 +46,7 @@ use crate::{
     store::Pinned,
 };
 
-/// How long a service goes without another try, after its snapshot could not be made or restored.
+/// How long a service goes without another try, after its snapshot could not be made.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 /// Their VMs are outside the scheduler's memory budget. Each spends most of its time coming to rest.
 const MAX_SNAPSHOTS_AT_ONCE: usize = 4;
@@ -55,8 +58,10 @@ pub(super) struct MicroVms {
     /// A digest of all on this node that a snapshot depends on.
     identity: Digest,
     waiting: Spares<(), Vmm>,
-    /// The stored runtime images that have been put in huge pages.
-    cached_runtimes: Mutex<Vec<Weak<PathBuf>>>,
+    devices: DeviceKind,
+    backoff: parking_lot::Mutex<RestoreBackoff>,
+    /// Held while a runtime is copied to huge pages.
+    copying: Mutex<()>,
     /// Held while a generic snapshot is made. It has the runtime images that refused to be.
     making_generic: Mutex<HashSet<Digest>>,
     making_service: Semaphore,
@@ -77,11 +82,20 @@ impl MicroVms {
             digest(path).with_context(|| format!("cannot read {}", std::path::Path::display(path)))
         };
         let (firecracker, kernel) = (read(&programs.firecracker)?, read(&programs.kernel)?);
-        let identity =
-            format!("{firecracker} {kernel} {BOOT_ARGUMENTS} {}", host::hardware_identity());
+        let devices = DeviceKind::for_this_host();
+        let (arguments, hardware) = (devices.boot_arguments(), host::hardware_identity());
+        let identity = format!("{firecracker} {kernel} {arguments} {hardware}");
+
+        if let Err(error) = cgroup_mount::favor_moves() {
+            tracing::warn!("every microVM will take some milliseconds longer to start: {error:#}");
+        }
+        let mount = || {
+            Runtimes::mount(node.config.data_dir.join("run/runtimes")).inspect_err(lacks_huge_pages)
+        };
+        let runtimes = (devices == DeviceKind::Pmem).then(mount).and_then(Result::ok).map(Arc::new);
 
         let vms = Self {
-            jailer: Jailer::new(&node, machines, programs, firecracker)?,
+            jailer: Jailer::new(&node, machines, programs, firecracker, runtimes)?,
             kernel: jail::store_program(
                 &node.store,
                 &programs.kernel,
@@ -89,7 +103,9 @@ impl MicroVms {
             )?,
             identity: Digest::of(identity),
             waiting: Spares::new(node.config.pool_size),
-            cached_runtimes: Mutex::default(),
+            devices,
+            backoff: parking_lot::Mutex::default(),
+            copying: Mutex::default(),
             making_generic: Mutex::default(),
             making_service: Semaphore::new(MAX_SNAPSHOTS_AT_ONCE),
             node,
@@ -98,31 +114,33 @@ impl MicroVms {
         Ok(Arc::new(vms))
     }
 
+    pub(super) async fn boot_and_stop(&self, spec: &MachineSpec, images: &ImageSet) -> Result<()> {
+        self.cache_runtime(images).await;
+        self.boot(spec, images, Purpose::Serve).await?.0.machine.stop().await;
+        Ok(())
+    }
+
     /// A guest that holds `service`'s functions and has had its handshake, if its snapshot is here and works.
     pub(super) async fn restore_service(
         &self,
         service: &Arc<Service>,
         images: &ImageSet,
+        purpose: Purpose,
         stages: &mut Stages,
     ) -> Option<Guest> {
         let name = self.service_snapshot(service);
-        let snapshot = self.node.store.get(&name)?;
-        let vmm = self.vmm().await.ok()?;
+        let snapshot = self.usable_snapshot(&name)?;
+        let vmm = self.vmm(purpose).await.ok()?;
         let restore = async {
             let mut guest =
-                vmm.restore(&self.node, &service.spec, images, &snapshot, Purpose::Serve).await?.0;
+                vmm.restore(&self.node, &service.spec, images, &snapshot, purpose).await?.0;
             stages.end("restore");
             guest.handshake(service, None).await?;
             stages.end("handshake");
             anyhow::Ok(guest)
         };
-        match restore.await {
-            Ok(guest) => Some(guest),
-            Err(error) => {
-                self.quarantine(name, &error).await;
-                None
-            }
-        }
+        let restored = restore.await;
+        self.judge(name, &snapshot, restored).await
     }
 
     /// A guest with no tenant code yet, and the function image behind its third device.
@@ -154,9 +172,7 @@ impl MicroVms {
         let scratch = self.node.store.scratch()?;
         let blank = jail::blank_device(scratch.path(), images.function.metadata()?.len())?;
         let images = ImageSet { function: blank, ..images.clone() };
-        let vmm = self.jailer.spawn().await?;
-        let (mut guest, controls) =
-            vmm.boot(&self.node, spec, &images, &self.kernel, Purpose::Snapshot).await?;
+        let (mut guest, controls) = self.boot(spec, &images, Purpose::Snapshot).await?;
         guest.warm_up().await?;
         if let Err(reason) = guest.park().await? {
             refused.insert(spec.base.runtime);
@@ -172,19 +188,10 @@ impl MicroVms {
         Ok(())
     }
 
-    /// A clone runs code from all over its runtime. In huge pages that costs it a few dozen faults, not many hundreds.
     async fn cache_runtime(&self, images: &ImageSet) {
-        let mut cached = self.cached_runtimes.lock().await;
-        cached.retain(|image| image.strong_count() > 0);
-        let image = images.runtime.clone();
-        if cached.iter().any(|other| other.as_ptr() == Arc::as_ptr(&image)) {
-            return;
-        }
-        cached.push(Arc::downgrade(&image));
-        let cache = move || tindra_sys::cache_in_huge_pages(&File::open(&*image)?, 0..u64::MAX);
-        if let Ok(Err(error)) = spawn_blocking(cache).await {
-            tracing::info!("restores will be slower, as the runtime gets no huge pages: {error}");
-        }
+        let Some(runtimes) = self.jailer.runtimes.clone() else { return };
+        let (_turn, image) = (self.copying.lock().await, images.runtime.clone());
+        _ = spawn_blocking(move || runtimes.add(&image).inspect_err(lacks_huge_pages)).await;
     }
 
     /// Takes `service`'s snapshot, unless it has one or may not have one now.
@@ -246,35 +253,67 @@ impl MicroVms {
         images: &ImageSet,
         purpose: Purpose,
     ) -> Result<(Guest, api::Controls, Option<Pinned>)> {
-        let vmm = async || match purpose {
-            Purpose::Serve => self.vmm().await,
-            Purpose::Snapshot => self.jailer.spawn().await,
-        };
         let name = self.generic_snapshot(spec, images)?;
-        if let Some(base) = self.node.store.get(&name).filter(|_| self.node.config.pool_size > 0) {
-            match vmm().await?.restore(&self.node, spec, images, &base, purpose).await {
-                Ok((guest, controls)) => return Ok((guest, controls, Some(base))),
-                Err(error) => self.quarantine(name, &error).await,
+        if let Some(base) = self.usable_snapshot(&name).filter(|_| self.node.config.pool_size > 0) {
+            let restored =
+                self.vmm(purpose).await?.restore(&self.node, spec, images, &base, purpose).await;
+            if let Some((guest, controls)) = self.judge(name, &base, restored).await {
+                return Ok((guest, controls, Some(base)));
             }
         }
-        let (guest, controls) =
-            vmm().await?.boot(&self.node, spec, images, &self.kernel, purpose).await?;
+        let (guest, controls) = self.boot(spec, images, purpose).await?;
         Ok((guest, controls, None))
     }
 
-    async fn vmm(&self) -> Result<Vmm> {
-        match self.waiting.take((), Vmm::is_running) {
+    async fn boot(
+        &self,
+        spec: &MachineSpec,
+        images: &ImageSet,
+        purpose: Purpose,
+    ) -> Result<(Guest, api::Controls)> {
+        self.vmm(purpose)
+            .await?
+            .boot(&self.node, spec, images, (&self.kernel, self.devices), purpose)
+            .await
+    }
+
+    /// The processes that are waiting are left to the starts that a visitor waits for.
+    async fn vmm(&self, purpose: Purpose) -> Result<Vmm> {
+        match (purpose == Purpose::Serve).then(|| self.waiting.take((), Vmm::is_running)).flatten()
+        {
             Some(vmm) => Ok(vmm),
             None => self.jailer.spawn().await,
         }
     }
 
-    /// The start goes on without the snapshot, and another is made after it.
-    async fn quarantine(&self, name: String, error: &anyhow::Error) {
-        tracing::warn!("discarding snapshot {name}, which did not restore: {error:#}");
+    fn usable_snapshot(&self, name: &str) -> Option<Pinned> {
+        self.node.store.get(name).filter(|_| self.backoff.lock().allows(name, Instant::now()))
+    }
+
+    /// Counts a restore for or against its snapshot. After a failure, the start goes on without that.
+    async fn judge<T>(&self, name: String, snapshot: &Pinned, restored: Result<T>) -> Option<T> {
+        let error = match restored {
+            Ok(restored) => {
+                self.backoff.lock().succeeded(&name);
+                return Some(restored);
+            }
+            Err(error) => error,
+        };
+        tracing::warn!("snapshot {name} did not restore: {error:#}");
+        let (store, stored) = (self.node.store.clone(), [snapshot.clone()]);
+        let was_altered =
+            matches!(spawn_blocking(move || store.discard_altered(&stored)).await, Ok(Ok(true)));
+        if !was_altered {
+            if !self.backoff.lock().failed(&name, Instant::now()) {
+                self.node.metrics.snapshots.count("skipped");
+                return None;
+            }
+            tracing::warn!("discarding snapshot {name}, which keeps failing");
+            let store = self.node.store.clone();
+            _ = spawn_blocking(move || store.discard(&name)).await;
+        }
         self.node.metrics.snapshots.count("quarantined");
-        let store = self.node.store.clone();
-        _ = spawn_blocking(move || store.discard(&name)).await;
+        None
     }
 
     fn report_failure(&self, of: &str, error: &anyhow::Error) {
@@ -292,4 +331,8 @@ impl MicroVms {
     fn service_snapshot(&self, service: &Service) -> String {
         format!("{}.snapshot", Digest::of(format!("{} {}", self.identity, service.id)))
     }
+}
+
+fn lacks_huge_pages(error: &std::io::Error) {
+    tracing::info!("restores will be slower, as the runtime gets no huge pages: {error}");
 }

@@ -23,8 +23,6 @@ use crate::{
     store::{Pinned, Store},
 };
 
-/// In this order they are `/dev/pmem0` to `/dev/pmem2`.
-pub(super) const DEVICES: [&str; 3] = ["runtime", "platform", "function"];
 pub(super) const STATE: &str = "state";
 pub(super) const MEMORY: &str = "memory";
 const SIZES: &str = "sizes";
@@ -40,7 +38,7 @@ pub(super) async fn save(
     store: &Arc<Store>,
     name: String,
     guest: Guest,
-    Controls { api, root, uid }: Controls,
+    Controls { api, root, uid, device_sizes }: Controls,
     base: Option<Pinned>,
 ) -> Result<()> {
     api.patch("/vm", &VM_STATE_PAUSED).await?;
@@ -49,7 +47,7 @@ pub(super) async fn save(
     let scratch = store.scratch()?;
     let dir = scratch.path().to_owned();
     let lend = move || {
-        fs::write(dir.join(SIZES), device_sizes(&root)?)?;
+        fs::write(dir.join(SIZES), format!("{device_sizes:?}"))?;
         let lend_file = |name| {
             let file =
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(dir.join(name))?;
@@ -91,15 +89,10 @@ pub(super) async fn save(
 
 /// Firecracker maps each device at its saved size, whatever file it finds. A shorter one could show the guest
 /// Firecracker's own memory.
-pub(super) fn check_devices(stored: &Path, jail: &Path) -> Result<()> {
-    let (saved, found) = (fs::read_to_string(stored.join(SIZES))?, device_sizes(jail)?);
+pub(super) fn check_devices(stored: &Path, sizes: [u64; 3]) -> Result<()> {
+    let (saved, found) = (fs::read_to_string(stored.join(SIZES))?, format!("{sizes:?}"));
     ensure!(saved == found, "its devices had {saved} bytes, and the images have {found}");
     Ok(())
-}
-
-fn device_sizes(jail: &Path) -> io::Result<String> {
-    let sizes = DEVICES.iter().map(|name| Ok(fs::symlink_metadata(jail.join(name))?.len()));
-    Ok(format!("{:?}", sizes.collect::<io::Result<Vec<_>>>()?))
 }
 
 fn copy_sparse(source: &Path, target: &mut File) -> io::Result<()> {
@@ -141,10 +134,8 @@ mod tests {
     #[test]
     fn a_device_of_another_length_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        DEVICES.iter().for_each(|name| fs::write(dir.path().join(name), "1234").unwrap());
-        fs::write(dir.path().join(SIZES), device_sizes(dir.path()).unwrap()).unwrap();
-        check_devices(dir.path(), dir.path()).unwrap();
-        fs::write(dir.path().join("function"), "123").unwrap();
-        check_devices(dir.path(), dir.path()).unwrap_err();
+        fs::write(dir.path().join(SIZES), "[4, 4, 4]").unwrap();
+        check_devices(dir.path(), [4, 4, 4]).unwrap();
+        check_devices(dir.path(), [4, 4, 3]).unwrap_err();
     }
 }

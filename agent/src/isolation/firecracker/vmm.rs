@@ -1,9 +1,9 @@
 //! One Firecracker process, from waiting to running a guest: by a boot or by a restore.
 //!
 //! A snapshot records its devices' paths, and there is no way to override them. So every jail has its files
-//! under the same names, as hard links to the store's.
+//! under the same names: hard links to the store's, or a symbolic link to the runtime's copy in huge pages.
 
-use std::{fs, path::Path, sync::Arc, time::Instant};
+use std::{fs, os::unix::fs::symlink, path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use firecracker_rs_sdk::models::{
@@ -16,9 +16,10 @@ use tindra_protocol::{
 };
 
 use super::{
-    api::{Controls, Pmem, SnapshotLoad},
-    seccomp,
-    snapshot::{self, DEVICES},
+    api::{Controls, SnapshotLoad},
+    devices::{DEVICES, DeviceKind},
+    runtimes::Runtimes,
+    seccomp, snapshot,
 };
 use crate::{
     images::ImageSet,
@@ -28,9 +29,6 @@ use crate::{
     store::Pinned,
 };
 
-/// `reboot=k` and `panic=1` end the process when the guest ends.
-pub(super) const BOOT_ARGUMENTS: &str = "reboot=k panic=1 console=ttyS0 quiet loglevel=1 swiotlb=noforce \
-     pci=off root=/dev/pmem0 ro rootfstype=erofs rootflags=dax=always";
 const KERNEL: &str = "kernel";
 const GUEST_CID: u32 = 3;
 /// What Firecracker itself may use, beyond the guest's memory.
@@ -38,8 +36,10 @@ const OVERHEAD_MIB: u32 = 96;
 const MAX_THREADS: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(in crate::isolation) enum Purpose {
     Serve,
+    /// To serve later, so nobody waits for it.
+    Freeze,
     /// Dirty pages are tracked, which is slower to run but lets the snapshot hold only those.
     Snapshot,
 }
@@ -49,6 +49,7 @@ pub(super) struct Vmm {
     pub(super) listeners: Listeners,
     pub(super) controls: Controls,
     pub(super) needs_seccomp: bool,
+    pub(super) runtimes: Option<Arc<Runtimes>>,
 }
 
 pub(super) fn vcpus(limits: Limits) -> u32 {
@@ -65,7 +66,7 @@ impl Vmm {
         node: &Arc<AgentState>,
         spec: &MachineSpec,
         images: &ImageSet,
-        kernel: &Pinned,
+        (kernel, devices): (&Pinned, DeviceKind),
         purpose: Purpose,
     ) -> Result<(Guest, Controls)> {
         let began = Instant::now();
@@ -82,17 +83,16 @@ impl Vmm {
             huge_pages: None,
         };
         api.put("/machine-config", &size).await?;
-        let boot_args =
-            Some(format!("{BOOT_ARGUMENTS} init={INIT_PATH} -- {MICROVM_MODE} {memory_mib}"));
+        let boot_args = Some(format!(
+            "{} init={INIT_PATH} -- {MICROVM_MODE} {memory_mib}",
+            devices.boot_arguments()
+        ));
         api.put(
             "/boot-source",
             &BootSource { kernel_image_path: KERNEL.into(), boot_args, initrd_path: None },
         )
         .await?;
-        for id in DEVICES {
-            api.put(&format!("/pmem/{id}"), &Pmem { id, path_on_host: id, read_only: true })
-                .await?;
-        }
+        devices.attach_all(api).await?;
         api.put(
             "/vsock",
             &Vsock { guest_cid: GUEST_CID, uds_path: CHANNEL_SOCKET.into(), vsock_id: None },
@@ -115,7 +115,7 @@ impl Vmm {
     ) -> Result<(Guest, Controls)> {
         let began = Instant::now();
         self.furnish(spec.limits, images)?;
-        snapshot::check_devices(stored, &self.controls.root)?;
+        snapshot::check_devices(stored, self.controls.device_sizes)?;
         for name in [snapshot::STATE, snapshot::MEMORY] {
             self.link(&stored.join(name), name)?;
         }
@@ -144,10 +144,15 @@ impl Vmm {
             limits.memory_mib + OVERHEAD_MIB,
             MAX_THREADS,
         )?;
-        for (name, image) in
-            DEVICES.into_iter().zip([&images.runtime, &images.platform, &images.function])
+        for (index, image) in
+            [&images.runtime, &images.platform, &images.function].into_iter().enumerate()
         {
-            self.link(image, name)?;
+            let copies = self.runtimes.as_ref().filter(|_| index == 0);
+            match copies.and_then(|runtimes| runtimes.in_jail(image)) {
+                Some(copy) => symlink(copy, self.controls.root.join(DEVICES[index]))?,
+                None => self.link(image, DEVICES[index])?,
+            }
+            self.controls.device_sizes[index] = image.metadata()?.len();
             self.machine.pin(image.clone());
         }
         Ok(())

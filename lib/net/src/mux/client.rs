@@ -44,6 +44,9 @@ impl<C: Connect> Mux<C> {
 
     /// Dropping the future or the response's body tells the peer that the client has left.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        if let Some(handler) = self.peer().handler() {
+            return Ok(handler(request.map(body::full)).await);
+        }
         let (head, body) = request.into_parts();
         if body.len() <= MAX_DATA_BYTES
             && !head.headers.contains_key(UPGRADE)

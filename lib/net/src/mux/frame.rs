@@ -13,6 +13,8 @@ use super::MAX_FRAME_BYTES;
 use crate::pool::MAX_HEADERS;
 
 const PREFIX_BYTES: usize = 9;
+/// A payload this long is read into a buffer of its own, and never copied.
+const LONG_BYTES: usize = 16 * 1024;
 const MAX_METHOD_BYTES: usize = 1024;
 const UNKNOWN_LENGTH: u64 = u64::MAX;
 
@@ -60,13 +62,34 @@ pub(super) fn take(input: &mut BytesMut) -> io::Result<Option<Frame>> {
     if length > MAX_FRAME_BYTES {
         return Err(invalid("a frame is too long"));
     }
-    // A copy, since whoever keeps a header or a piece of body would otherwise keep all of the input.
-    let Some(payload) = input.get(PREFIX_BYTES..PREFIX_BYTES + length).map(Bytes::copy_from_slice)
-    else {
-        return Ok(None);
-    };
-    input.advance(PREFIX_BYTES + length);
+    let end = PREFIX_BYTES + length;
+    let payload =
+        if length >= LONG_BYTES && input.capacity() == end + PREFIX_BYTES && input.len() >= end {
+            let next = BytesMut::from(&input[end..]);
+            input.truncate(end);
+            input.advance(PREFIX_BYTES);
+            std::mem::replace(input, next).freeze()
+        } else if let Some(payload) = input.get(PREFIX_BYTES..end).map(Bytes::copy_from_slice) {
+            // A copy, since whoever keeps a header or a piece of body would otherwise keep all of the input.
+            input.advance(end);
+            payload
+        } else {
+            return Ok(None);
+        };
     Ok(Some(Frame { kind, stream, payload }))
+}
+
+/// Makes room for the next read, after [`take`] has found no whole frame. If a long one has begun, the room
+/// ends with the prefix that follows it.
+pub(super) fn make_room(input: &mut BytesMut, usual: usize) {
+    let length = input.get(..PREFIX_BYTES).map_or(0, |mut prefix| prefix.get_u32_le() as usize);
+    if length < LONG_BYTES {
+        return input.reserve(usual);
+    }
+    if input.capacity() != length + 2 * PREFIX_BYTES {
+        let begun = std::mem::replace(input, BytesMut::with_capacity(length + 2 * PREFIX_BYTES));
+        input.extend_from_slice(&begun);
+    }
 }
 
 /// Appends a frame whose payload `fill` writes.

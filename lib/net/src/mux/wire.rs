@@ -123,7 +123,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
                     return Poll::Pending;
                 }
             }
-            self.input.reserve(READ_BYTES);
+            frame::make_room(&mut self.input, READ_BYTES);
             if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
                 return Poll::Ready(Ok(io::ErrorKind::UnexpectedEof.into()));
             }
