@@ -2,6 +2,7 @@
 //! hardware virtualisation.
 
 mod console;
+mod host;
 mod qemu;
 
 use std::{
@@ -18,17 +19,37 @@ use nix::{
     unistd::{Pid, geteuid},
 };
 
-use crate::{bench, packages, shell};
+use self::host::Host;
+use crate::{
+    bench::{
+        report::{self, REGION_END, REGION_START},
+        restore,
+    },
+    packages, shell,
+};
 
 /// The tests that run unless others are named: those that need a microVM, and those whose outcome depends on
 /// the isolation. Each takes a minute or so under emulation, so the rest wait for `--all`.
 const USUAL_TESTS: &[&str] =
     &["microvm", "clones::", "conformance::", "isolation::", "egress::", "limits::"];
 
-/// Running these tests installs the sites, and the image service, that some of those need.
-const INSTALLS: [&str; 2] = [
-    "frameworks::astro_is_deployed_with_its_stock_adapter",
-    "next::next_renders_guards_and_revalidates_across_two_edges",
+/// The few that `cargo xtask test` has time for, on each kind of host.
+const SHORT_RUN: [(Host, &[&str]); 2] = [
+    (
+        Host::Tuned,
+        &[
+            "microvm::a_vm_is_jailed",
+            "microvm::a_sleeping_service",
+            "conformance::every_case_passes_on_node",
+        ],
+    ),
+    (Host::Small, &["microvm::a_service_boots", "microvm::a_host_whose_guests", "clones::twenty"]),
+];
+
+/// Running the second test of a pair outside the lab installs the site that the first needs in it.
+const INSTALLS: [(&str, &str); 2] = [
+    ("frameworks::", "frameworks::astro_is_deployed_with_its_stock_adapter"),
+    ("next::", "next::next_renders_guards_and_revalidates_across_two_edges"),
 ];
 
 const MAX_JOBS: usize = 4;
@@ -39,22 +60,31 @@ const DEV_FLAGS: &str = "--isolation firecracker \
      --start-timeout 300s --response-timeout 300s --queue-timeout 300s --drain-timeout 300s \
      --invoke-timeout 900s --prepare-timeout 900s --config-seconds 300";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct Flags {
     /// Run only the tests whose name holds one of these
     filters: Vec<String>,
     /// Run every end-to-end test
     #[arg(long, conflicts_with = "filters")]
     all: bool,
-    /// Measure restores with the release build, and run no test
+    /// What QEMU's machine is like; each one given gets every test
+    #[arg(long, value_delimiter = ',', default_value = "tuned")]
+    host: Vec<Host>,
+    /// Measure restores with the release build, write the figures into docs/performance.md, and run no test
     #[arg(long, conflicts_with_all = ["filters", "all"])]
     bench: bool,
+    /// With --bench, only look for stalls among this many wakes
+    #[arg(long, value_name = "N", requires = "bench")]
+    wakes: Option<usize>,
     /// Build nothing, and use this test program, or this `tindra` with --bench
     #[arg(long, value_name = "PATH")]
     program: Option<PathBuf>,
     /// Everything is built, and this machine has KVM: run this test program, or this `tindra` with --bench
     #[arg(long, hide = true)]
     built: Option<PathBuf>,
+    /// With --built and --bench, the folder that has the sites
+    #[arg(long, hide = true)]
+    prepared: Option<PathBuf>,
 }
 
 /// Why the lab cannot run here.
@@ -67,14 +97,45 @@ pub(crate) fn unavailable() -> Option<String> {
         .map(|error| format!("the lab needs Firecracker: {:#}", anyhow::Error::new(error)))
 }
 
+/// A host, and the arguments of the copy of this task that runs on it.
+type Job = (Host, Vec<String>);
+
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    if let Some(program) = &flags.built {
-        return if flags.bench {
-            bench::restore::run(program, DEV_FLAGS)
-        } else {
-            test(program, flags)
-        };
+    match (&flags.built, &flags.prepared) {
+        (Some(tindra), Some(sites)) => return restore::run(tindra, sites, DEV_FLAGS, flags.wakes),
+        (Some(program), None) => return test(program, flags),
+        _ => equip()?,
     }
+    let program = match &flags.program {
+        Some(program) => std::path::absolute(program)?,
+        None if flags.bench => build_release()?,
+        None => build_tests()?,
+    };
+    if flags.bench {
+        let sites = restore::prepare(&program)?;
+        let mut words = vec!["--bench".into(), format!("--prepared={}", sites.path().display())];
+        words.extend(flags.wakes.map(|wakes| format!("--wakes={wakes}")));
+        return run_jobs(&program, flags.host.iter().map(|&host| (host, words.clone())).collect());
+    }
+    let usual = USUAL_TESTS.iter().filter(|_| flags.filters.is_empty() && !flags.all).copied();
+    let names = list(&program, flags.filters.iter().map(String::as_str).chain(usual))?;
+    // One job for each core.
+    let cores = thread::available_parallelism()?.get().min(MAX_JOBS);
+    let shares = (cores / flags.host.len()).clamp(1, names.len());
+    let share = |first| names.iter().skip(first).step_by(shares).cloned().collect();
+    let jobs = flags.host.iter().flat_map(|&host| (0..shares).map(move |first| (host, first)));
+    run_tests(&program, jobs.map(|(host, first)| (host, share(first))).collect())
+}
+
+pub(crate) fn short_run() -> Result<()> {
+    equip()?;
+    let program = build_tests()?;
+    let job =
+        |(host, filters): (Host, &[&str])| Ok((host, list(&program, filters.iter().copied())?));
+    run_tests(&program, SHORT_RUN.into_iter().map(job).collect::<Result<_>>()?)
+}
+
+fn equip() -> Result<()> {
     if let Some(why) = unavailable() {
         anyhow::bail!(why);
     }
@@ -85,59 +146,68 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         eprintln!("Building the guest kernel, once. It takes several minutes.");
         tindra_images::build_kernel(None)?;
     }
-    let program = match &flags.program {
-        Some(program) => std::path::absolute(program)?,
-        None if flags.bench => build_release()?,
-        None => build_tests()?,
-    };
-    let shares =
-        if flags.bench { vec![vec!["--bench".into()]] } else { share_out(&program, flags)? };
+    Ok(())
+}
 
-    // The machines have no network.
-    if flags.bench {
-        bench::astro::site()?;
-    } else {
-        let mut install = Command::new(&program);
-        shell::run(install.current_dir(shell::root().join("cli")).arg("--exact").args(INSTALLS))?;
+/// QEMU's machines have no network, so whatever the tests download is cached first.
+fn run_tests(program: &Path, jobs: Vec<Job>) -> Result<()> {
+    for (needs, installs) in INSTALLS {
+        if jobs.iter().flat_map(|(_, names)| names).any(|name| name.starts_with(needs)) {
+            let mut install = Command::new(program);
+            shell::run(install.current_dir(shell::root().join("cli")).args(["--exact", installs]))?;
+        }
     }
+    serve_once(&tindra(false)?, tempfile::tempdir()?.path(), "--isolation process")?;
+    run_jobs(program, jobs)
+}
 
+fn run_jobs(program: &Path, jobs: Vec<Job>) -> Result<()> {
     let direct = has_virtualisation();
     if direct {
         eprintln!("Running Firecracker on this host's own KVM.");
     } else {
-        // The machines have no network, so whatever a first build downloads must be cached by then.
-        let tindra = if flags.bench { program.clone() } else { tindra(false)? };
-        serve_once(&tindra, tempfile::tempdir()?.path(), "--isolation process")?;
-        qemu::install()?;
+        jobs.iter().try_for_each(|(host, _)| qemu::install(*host))?;
         eprintln!(
             "This CPU has no hardware virtualisation, so Firecracker runs inside QEMU, slowly."
         );
     }
-    let run_share = |arguments: &Vec<String>| {
-        let mut job = Command::new(shell::own_program()?);
-        job.args(["lab", "--built"]).arg(&program).args(arguments);
-        if direct { shell::run(&mut job) } else { qemu::run_inside(&job) }
+    let run_job = |(host, arguments): &Job| {
+        let (mut job, mut printed) = (Command::new(shell::own_program()?), String::new());
+        job.args(["lab", "--built"]).arg(program).args(arguments);
+        if direct {
+            return shell::run(&mut job).map(|()| printed);
+        }
+        qemu::run_inside(*host, &job, |line| {
+            println!("{}: {line}", host.name());
+            printed.extend([line, "\n"]);
+        })?;
+        Ok(printed)
     };
     let results: Vec<_> = thread::scope(|scope| {
-        let jobs: Vec<_> = shares.iter().map(|share| scope.spawn(|| run_share(share))).collect();
-        jobs.into_iter().map(|job| job.join().expect("a job does not panic")).collect()
+        let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(|| run_job(job))).collect();
+        threads.into_iter().map(|job| job.join().expect("a job does not panic")).collect()
     });
-    results.into_iter().collect()
+    for ((host, _), printed) in jobs.iter().zip(&results) {
+        let figures = printed.iter().find_map(|it| it.split_once(REGION_START)?.1.split_once('\n'));
+        if let Some((figures, _)) = figures.and_then(|(_, rest)| rest.split_once(REGION_END)) {
+            report::rewrite_region(
+                &shell::root().join("docs"),
+                &format!("lab-{}", host.name()),
+                figures,
+            )?;
+        }
+    }
+    results.into_iter().try_for_each(|result| result.map(drop))
 }
 
-/// The names of the tests to run, dealt out to one job for each core.
-fn share_out(program: &Path, flags: &Flags) -> Result<Vec<Vec<String>>> {
-    let mut list = Command::new(program);
-    list.args(["--list", "--include-ignored"]).args(&flags.filters);
-    if flags.filters.is_empty() && !flags.all {
-        list.args(USUAL_TESTS);
-    }
-    let listed = shell::output(&mut list)?;
-    let names: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+/// The names of the tests that hold one of `filters`, or of all if there is none.
+fn list<'a>(program: &Path, filters: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+    let listed =
+        shell::output(Command::new(program).args(["--list", "--include-ignored"]).args(filters))?;
+    let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
+    let names: Vec<_> = names.map(String::from).collect();
     ensure!(!names.is_empty(), "no test has such a name");
-    let jobs = thread::available_parallelism()?.get().min(MAX_JOBS).min(names.len());
-    let share = |job| names.iter().skip(job).step_by(jobs).map(|&name| name.into()).collect();
-    Ok((0..jobs).map(share).collect())
+    Ok(names)
 }
 
 fn has_virtualisation() -> bool {

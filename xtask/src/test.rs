@@ -78,8 +78,8 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
             eprintln!("\nThe other checks passed, but THE LAB DID NOT RUN.");
         }
         None => {
-            lab::run(&lab::Flags::default()).context("the lab failed")?;
-            eprintln!("\nAll checks that ran passed, the lab included.");
+            lab::short_run().context("the lab failed")?;
+            eprintln!("\nAll checks that ran passed, a short run of the lab included.");
         }
     }
     Ok(())

@@ -30,7 +30,7 @@ pub(super) const WORKLOAD: Workload = Workload::page("astro", || {
 });
 
 /// The example site with that page at `/`, built for both. It is kept under `target/`.
-pub(crate) fn site() -> Result<PathBuf> {
+pub(super) fn site() -> Result<PathBuf> {
     let example = shell::root().join("examples/astro");
     let lock = fs::read_to_string(example.join("package-lock.json"))?;
     let inputs = Digest::of([&lock, NODE_ADAPTER, NODE_CONFIG, NODE_SERVER, PAGE].concat());
@@ -62,8 +62,13 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let mut astro = Command::new(node::ensure()?);
     astro.env("NODE_ENV", "production").arg(site.join("serve.mjs"));
     peer.spawn(astro.arg(dir.path().join("astro.sock")), dir.path())?;
-    let front =
-        Nginx { name: "front", address: Some(peer.address), next: "astro", rules: nginx::PROXY };
+    let front = Nginx {
+        name: "front",
+        address: Some(peer.address),
+        https: None,
+        next: "astro",
+        rules: nginx::PROXY,
+    };
     peer.spawn(&mut front.command(&bench.programs, &WORKLOAD, dir.path())?, dir.path())?;
     peer.wait_for(&WORKLOAD, dir.path())?;
 

@@ -24,10 +24,14 @@ pub(super) struct Bench<'a> {
 impl Bench<'_> {
     /// A control plane, an edge and an agent as they are shipped, with metrics on.
     pub(super) fn cluster(&self, agent_flags: &str) -> Result<Cluster> {
+        self.cluster_with(agent_flags, "")
+    }
+
+    pub(super) fn cluster_with(&self, agent_flags: &str, edge_flags: &str) -> Result<Cluster> {
         let words = |text: &str| text.split_whitespace().map(String::from).collect();
         Cluster::start(Plan {
             agent_flags: words(&format!("--metrics-listen 0 --leave-delay 0s {agent_flags}")),
-            edge_flags: words("--metrics-listen 0"),
+            edge_flags: words(&format!("--metrics-listen 0 {edge_flags}")),
             stop: self.stop.clone(),
             ..Plan::new(&self.programs.tindra)
         })

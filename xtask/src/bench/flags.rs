@@ -11,6 +11,8 @@ use crate::shell;
 pub(super) enum Part {
     /// Throughput, latency and CPU time of each workload
     Warm,
+    /// Hello over HTTPS with HTTP/2
+    Https,
     /// A page that a framework renders, beside that framework's own server
     Astro,
     /// A cached Next.js page beside `next start`, and a cached image beside a file
@@ -33,7 +35,7 @@ pub(crate) struct Flags {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "warm,astro,next,blobs,starts,slow-reader,scale"
+        default_value = "warm,https,astro,next,blobs,starts,slow-reader,scale"
     )]
     pub(super) parts: Vec<Part>,
     /// The workloads of the warm part [default: all]
@@ -43,7 +45,7 @@ pub(crate) struct Flags {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "tindra,tindra-node,chain,workerd,deno,nginx"
+        default_value = "up,up-node,cluster,cluster-node,chain,workerd,deno,nginx"
     )]
     pub(super) peers: Vec<Peer>,
     /// Measurements of each peer; half as many for bursts, and for workloads with no target

@@ -3,23 +3,27 @@
 //! Each part adds samples to the [`Figures`]. Every table, ratio and chart is then worked out from those
 //! alone, by [`report`]. To measure more, add a row to [`workloads::ALL`].
 
-pub(crate) mod astro;
+mod astro;
 mod client;
 mod context;
 mod copies;
+mod entrant;
+mod far;
 mod flags;
+mod https;
 mod nginx;
 mod node;
 mod paced;
 mod pair;
 mod peers;
-mod report;
+pub(crate) mod report;
 pub(crate) mod restore;
 mod scale;
 mod server;
 mod services;
 mod stream;
 mod tools;
+mod up;
 mod usage;
 mod wake;
 mod warm;
@@ -54,6 +58,7 @@ fn jobs(flags: &Flags) -> Vec<Job<'static>> {
                     }
                 }
             }
+            Part::Https => jobs.push(("https", Box::new(https::run))),
             Part::Astro => jobs.push(("astro", Box::new(astro::run))),
             Part::Next => jobs.push(("next", Box::new(services::next))),
             Part::Blobs => jobs.push(("blobs", Box::new(services::blobs))),

@@ -6,7 +6,9 @@ use anyhow::Result;
 use nix::unistd::geteuid;
 
 use super::{Programs, workloads::Workload};
+use crate::shell;
 
+const NEW_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=peer -keyout tls.key -out tls.pem";
 /// Serves the site's files, from descriptors that stay open.
 pub(super) const FILES: &str = "location / { root site/public; }";
 /// Passes everything to the upstream.
@@ -24,7 +26,9 @@ pub(super) struct Nginx<'a> {
     /// It listens on `NAME.sock` if it has no address.
     pub(super) name: &'a str,
     pub(super) address: Option<SocketAddr>,
-    /// The name of the socket that is its upstream.
+    /// Where it also ends TLS and speaks HTTP/2.
+    pub(super) https: Option<SocketAddr>,
+    /// Its upstream: an address, or the name of a socket.
     pub(super) next: &'a str,
     pub(super) rules: &'a str,
 }
@@ -36,7 +40,7 @@ impl Nginx<'_> {
         workload: &Workload,
         dir: &Path,
     ) -> Result<Command> {
-        let Self { name, address, next, rules } = self;
+        let Self { name, address, https, next, rules } = self;
         let user = if geteuid().is_root() { "user root;" } else { "" };
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let temporary = temporary.map(|kind| format!("{kind}_temp_path {kind};")).concat();
@@ -44,6 +48,19 @@ impl Nginx<'_> {
             Some(address) => format!("{address} reuseport"),
             None => format!("unix:{name}.sock"),
         };
+        let next = next
+            .parse()
+            .map_or_else(|_| format!("unix:{next}.sock"), |at: SocketAddr| at.to_string());
+        let mut tls = String::new();
+        if let Some(address) = https {
+            shell::output(
+                Command::new("openssl").args(NEW_CERTIFICATE.split(' ')).current_dir(dir),
+            )?;
+            tls = format!(
+                "listen {address} reuseport ssl http2; ssl_protocols TLSv1.3;
+                 ssl_certificate tls.pem; ssl_certificate_key tls.key;"
+            );
+        }
         // A small body goes out in one write with its head, which is quicker than `sendfile`.
         let large = match (workload.expected)().len() {
             ..4096 => "",
@@ -60,8 +77,8 @@ impl Nginx<'_> {
                  {temporary} {large} {cache}
                  access_log off; keepalive_requests 1000000000; open_file_cache max=100;
                  proxy_http_version 1.1; proxy_set_header Connection ''; proxy_max_temp_file_size 0;
-                 upstream next {{ server unix:{next}.sock; keepalive 256; keepalive_requests 1000000000; }}
-                 server {{ listen {listen}; {rules} }}
+                 upstream next {{ server {next}; keepalive 256; keepalive_requests 1000000000; }}
+                 server {{ listen {listen}; {tls} {rules} }}
              }}"
         );
         let file = dir.join(format!("{name}.conf"));

@@ -1,6 +1,6 @@
 //! The servers that Tindra is compared with.
 
-use std::{fs, net::SocketAddr, path::Path, process::Command};
+use std::{fs, net::SocketAddr, path::Path, process::Command, thread, time::Duration};
 
 use anyhow::Result;
 
@@ -15,9 +15,13 @@ use super::{
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Peer {
-    Tindra,
-    /// With its edge functions on Node
-    TindraNode,
+    /// `tindra up`
+    Up,
+    /// The same, with its edge functions on Node
+    UpNode,
+    /// A control plane, an edge and an agent
+    Cluster,
+    ClusterNode,
     /// nginx → nginx → Deno
     Chain,
     Workerd,
@@ -27,20 +31,41 @@ pub(super) enum Peer {
 }
 
 impl Peer {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Tindra, Self::TindraNode, Self::Chain, Self::Workerd, Self::Deno, Self::Nginx];
+    pub(super) const ALL: [Self; 8] = [
+        Self::Up,
+        Self::UpNode,
+        Self::Cluster,
+        Self::ClusterNode,
+        Self::Chain,
+        Self::Workerd,
+        Self::Deno,
+        Self::Nginx,
+    ];
 
     pub(super) fn id(self) -> &'static str {
-        ["tindra", "tindra-node", "chain", "workerd", "deno", "nginx"][self as usize]
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        ["Tindra", "Tindra on Node", "nginx → nginx → Deno", "workerd", "Deno alone", "nginx"]
+        ["up", "up-node", "cluster", "cluster-node", "chain", "workerd", "deno", "nginx"]
             [self as usize]
     }
 
+    pub(super) fn name(self) -> &'static str {
+        [
+            "`up`",
+            "`up` on Node",
+            "Cluster",
+            "Cluster on Node",
+            "nginx → nginx → Deno",
+            "workerd",
+            "Deno alone",
+            "nginx",
+        ][self as usize]
+    }
+
+    pub(super) fn is_ours(self) -> bool {
+        matches!(self, Self::Up | Self::UpNode | Self::Cluster | Self::ClusterNode)
+    }
+
     pub(super) fn serves(self, workload: &Workload) -> bool {
-        self == Self::Tindra
+        matches!(self, Self::Up | Self::Cluster)
             || (self == Self::Nginx) == matches!(workload.kind, Kind::File | Kind::CacheHit)
     }
 }
@@ -51,7 +76,9 @@ pub(super) struct Stack<'a> {
     pub(super) groups: Groups,
     programs: &'a Programs,
     workload: &'a Workload,
-    dir: tempfile::TempDir,
+    /// Where the next nginx to start ends TLS.
+    https: Option<SocketAddr>,
+    pub(super) dir: tempfile::TempDir,
 }
 
 impl<'a> Stack<'a> {
@@ -60,16 +87,20 @@ impl<'a> Stack<'a> {
         peer: Peer,
         programs: &'a Programs,
         workload: &'a Workload,
+        https: Option<SocketAddr>,
     ) -> Result<Self> {
         let (server, dir) = (Server::new()?, tempfile::tempdir()?);
         workload.write_site(&dir.path().join("site"))?;
-        let mut stack = Self { server, groups: Vec::new(), programs, workload, dir };
+        let mut stack = Self { server, groups: Vec::new(), programs, workload, https: None, dir };
         let address = stack.server.address;
         match peer {
-            Peer::Tindra | Peer::TindraNode => unreachable!("Tindra is a cluster"),
+            Peer::Up | Peer::UpNode | Peer::Cluster | Peer::ClusterNode => {
+                unreachable!("it is Tindra")
+            }
             Peer::Chain => {
                 stack.deno("path: 'deno.sock'", DECLINE)?;
                 stack.nginx("inner nginx", None, "deno", nginx::RELAY)?;
+                stack.https = https;
                 stack.nginx("outer nginx", Some(address), "inner-nginx", nginx::FRONT)?;
             }
             Peer::Workerd => stack.workerd()?,
@@ -90,6 +121,11 @@ impl<'a> Stack<'a> {
                 )?;
             }
         }
+        if https.is_some() && stack.https.is_none() {
+            stack.https = https;
+            stack.nginx("nginx for TLS", None, &address.to_string(), nginx::PROXY)?;
+            thread::sleep(Duration::from_millis(500));
+        }
         stack.server.wait_for(workload, stack.dir.path())?;
         Ok(stack)
     }
@@ -107,7 +143,8 @@ impl<'a> Stack<'a> {
         next: &str,
         rules: &str,
     ) -> Result<()> {
-        let nginx = Nginx { name: &name.replace(' ', "-"), address, next, rules };
+        let nginx =
+            Nginx { name: &name.replace(' ', "-"), address, https: self.https, next, rules };
         self.spawn(name, nginx.command(self.programs, self.workload, self.dir.path())?)
     }
 

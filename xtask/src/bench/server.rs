@@ -17,8 +17,8 @@ use nix::{
 
 use super::{client, workloads::Workload};
 
-/// The first start of Tindra may download its bundler.
-const START_TIMEOUT: Duration = Duration::from_secs(180);
+/// The first start of Tindra may download its bundler, and in the lab it takes minutes.
+const START_TIMEOUT: Duration = Duration::from_mins(10);
 const PEER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Dropping it stops its processes.

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -14,6 +13,7 @@ use super::{
     pair::{self, Entrant, Measure},
     report::Figures,
     server::Server,
+    up::Up,
 };
 use crate::{http::Connection, node, shell};
 
@@ -79,25 +79,14 @@ pub(super) fn blobs(bench: &Bench, figures: &mut Figures) -> Result<()> {
     fs::remove_dir_all(site.join("netlify/functions"))?;
     fs::write(site.join("netlify/edge-functions/edge.js"), BLOBS_FUNCTION)?;
 
-    let (mut up, api): (_, SocketAddr) = (Server::new()?, Server::new()?.address);
-    let flags = format!(
-        "up --isolation process --data-dir data --listen {} --api-listen {api}",
-        up.address
-    );
-    up.spawn(Command::new(&bench.programs.tindra).args(flags.split(' ')), dir.path())?;
-    Server::wait_for_log(dir.path(), "Ready")?;
-    let token = fs::read_to_string(dir.path().join("data/admin.token"))?;
+    let up = Up::start(&bench.programs.tindra, dir.path(), "--isolation process")?;
     let keys = site.join(".netlify/blobs/deploy");
     fs::create_dir_all(&keys)?;
     for (name, range) in [("small", 0..10_000), ("large", 10_000..100_000)] {
         range
             .into_iter()
             .try_for_each(|number| fs::write(keys.join(format!("{number:06}")), ""))?;
-        let mut deploy = Command::new(&bench.programs.tindra);
-        deploy.args(["deploy", "--prod", "--site", name]).current_dir(&site);
-        shell::output(
-            deploy.env("TINDRA_API", format!("http://{api}")).env("TINDRA_TOKEN", token.trim()),
-        )?;
+        up.deploy(&site, name, &["--prod"])?;
     }
 
     let entrant = |key, host, path| Entrant { key, address: up.address, host, path };

@@ -11,7 +11,13 @@ use serde_json::Value;
 
 use crate::{packages, shell};
 
-const PACKAGES: [(&str, &str); 3] = [("nginx", "nginx-light"), ("npm", "npm"), ("wrk", "wrk")];
+const PACKAGES: [(&str, &str); 5] = [
+    ("h2load", "nghttp2-client"),
+    ("openssl", "openssl"),
+    ("nginx", "nginx-light"),
+    ("npm", "npm"),
+    ("wrk", "wrk"),
+];
 
 pub(super) struct Programs {
     pub(super) tindra: PathBuf,

@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use tindra_protocol::Digest;
 
 use super::{
-    Bench, Programs, client, copies::Build, peers, report::Figures, usage::Group, workloads::HELLO,
+    Bench, Programs, client, copies::Build, far::FarVisitor, peers, report::Figures,
+    server::Server, up::Up, usage::Group, workloads::HELLO,
 };
 use crate::cluster::{Api, Cluster, Role};
 
@@ -26,6 +27,7 @@ pub(super) const BURST: usize = 100;
 const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 /// For the edge to use an agent that has restarted.
 const RETURN_WITHIN: Duration = Duration::from_secs(30);
+const ROUND_TRIP: Duration = Duration::from_millis(20);
 const CALM_WITHIN: Duration = Duration::from_secs(5);
 
 struct Sleeper {
@@ -45,7 +47,37 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let (programs, dir) = (&bench.programs, cluster.dir());
     at_once(|number| Fresh::start(programs, dir, number))?;
     one_by_one(bench, &cluster, &sleepers[..bench.flags.wakes.into()], figures)?;
-    bursts(bench, &mut cluster, &sleepers, figures)
+    bursts(bench, &mut cluster, &sleepers, figures)?;
+    drop(cluster);
+    over_https(bench, figures)
+}
+
+/// A distant visitor's first request to `tindra up`.
+fn over_https(bench: &Bench, figures: &mut Figures) -> Result<()> {
+    // An edge takes a service that it used within a second to be awake.
+    const ASLEEP_AFTER: Duration = Duration::from_millis(1200);
+    let (dir, address) =
+        (tempfile::tempdir_in(tindra_images::cache_dir())?, Server::new()?.address);
+    let flags = format!("--isolation process --idle-timeout 800ms --tls-listen {address}");
+    let up = Up::start(&bench.programs.tindra, dir.path(), &flags)?;
+    HELLO.write_site(&dir.path().join("site"))?;
+    up.deploy(&dir.path().join("site"), HELLO.id, &["--prod"])?;
+    let visitor = FarVisitor::new(&up, address, ROUND_TRIP)?;
+    for _ in 0..bench.flags.wakes {
+        thread::sleep(ASLEEP_AFTER);
+        up.wait_for_metric(r#"now{of="instances"}"#, |count| count == 0.0)?;
+        for figure in ["starts/https-asleep", "starts/https-awake"] {
+            let (response, millis) = visitor.get(&HELLO.host(), HELLO.path)?;
+            ensure!(
+                response.text() == (HELLO.expected)(),
+                "the response is wrong:\n{}",
+                response.head
+            );
+            figures.push(figure, millis);
+            thread::sleep(Duration::from_millis(400));
+        }
+    }
+    Ok(())
 }
 
 /// For the instances to stop and the pool to refill.

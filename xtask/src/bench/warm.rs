@@ -3,27 +3,22 @@
 //! Peers take turns within each round, and the order rotates, so that a machine whose speed drifts treats
 //! them alike.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Bench, client, paced,
-    peers::{Peer, Stack},
+    Bench, client,
+    entrant::Entrant,
+    paced,
+    peers::Peer,
     report::Figures,
-    usage::{self, Groups},
     workloads::{Kind, Workload},
     wrk::{self, CONNECTIONS},
 };
-use crate::cluster::Cluster;
 
-struct Entrant<'a> {
-    peer: Peer,
-    address: SocketAddr,
-    groups: Groups,
-    _stack: Option<Stack<'a>>,
-    _cluster: Option<Cluster>,
-}
+/// A server gets the paced load only if that is within this share of its capacity.
+const MOST_PACED: f64 = 0.8;
 
 /// A peer that fails drops out, and the others go on.
 pub(super) fn run(bench: &Bench, workload: &Workload, figures: &mut Figures) -> Result<()> {
@@ -34,15 +29,24 @@ pub(super) fn run(bench: &Bench, workload: &Workload, figures: &mut Figures) -> 
     };
     let (mut entrants, mut failures) = (Vec::new(), Vec::new());
     for &peer in flags.peers.iter().filter(|peer| peer.serves(workload)) {
-        match Entrant::start(bench, peer, workload).context(peer.name()) {
+        match warm_up(bench, peer, workload).context(peer.name()) {
             Ok(entrant) => entrants.push(entrant),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
+    // One rate for all: half of what the chain and `up` can both take.
+    let pacers =
+        entrants.iter().filter(|(entrant, _)| matches!(entrant.peer, Peer::Up | Peer::Chain));
+    let pace = pacers
+        .map(|(_, capacity)| capacity / 2.0)
+        .reduce(f64::min)
+        .filter(|_| workload.kind == Kind::Function);
     for _ in 0..rounds {
         bench.check_stop()?;
-        entrants.retain(|entrant| {
-            let result = entrant.measure(workload, time, figures).context(entrant.peer.name());
+        entrants.retain(|(entrant, capacity)| {
+            let pace = pace.filter(|&pace| pace <= capacity * MOST_PACED);
+            let result =
+                entrant.measure(workload, time, pace, figures).context(entrant.peer.name());
             result.map_err(|error| failures.push(format!("{error:#}"))).is_ok()
         });
         let by = entrants.len().min(1);
@@ -52,29 +56,31 @@ pub(super) fn run(bench: &Bench, workload: &Workload, figures: &mut Figures) -> 
     Ok(())
 }
 
-impl<'a> Entrant<'a> {
-    fn start(bench: &'a Bench, peer: Peer, workload: &'a Workload) -> Result<Self> {
-        let entrant = if matches!(peer, Peer::Tindra | Peer::TindraNode) {
-            let cluster = bench.cluster("")?;
-            let site = cluster.dir().join("site");
-            workload.write_site(&site)?;
-            let runtime = if peer == Peer::TindraNode { "node" } else { "deno" };
-            cluster.deploy_with(&site, workload.id, &["--edge-runtime", runtime])?;
-            let (address, groups) = (cluster.edge, usage::of_cluster(&cluster)?);
-            Self { peer, address, groups, _stack: None, _cluster: Some(cluster) }
-        } else {
-            let stack = Stack::start(peer, &bench.programs, workload)?;
-            let (address, groups) = (stack.server.address, stack.groups.clone());
-            Self { peer, address, groups, _stack: Some(stack), _cluster: None }
-        };
-        // Lets the JIT compile and the pools fill.
-        client::get(entrant.address, workload)?;
-        let (hosts, time) = ([workload.host()], bench.flags.seconds);
-        wrk::run(entrant.address, &hosts, workload, connections(workload), time)?;
-        Ok(entrant)
-    }
+/// With its requests a second, once the JIT has compiled and the pools are full.
+fn warm_up(bench: &Bench, peer: Peer, workload: &Workload) -> Result<(Entrant, f64)> {
+    let entrant = Entrant::start(bench, peer, workload, None)?;
+    client::get(entrant.address, workload)?;
+    let load = || {
+        wrk::run(
+            entrant.address,
+            &[workload.host()],
+            workload,
+            connections(workload),
+            bench.flags.seconds,
+        )
+    };
+    let capacity = load().and_then(|_| load())?.per_second;
+    Ok((entrant, capacity))
+}
 
-    fn measure(&self, workload: &Workload, time: Duration, figures: &mut Figures) -> Result<()> {
+impl Entrant {
+    fn measure(
+        &self,
+        workload: &Workload,
+        time: Duration,
+        pace: Option<f64>,
+        figures: &mut Figures,
+    ) -> Result<()> {
         let key = |figure: &str| format!("{}/{}/{figure}", workload.id, self.peer.id());
         // This also thaws an instance that was frozen during the others' turns.
         let response = client::get(self.address, workload)?;
@@ -97,8 +103,8 @@ impl<'a> Entrant<'a> {
             (load("cpu", connections(workload), time)?, load("cpu-alone", 1, time / 2)?);
         figures.push(key("rate"), full.per_second);
         figures.push(key("p50"), alone.p50_micros);
-        if workload.kind == Kind::Function {
-            let micros = paced::run(self.address, workload, full.per_second / 2.0, time)?;
+        if let Some(pace) = pace {
+            let micros = paced::run(self.address, workload, pace, time)?;
             figures.push(key("p99"), micros.percentile(99));
         }
         client::get(self.address, workload).map(drop)

@@ -144,7 +144,7 @@ const TRANSFORM: Workload = Workload {
     id: "transform",
     name: "Transform",
     kind: Kind::Function,
-    judged: false,
+    judged: true,
     path: "/page.txt",
     function: Some(
         r#"export default async (request, context) => {
@@ -160,7 +160,7 @@ const HONO: Workload = Workload {
     id: "hono",
     name: "Hono",
     kind: Kind::Function,
-    judged: false,
+    judged: true,
     path: "/users/42",
     function: Some(
         r#"import { Hono } from "../../hono/index.js";
@@ -183,7 +183,7 @@ pub(super) const STREAM: Workload = Workload {
     id: "stream",
     name: "Stream",
     kind: Kind::Stream,
-    judged: false,
+    judged: true,
     path: "/stream",
     function: Some(
         r#"const chunk = new TextEncoder().encode("x".repeat(65536));

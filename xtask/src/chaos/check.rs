@@ -157,7 +157,7 @@ fn all_is_served(history: &History) -> Vec<String> {
 
 /// The most processes that a node with no request has.
 pub(super) fn resting_processes(role: Role) -> u64 {
-    if role == Role::Agent { POOL } else { 0 }
+    if matches!(role, Role::Agent | Role::Up) { POOL } else { 0 }
 }
 
 /// Rollouts replace agents, so each node is held to the most that any of its role had.

@@ -60,6 +60,8 @@ hot_file_size = '256KiB'
 invoke_timeout = '30s'
 fetch_patience = '1h'
 shutdown_grace = '2s'
+";
+const PLACEMENT: &str = "
 [placement]
 give_up_after = '3s'
 ramp = '3s'
@@ -68,11 +70,15 @@ const AGENT: &str = "
 isolation = 'process'
 allow_egress = ['127.0.0.1/32']
 idle_timeout = '2s'
-max_requests = 100
-leave_delay = '200ms'
 load_timeout = '30s'
 response_timeout = '20s'
 drain_timeout = '10s'
+";
+
+/// The agent of `up` does not count requests, so that its workers take loans.
+const LONE_AGENT: &str = "
+max_requests = 100
+leave_delay = '200ms'
 ";
 
 pub(super) struct ClusterNode {
@@ -121,25 +127,33 @@ impl Cluster {
         }
     }
 
-    pub(super) fn start(&mut self, agents: usize) -> Result<()> {
-        let control = self.spawn(Role::Control, "control", "", |own| {
-            format!("listen = '{own}'\napi_listen = '{}'\n{CONTROL}", address(API_PORT))
-        })?;
+    pub(super) fn start(&mut self, agents: usize, up: bool) -> Result<()> {
+        let (api, http) = (address(API_PORT), address(HTTP_PORT));
+        let control = if up {
+            self.spawn(Role::Up, "up", "default", |own| {
+                format!("cluster_listen = '{own}'\napi_listen = '{api}'\nlisten = '{http}'\npool_size = {POOL}\n{EDGE}{AGENT}")
+            })
+        } else {
+            self.spawn(Role::Control, "control", "", |own| {
+                format!("listen = '{own}'\napi_listen = '{api}'\n{CONTROL}")
+            })
+        }?;
         let token = control.disk.join("admin.token");
         self.admit(control)?;
         self.token = fs::read_to_string(token)?.trim().into();
         self.agent_token = self.join_token("agent")?;
-        self.start_fleet("default", agents)?;
+        self.start_fleet("default", agents - usize::from(up))?;
 
         let token = self.join_token("edge")?;
         let edge = |(number, port)| {
             let name = format!("edge-{number}");
             let (joining, http) = (joining(&name, &token), address(port));
             self.spawn(Role::Edge, &name, "", |own| {
-                format!("{joining}internal_listen = '{own}'\nlisten = '{http}'\n{EDGE}")
+                format!("{joining}internal_listen = '{own}'\nlisten = '{http}'\n{EDGE}{PLACEMENT}")
             })
         };
-        let edges = (0..EDGES).zip(HTTP_PORT..).map(edge).collect::<Result<Vec<_>>>()?;
+        let edges =
+            (0..EDGES).zip(HTTP_PORT..).skip(up.into()).map(edge).collect::<Result<Vec<_>>>()?;
         edges.into_iter().try_for_each(|edge| self.admit(edge))
     }
 
@@ -148,7 +162,7 @@ impl Cluster {
             let name = format!("{fleet}-{number}");
             let joining = joining(&name, &self.agent_token);
             self.spawn(Role::Agent, &name, fleet, |own| {
-                format!("{joining}listen = '{own}'\nfleet = '{fleet}'\npool_size = {POOL}\n{AGENT}")
+                format!("{joining}listen = '{own}'\nfleet = '{fleet}'\npool_size = {POOL}\n{AGENT}{LONE_AGENT}")
             })
         };
         let agents = (0..agents).map(agent).collect::<Result<Vec<_>>>()?;
@@ -223,7 +237,7 @@ impl Cluster {
 
     /// The edges and the agents go first, while the control plane can still hear them.
     pub(super) fn retire_all(&self) {
-        self.retire(|node| node.role != Role::Control);
+        self.retire(|node| !matches!(node.role, Role::Control | Role::Up));
         self.retire(|_| true);
     }
 

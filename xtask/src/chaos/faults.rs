@@ -35,7 +35,7 @@ pub(super) fn strike(cluster: &Cluster, fault: &Fault) -> Result<()> {
         cluster.say(&format!("{} has gone, and cannot be used to {fault}", node.name));
         return Ok(());
     }
-    let which = if node.role == Role::Agent { format!(" ({})", node.name) } else { String::new() };
+    let which = if fault.role == Role::Agent { format!(" ({})", node.name) } else { String::new() };
     cluster.say(&format!("{fault}{which}"));
     cluster.history().faults += 1;
     let last = || _ = wait_until(fault.lasts, || cluster.is_stopped());
@@ -64,10 +64,10 @@ pub(super) fn strike(cluster: &Cluster, fault: &Fault) -> Result<()> {
             Ok(resize_disk(&node.disk, None)?)
         }
         Harm::Corrupt => {
-            if node.role == Role::Edge {
+            if fault.role == Role::Edge {
                 cluster.history().corrupted.push((fault.rank, cluster.now()));
             }
-            corrupt(&node, &mut Rng::with_seed(fault.seed));
+            corrupt(&node, fault.role, &mut Rng::with_seed(fault.seed));
             Ok(())
         }
     }
@@ -76,7 +76,7 @@ pub(super) fn strike(cluster: &Cluster, fault: &Fault) -> Result<()> {
 
 fn victim(cluster: &Cluster, fault: &Fault) -> Option<Arc<ClusterNode>> {
     let mut nodes = cluster.nodes();
-    nodes.retain(|node| node.role == fault.role);
+    nodes.retain(|node| [fault.role, Role::Up].contains(&node.role));
     if fault.role == Role::Agent {
         // One that already has a fault goes last.
         let instances =
@@ -111,9 +111,9 @@ fn fill(disk: &Path) -> Result<()> {
 }
 
 /// Harms about half of the files that a node can get again.
-fn corrupt(node: &ClusterNode, rng: &mut Rng) {
+fn corrupt(node: &ClusterNode, role: Role, rng: &mut Rng) {
     let mut files = Vec::new();
-    let cached: &[_] = match node.role {
+    let cached: &[_] = match role {
         Role::Edge => &["blobs", "state/view"],
         _ => &["agent/store"],
     };
@@ -121,7 +121,7 @@ fn corrupt(node: &ClusterNode, rng: &mut Rng) {
     files.sort();
     for file in files {
         // An agent checks an image again only when a start fails, so its harm must be of a kind that shows.
-        let kinds = if node.role == Role::Edge { 4 } else { 3 };
+        let kinds = if role == Role::Edge { 4 } else { 3 };
         // The node may have removed the file, or be running it.
         _ = harm(&file, rng.u8(..2 * kinds).checked_sub(kinds), rng.u64(..));
     }

@@ -15,6 +15,9 @@ pub(crate) struct Flags {
     /// Agents in each fleet
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=8))]
     pub(super) nodes: u8,
+    /// Make the control plane, the first edge and one more agent a single `tindra up`. No fleet is rolled
+    #[arg(long)]
+    pub(super) up: bool,
     /// Requests a second
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub(super) rate: u32,

@@ -51,6 +51,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let numbers = format!("chaos --seed {seed} --seconds {seconds} --nodes {nodes} --rate {rate}");
     let mut words: Vec<_> = numbers.split(' ').map(String::from).collect();
     words.extend(flags.keep_logs.then(|| "--keep-logs".into()));
+    words.extend(flags.up.then(|| "--up".into()));
     words.push(format!("--tindra={}", tindra.display()));
     words.push(format!("--inside={}", dir.path().display()));
     sandbox::run(&words, &stop, Duration::from_secs(*seconds) + OVERTIME)
@@ -65,7 +66,7 @@ fn run_inside(flags: &Flags, dir: &Path) -> Result<()> {
     println!();
 
     let mut cluster = Cluster::new(&flags.program.build()?, dir, stop);
-    let started = cluster.start(flags.nodes.into());
+    let started = cluster.start(flags.nodes.into(), flags.up);
     let cluster = Arc::new(cluster);
     let ran = started
         .and_then(|()| traffic::start_witness(&cluster))

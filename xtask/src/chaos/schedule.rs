@@ -11,6 +11,8 @@ pub(super) enum Role {
     Control,
     Edge,
     Agent,
+    /// All three. A fault for any of them may strike it.
+    Up,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,7 @@ pub(super) fn draw(seed: u64, length: Duration) -> Vec<Fault> {
         let (harm, role) = left.swap_remove(rng.usize(..left.len()));
         let tenths = if harm == Harm::Corrupt { 0 } else { rng.u64(5..=45) };
         let rank = match role {
-            Role::Control => 0,
+            Role::Control | Role::Up => 0,
             Role::Edge => rng.usize(..EDGES),
             Role::Agent => usize::from(rng.u8(..4) == 0),
         };
@@ -80,7 +82,7 @@ impl fmt::Display for Fault {
             Harm::Corrupt => "corrupt the files of",
         };
         match (self.role, self.rank) {
-            (Role::Control, _) => write!(f, "{verb} the control plane"),
+            (Role::Control | Role::Up, _) => write!(f, "{verb} the control plane"),
             (Role::Edge, rank) => write!(f, "{verb} edge-{rank}"),
             (Role::Agent, 0) => write!(f, "{verb} the busiest agent"),
             (Role::Agent, _) => write!(f, "{verb} the second busiest agent"),

@@ -68,7 +68,8 @@ fn disturb(cluster: &Cluster, flags: &Flags, faults: &[Fault]) -> Result<()> {
             let rng = rng.fork();
             scope.spawn(move || operator::keep_deploying(cluster, site, rng, over))
         });
-        let rollouts = scope.spawn(|| operator::keep_rolling(cluster, flags.nodes.into(), over));
+        let roll = || operator::keep_rolling(cluster, flags.nodes.into(), over);
+        let rollouts = (!flags.up).then(|| scope.spawn(roll));
 
         let (began, mut strikes) = (Instant::now(), Vec::new());
         for fault in faults {
@@ -80,7 +81,7 @@ fn disturb(cluster: &Cluster, flags: &Flags, faults: &[Fault]) -> Result<()> {
         let mut ended: Vec<_> = strikes.into_iter().map(|strike| strike.join()).collect();
         over.store(true, SeqCst);
         ended.extend(deploys.map(|deploys| deploys.join().map(Ok)));
-        ended.push(rollouts.join());
+        ended.extend(rollouts.map(|rollouts| rollouts.join()));
         quiet.store(true, SeqCst);
         ended.into_iter().try_for_each(|one| one.expect("a thread of the run panicked"))
     })

@@ -82,6 +82,8 @@ impl Member {
                     also.take_if(|text| line.contains(*text));
                     let json = serde_json::from_str::<Value>(&line).ok();
                     ready = ready.or(json.filter(|json| json.get("internal").is_some()));
+                    // `tindra up` prints no such line.
+                    ready = ready.or(line.contains("Ready in ").then_some(Value::Null));
                     said.extend([&line, "\n"]);
                 }
                 Err(RecvTimeoutError::Timeout) => {}

@@ -17,11 +17,17 @@ mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work o
 mount -t proc proc /merged/proc
 mount -t sysfs sysfs /merged/sys
 mount -t debugfs debugfs /merged/sys/kernel/debug
-mount -t cgroup2 -o favordynmods cgroup2 /merged/sys/fs/cgroup
 mount -t tmpfs -o size=100% tmpfs /merged/run
 mount --move /dev /merged/dev
 ln -s /proc/self/fd /merged/dev/fd
-mkdir -m 1777 /merged/run/tmp
+mkdir /merged/run/tmp
+if [ -e /merged/dev/vda ]; then
+    mount -t cgroup2 -o nosuid,nodev,noexec,nsdelegate,memory_recursiveprot cgroup2 /merged/sys/fs/cgroup
+    mount -t ext4 -o noinit_itable /merged/dev/vda /merged/run/tmp
+else
+    mount -t cgroup2 -o favordynmods cgroup2 /merged/sys/fs/cgroup
+fi
+chmod 1777 /merged/run/tmp
 cp /busybox /job /merged/run/
 
 # The jailer's pivot_root does not work on the initial root.

@@ -11,45 +11,62 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::console::{self, PULSE, PULSE_PERIOD, VERDICT};
+use super::{
+    console::{self, PULSE, PULSE_PERIOD, VERDICT},
+    host::Host,
+};
 use crate::{
     packages,
-    shell::{output, run},
+    shell::{self, output, run},
 };
 
 const INIT: &str = include_str!("init.sh");
-const KERNEL_PACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
-/// In the order that they load.
-const MODULES: [&str; 4] =
-    ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-amd", "fs/overlayfs/overlay"];
+/// In the order that they load. A kernel that lacks one has it built in.
+const MODULES: [&str; 12] = [
+    "virt/lib/irqbypass",
+    "arch/x86/kvm/kvm",
+    "arch/x86/kvm/kvm-amd",
+    "fs/overlayfs/overlay",
+    "drivers/virtio/virtio",
+    "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio_pci_legacy_dev",
+    "drivers/virtio/virtio_pci_modern_dev",
+    "drivers/virtio/virtio_pci",
+    "drivers/block/virtio_blk",
+    "fs/fuse/fuse",
+    "fs/fuse/virtiofs",
+];
+/// It is sparse.
+const DISK_BYTES: u64 = 16 << 30;
 const VIRTIOFSD: [&str; 2] = ["/usr/lib/qemu/virtiofsd", "/usr/libexec/virtiofsd"];
 const MEMORY: &str = "4G";
 /// Long enough for a boot on a busy host.
 const MAX_SILENCE: Duration = Duration::from_mins(3);
 
 /// Gets all that [`run_inside`] needs.
-pub(super) fn install() -> Result<()> {
+pub(super) fn install(host: Host) -> Result<()> {
     packages::ensure(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("/var/lib/dpkg/info/busybox-static.list", "busybox-static"),
         ("cpio", "cpio"),
+        ("mkfs.ext4", "e2fsprogs"),
         ("xz", "xz-utils"),
     ])?;
     if virtiofsd().is_none() {
         packages::ensure(&[(VIRTIOFSD[1], "virtiofsd")])?;
     }
-    outer_kernel().map(drop)
+    outer_kernel(host).map(drop)
 }
 
 fn virtiofsd() -> Option<&'static str> {
     VIRTIOFSD.into_iter().find(|path| Path::new(path).exists())
 }
 
-/// Runs `job` as root inside a new machine, and fails if it does.
-pub(super) fn run_inside(job: &Command) -> Result<()> {
-    let kernel = outer_kernel()?;
+/// Runs `job` as root inside a new machine, hands each line of its output to `print`, and fails if it does.
+pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> Result<()> {
+    let kernel = outer_kernel(host)?;
     let work = tempfile::tempdir()?;
     let initramfs = initramfs(&kernel, job, work.path())?;
     let socket = work.path().join("files.sock");
@@ -57,7 +74,7 @@ pub(super) fn run_inside(job: &Command) -> Result<()> {
 
     // One CPU. With more, QEMU 7.2 races with the kernel patching its own code, as KVM does for each VM.
     let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.args(["-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max", "-smp", "1"])
+    qemu.args(["-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", host.cpu(), "-smp", "1"])
         .args([
             "-m",
             MEMORY,
@@ -70,10 +87,20 @@ pub(super) fn run_inside(job: &Command) -> Result<()> {
         .args(["-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"])
         .args([OsStr::new("-kernel"), kernel.join("vmlinuz").as_ref()])
         .args([OsStr::new("-initrd"), initramfs.as_ref()]);
+    // `init.sh` takes a disk as the sign of a stock host.
+    if host != Host::Tuned {
+        let disk = work.path().join("disk");
+        fs::File::create(&disk)?.set_len(DISK_BYTES)?;
+        output(Command::new(shell::find("mkfs.ext4").context("mkfs.ext4 is missing")?).arg(&disk))?;
+        qemu.args([
+            "-drive",
+            &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()),
+        ]);
+    }
     let mut qemu = Running(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
 
     let port = qemu.0.stdout.take().context("no output")?;
-    console::follow(port, MAX_SILENCE, |line| println!("{line}"))
+    console::follow(port, MAX_SILENCE, print)
 }
 
 struct Running(Child);
@@ -101,8 +128,8 @@ fn share_files(socket: &Path) -> Result<Running> {
 }
 
 /// A folder with `vmlinuz` and `modules`, unpacked from Debian's package without installing it.
-fn outer_kernel() -> Result<PathBuf> {
-    let dir = tindra_images::cache_dir().join("lab-kernel");
+fn outer_kernel(host: Host) -> Result<PathBuf> {
+    let dir = tindra_images::cache_dir().join("lab").join(host.kernel_packages()[0]);
     if dir.exists() {
         return Ok(dir);
     }
@@ -110,12 +137,12 @@ fn outer_kernel() -> Result<PathBuf> {
     let depends = |name| output(Command::new("apt-cache").args(["depends", name])).ok();
     let image =
         |text: String| Some(text.split_once("Depends: ")?.1.split_whitespace().next()?.to_owned());
-    let package = KERNEL_PACKAGES.into_iter().filter_map(depends).find_map(image);
+    let package = host.kernel_packages().iter().copied().filter_map(depends).find_map(image);
     let package =
         package.context("the lab needs Debian's cloud kernel, and apt does not know it")?;
     let version = package.trim_start_matches("linux-image-");
 
-    fs::create_dir_all(tindra_images::cache_dir())?;
+    fs::create_dir_all(tindra_images::cache_dir().join("lab"))?;
     let work = tempfile::tempdir_in(tindra_images::cache_dir())?;
     let unpack =
         r#"apt-get download -qq -o APT::Sandbox::User=root "$0" && dpkg-deb -x ./*.deb tree"#;
@@ -127,12 +154,14 @@ fn outer_kernel() -> Result<PathBuf> {
     let roots = ["lib", "usr/lib"].map(|lib| tree.join(format!("{lib}/modules/{version}/kernel")));
     let modules = roots.iter().find(|root| root.exists()).context("the package has no modules")?;
     for (order, module) in MODULES.iter().enumerate() {
-        let plain = fs::File::create(staged.join(format!("modules/{order}.ko")))?;
-        let packed = modules.join(format!("{module}.ko.xz"));
-        ensure!(
-            Command::new("xz").arg("-dc").arg(packed).stdout(plain).status()?.success(),
-            "no {module}"
-        );
+        let (plain, packed) =
+            (modules.join(format!("{module}.ko")), modules.join(format!("{module}.ko.xz")));
+        if packed.exists() {
+            output(Command::new("xz").arg("-d").arg(packed))?;
+        }
+        if plain.exists() {
+            fs::rename(plain, staged.join(format!("modules/{order:02}.ko")))?;
+        }
     }
     fs::rename(staged, &dir)?;
     Ok(dir)

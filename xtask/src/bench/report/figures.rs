@@ -84,12 +84,17 @@ impl Figures {
         self.0.get(key).filter(|samples| !samples.0.is_empty())
     }
 
-    pub(super) fn median(&self, key: &str) -> Option<f64> {
+    pub(in crate::bench) fn median(&self, key: &str) -> Option<f64> {
         self.get(key).map(Samples::median)
     }
 
+    /// Of the two medians.
+    pub(in crate::bench) fn ratio(&self, ours: &str, theirs: &str) -> Option<f64> {
+        Some(self.median(ours)? / self.median(theirs)?)
+    }
+
     /// For a table.
-    pub(super) fn cell(&self, key: &str) -> String {
+    pub(in crate::bench) fn cell(&self, key: &str) -> String {
         self.get(key).map(ToString::to_string).unwrap_or_default()
     }
 

@@ -11,18 +11,13 @@ use std::{fs, process::Command, thread};
 
 use anyhow::Result;
 
+pub(crate) use self::results::{REGION_END, REGION_START, rewrite_region};
 pub(super) use self::{
     figures::{Figures, Samples},
     results::Results,
-    targets::Bound,
+    targets::{Bound, row as target_row},
 };
 use super::{Programs, tools};
-
-/// Prints a ratio of medians, beside its target.
-pub(super) fn ratio(what: &str, ours: &Samples, theirs: &Samples, bound: Bound) {
-    let ratio = ours.median() / theirs.median();
-    println!("- {what}: {ratio:.2}× (target: {bound}×, {})", bound.verdict(ratio));
-}
 
 pub(super) fn machine(programs: &Programs) -> Result<String> {
     let field = |file: &str, name: &str| -> Result<String> {

@@ -10,6 +10,8 @@ use super::{
     sections::{self, Section},
 };
 
+pub(crate) const REGION_START: &str = "<!-- bench: ";
+pub(crate) const REGION_END: &str = "<!-- end -->";
 const JSON: &str = "results.json";
 const CHARTS: &str = "charts";
 
@@ -51,12 +53,9 @@ impl Results {
     }
 
     pub(in crate::bench) fn write_docs(&self, docs: &Path) -> Result<()> {
-        let file = docs.join("performance.md");
-        let mut page = fs::read_to_string(&file)?;
-        for (name, text) in self.regions(docs)? {
-            fill(&mut page, name, &text).with_context(|| file.display().to_string())?;
-        }
-        Ok(fs::write(file, page)?)
+        self.regions(docs)?
+            .into_iter()
+            .try_for_each(|(name, text)| rewrite_region(docs, name, &text))
     }
 
     /// The machine, the targets, then the rest, for a page in `dir`. It writes their charts.
@@ -82,8 +81,15 @@ impl Results {
     }
 }
 
+pub(crate) fn rewrite_region(docs: &Path, region: &str, text: &str) -> Result<()> {
+    let file = docs.join("performance.md");
+    let mut page = fs::read_to_string(&file)?;
+    fill(&mut page, region, text).with_context(|| file.display().to_string())?;
+    Ok(fs::write(file, page)?)
+}
+
 fn fill(page: &mut String, region: &str, text: &str) -> Result<()> {
-    let (open, close) = (format!("<!-- bench: {region} -->"), "<!-- end -->");
+    let (open, close) = (format!("{REGION_START}{region} -->"), REGION_END);
     let missing = || format!("add the lines `{open}` and `{close}`");
     let start = page.find(&open).with_context(missing)? + open.len();
     let length = page[start..].find("<!--").filter(|&at| page[start + at..].starts_with(close));

@@ -25,10 +25,11 @@ type Make = fn(&Figures) -> Option<(String, Vec<Panel<'_>>)>;
 
 /// A section that has no figures says so.
 pub(super) fn all(figures: &Figures) -> Vec<Section> {
-    let sections: [(_, _, Make); 8] = [
+    let sections: [(_, _, Make); 9] = [
         ("targets", "", |figures| Some((targets::table(figures), Vec::new()))),
         ("warm", "Requests a second for each workload, and hello's latency", warm),
         ("cpu", "CPU time of each process for one request", cpu),
+        ("https", "", https),
         ("sites", "", sites),
         ("starts", "Time to the first byte from nothing", starts),
         ("slow-reader", "Memory before and during the stream", slow_reader),
@@ -41,6 +42,16 @@ pub(super) fn all(figures: &Figures) -> Vec<Section> {
         Section { name, text, chart: drawn.then(|| (shows, chart::draw(&panels))) }
     };
     sections.map(section).into()
+}
+
+fn https(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let row = |peer: Peer| {
+        let [rate, p50] =
+            ["rate", "p50"].map(|it| figures.get(&format!("https/{}/{it}", peer.id())));
+        Some(format!("{} | {} | {}", peer.name(), rate?, p50?))
+    };
+    let head = "Server | Requests/s | p50, one request at a time, µs";
+    Some((table(head, Peer::ALL.into_iter().filter_map(row))?, Vec::new()))
 }
 
 fn sites(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
@@ -98,18 +109,17 @@ fn warm(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
         let cells = ["rate", "p50", "p99"].map(|figure| figures.cell(&format!("{key}/{figure}")));
         format!("{} | {} | {}", workload.name, peer.name(), cells.join(" | "))
     });
-    let head =
-        "Workload | Server | Requests/s | p50, one connection, µs | p99 at half of capacity, µs";
+    let head = "Workload | Server | Requests/s | p50, one connection, µs | p99 at one rate, µs";
     let panel = |workload: &Workload, figure: &str, unit: &str| {
         let bar = |peer: &Peer| {
             let key = format!("{}/{}/{figure}", workload.id, peer.id());
-            bar(figures, peer.name(), *peer == Peer::Tindra, &key)
+            bar(figures, &peer.name().replace('`', ""), peer.is_ours(), &key)
         };
         (format!("{}: {unit}", workload.name), Peer::ALL.iter().filter_map(bar).collect())
     };
     let mut panels = Vec::from(workloads::ALL.map(|one| panel(one, "rate", "requests/s")));
     panels.push(panel(&HELLO, "p50", "p50 on one connection, µs (less is better)"));
-    panels.push(panel(&HELLO, "p99", "p99 at half of capacity, µs (less is better)"));
+    panels.push(panel(&HELLO, "p99", "p99 at one rate, µs (less is better)"));
     Some((table(head, rows)?, panels))
 }
 
@@ -128,17 +138,19 @@ fn cpu(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
         format!("{name} | {} | {} | {}", peer.name(), number(total), each.join(", "))
     };
     let hello = || cells(figures).filter(|cell| cell.0.id == HELLO.id);
-    let full = cells(figures).map(|(workload, peer, key)| row(workload.name, peer, &key, "cpu"));
+    let judged = cells(figures)
+        .filter(|(workload, peer, _)| workload.judged && !peer.id().ends_with("-node"));
+    let full = judged.map(|(workload, peer, key)| row(workload.name, peer, &key, "cpu"));
     let alone = hello().map(|(_, peer, key)| row("Hello, one connection", peer, &key, "cpu-alone"));
     let rows = full.chain(alone);
     let text = table("Workload | Server | CPU time per request, µs | Of which", rows)?;
     let bars = hello().flat_map(|(_, peer, key)| {
         let label = move |name| match peer {
-            Peer::Tindra => format!("Tindra: {name}"),
+            _ if peer.is_ours() => format!("{}: {name}", peer.name().replace('`', "")),
             Peer::Chain => format!("Chain: {name}"),
             _ => peer.name().into(),
         };
-        let bar = |(name, samples)| Bar { label: label(name), ours: peer == Peer::Tindra, samples };
+        let bar = |(name, samples)| Bar { label: label(name), ours: peer.is_ours(), samples };
         processes(&key, "cpu").map(bar).collect::<Vec<_>>()
     });
     Some((text, vec![("Hello: CPU time per request, µs".into(), bars.collect())]))
@@ -155,7 +167,11 @@ fn starts(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
         bar(figures, &services, true, "starts/burst"),
         bar(figures, &denos, false, "starts/burst-deno"),
     ];
-    let rows = one.iter().chain(&burst).flatten();
+    let far = [
+        bar(figures, "Over HTTPS from 20 ms away, asleep", true, "starts/https-asleep"),
+        bar(figures, "The same, awake", false, "starts/https-awake"),
+    ];
+    let rows = one.iter().chain(&burst).chain(&far).flatten();
     let rows = rows.map(|bar| format!("{} | {}", bar.label, bar.samples));
     let text = table("From nothing | To the first byte (in a burst, the last one), ms", rows)?;
     let panels = vec![

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Figures;
+use super::{Figures, figures::number};
 
 #[derive(Clone, Copy)]
 pub(in crate::bench) enum Bound {
@@ -31,13 +31,15 @@ impl fmt::Display for Bound {
 
 /// What is compared, the keys of the two figures, and the bound on their ratio.
 #[rustfmt::skip]
-const RATIOS: [(&str, &str, &str, Bound); 14] = [
-    ("Warm p50 on one connection, against the nginx chain", "hello/tindra/p50", "hello/chain/p50", Bound::AtMost(1.0)),
-    ("Warm p99 at half of capacity, against the nginx chain", "hello/tindra/p99", "hello/chain/p99", Bound::AtMost(1.0)),
-    ("Requests/s of hello, against the nginx chain", "hello/tindra/rate", "hello/chain/rate", Bound::AtLeast(1.0)),
-    ("Requests/s of hello, against workerd", "hello/tindra/rate", "hello/workerd/rate", Bound::AtLeast(1.5)),
-    ("Requests/s of a static file, against nginx", "static/tindra/rate", "static/nginx/rate", Bound::AtLeast(0.9)),
-    ("Requests/s of a cache hit, against nginx", "cache/tindra/rate", "cache/nginx/rate", Bound::AtLeast(0.9)),
+const RATIOS: [(&str, &str, &str, Bound); 16] = [
+    ("`up`: hello's p50 on one connection, against workerd", "hello/up/p50", "hello/workerd/p50", Bound::AtMost(1.0)),
+    ("`up`: hello's requests/s, against workerd", "hello/up/rate", "hello/workerd/rate", Bound::AtLeast(2.0)),
+    ("`up`: hello's p99, against the nginx chain at the same rate", "hello/up/p99", "hello/chain/p99", Bound::AtMost(1.0)),
+    ("`up`: requests/s of a static file, against nginx", "static/up/rate", "static/nginx/rate", Bound::AtLeast(1.0)),
+    ("`up`: requests/s of a cache hit, against nginx", "cache/up/rate", "cache/nginx/rate", Bound::AtLeast(0.9)),
+    ("Cluster: hello's p50, against the nginx chain", "hello/cluster/p50", "hello/chain/p50", Bound::AtMost(1.25)),
+    ("Cluster: the stream's requests/s, against the nginx chain", "stream/cluster/rate", "stream/chain/rate", Bound::AtLeast(0.75)),
+    ("First HTTPS request to a sleeping site against an awake one, 20 ms away", "starts/https-asleep", "starts/https-awake", Bound::AtMost(1.05)),
     ("Wake from zero, against a fresh Deno", "starts/wake", "starts/deno", Bound::AtMost(0.12)),
     ("First request with the image to fetch, against a fresh Deno", "starts/fetch", "starts/deno", Bound::AtMost(0.2)),
     ("Burst of 100 sleeping services, against 100 fresh Denos", "starts/burst", "starts/burst-deno", Bound::AtMost(1.0)),
@@ -51,17 +53,24 @@ const RATIOS: [(&str, &str, &str, Bound); 14] = [
 /// Flat: under a hundredth of what is streamed.
 const FLAT_MIB: f64 = 10.0;
 
-pub(super) fn table(figures: &Figures) -> String {
-    let row = |what: &str, value: Option<f64>, unit: &str, bound: Bound| match value {
-        Some(value) => {
-            format!("| {what} | {value:.2}{unit} | {bound}{unit} | {} |\n", bound.verdict(value))
-        }
-        None => format!("| {what} | | {bound}{unit} | not measured |\n"),
+pub(in crate::bench) fn row(what: &str, value: Option<f64>, unit: &str, bound: Bound) -> String {
+    let Some(value) = value else {
+        return format!("| {what} | | {bound}{unit} | not measured |\n");
     };
+    format!("| {what} | {}{unit} | {bound}{unit} | {} |\n", number(value), bound.verdict(value))
+}
+
+pub(super) fn table(figures: &Figures) -> String {
     let mut text = String::from("| Process isolation | Measured | Target | |\n|---|---|---|---|\n");
+    for id in ["hono", "transform", "stream"] {
+        let against = |peer| figures.ratio(&format!("{id}/up/rate"), &format!("{id}/{peer}/rate"));
+        let ratio = against("workerd").zip(against("chain")).map(|(one, other)| one.min(other));
+        let what =
+            format!("`up`: requests/s of `{id}`, against the better of workerd and the chain");
+        text += &row(&what, ratio, "×", Bound::AtLeast(1.1));
+    }
     for (what, ours, theirs, bound) in RATIOS {
-        let medians = figures.median(ours).zip(figures.median(theirs));
-        text += &row(what, medians.map(|(ours, theirs)| ours / theirs), "×", bound);
+        text += &row(what, figures.ratio(ours, theirs), "×", bound);
     }
     let added = figures.median("blobs/read").zip(figures.median("blobs/hello"));
     let added = added.map(|(read, hello)| (read - hello) / hello);
@@ -100,10 +109,12 @@ mod tests {
     fn a_target_is_met_or_missed_only_if_both_figures_were_measured() {
         let mut figures = Figures::default();
         for (key, value) in [
-            ("hello/tindra/rate", 30.0),
-            ("hello/chain/rate", 40.0),
+            ("hello/up/rate", 40.0),
+            ("hono/up/rate", 30.0),
+            ("hono/workerd/rate", 20.0),
+            ("hono/chain/rate", 40.0),
             ("hello/workerd/rate", 20.0),
-            ("hello/tindra/p50", 1.0),
+            ("hello/up/p50", 1.0),
             ("starts/wake", 3.0),
             ("starts/deno", 20.0),
         ] {
@@ -111,12 +122,12 @@ mod tests {
         }
         let table = table(&figures);
         for row in [
-            "nginx chain | 0.75× | ≥ 1× | **missed** |",
-            "workerd | 1.50× | ≥ 1.5× | met |",
+            "the chain | 0.75× | ≥ 1.1× | **missed** |",
+            "workerd | 2.00× | ≥ 2× | met |",
             "fresh Deno | 0.15× | ≤ 0.12× | **missed** |",
         ] {
             assert!(table.contains(row), "{row} is not in\n{table}");
         }
-        assert_eq!(table.matches("not measured").count(), 14);
+        assert_eq!(table.matches("not measured").count(), 19);
     }
 }
