@@ -230,6 +230,8 @@ impl<W> Scheduler<W> {
 
     /// Returns the time.
     fn fall_asleep(&mut self, key: ServiceKey) -> Nanos {
+        // It still has one if the requests that woke it gave up before anything started.
+        self.drop_frozen(key);
         let service = &mut self.services[key];
         (service.queues, service.instances, service.open) = (Queues::new(), Vec::new(), Vec::new());
         service.asleep_since = Some(self.now);
