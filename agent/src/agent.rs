@@ -73,6 +73,7 @@ impl Agent {
         });
         let starter = Arc::new(Starter::new(node.clone()).await?);
         let lifecycle = Lifecycle::start(node.clone(), starter.clone());
+        lifecycle.watch_activity();
         Ok(Self { node, starter, lifecycle })
     }
 

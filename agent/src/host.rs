@@ -1,6 +1,6 @@
 //! Facts about the machine that the agent runs on.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 /// Whether microVMs can run here, or why not.
 ///
@@ -21,6 +21,25 @@ pub fn hardware_virtualisation() -> Result<(), String> {
 pub(crate) fn hardware_identity() -> String {
     let cpu = ["vendor_id", "cpu family", "model", "stepping", "microcode", "flags"].map(cpu_fact);
     format!("{cpu:?} {}", read("/proc/sys/kernel/osrelease"))
+}
+
+/// How long the threads of a process and its descendants have run, or waited for a core.
+pub(crate) fn runnable_time(pid: u32) -> Option<Duration> {
+    /// A runtime has a dozen.
+    const MAX_THREADS: usize = 64;
+    let (mut processes, mut nanos, mut threads) = (vec![pid.to_string()], 0, 0);
+    while let Some(pid) = processes.pop() {
+        for thread in fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten() {
+            threads += 1;
+            let counts = fs::read_to_string(thread.path().join("schedstat"))
+                .ok()
+                .filter(|_| threads <= MAX_THREADS)?;
+            nanos += counts.split(' ').take(2).flat_map(str::parse::<u64>).sum::<u64>();
+            let children = fs::read_to_string(thread.path().join("children")).ok()?;
+            processes.extend(children.split_whitespace().map(String::from));
+        }
+    }
+    Some(Duration::from_nanos(nanos)).filter(|time| !time.is_zero())
 }
 
 pub(crate) fn physical_address_bits() -> Option<u32> {

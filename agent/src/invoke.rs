@@ -2,9 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::{
     HeaderValue, Request, Response, StatusCode,
-    header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE},
 };
 use hyper::upgrade::OnUpgrade;
 use tindra_net::{Body, Endpoint, Handler, Listener, body, fits_link, serve_link, splice_upgrades};
@@ -113,6 +115,9 @@ async fn invoke(
     if lease.start != StartKind::Warm {
         response.headers_mut().insert(link::START, HeaderValue::from_static(lease.start.as_str()));
     }
+    if let percent @ link::MIN_BUSY_PERCENT.. = lease.instance.busy_percent.load(Relaxed) {
+        response.headers_mut().insert(link::BUSY, u16::from(percent).into());
+    }
     if let Some((arrived, sent)) = timed {
         response.headers_mut().insert(link::TIMING, timings(&lease, arrived, sent));
     }
@@ -123,6 +128,10 @@ async fn invoke(
     let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if is_upgraded && !asks_upgrade {
         return Err(Failure::new(ErrorCode::BadOutcome, "the function upgraded a plain request"));
+    }
+    let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    if is_upgraded || kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
+        lease.streaming();
     }
     // An edge in this process has no connection here, and takes the instance's own.
     let Some(edge) = connection.filter(|_| is_upgraded) else {

@@ -65,6 +65,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TIME", value_parser = Time::parse)]
     #[arg(default_value = Time::show(Config::default().starvation))]
     starvation: Duration,
+    /// The wait after which a request fails
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
+    #[arg(default_value = Time::show(Config::default().queue_timeout))]
+    queue_timeout: Duration,
     /// Schedulers to compare
     #[arg(long, default_values_t = Order::ALL, value_delimiter = ',', value_name = "NAMES")]
     scheduler: Vec<Order>,
@@ -122,6 +126,7 @@ fn report(flags: &Flags, out: &mut impl Write) -> Result<()> {
         )?;
         let titles = [
             "requests",
+            "failed",
             "mean",
             "p99",
             "mean wait",
@@ -169,6 +174,7 @@ impl Flags {
             max_instances: self.max_instances,
             idle_timeout: self.idle_timeout,
             starvation: self.starvation,
+            queue_timeout: self.queue_timeout,
             prewarm: self.prewarm,
             order,
             keep_alive,
@@ -199,9 +205,10 @@ fn row(out: &mut impl Write, order: &str, keep_alive: &str, cells: &[String]) ->
     writeln!(out)
 }
 
-fn cells(outcome: &Outcome) -> [String; 9] {
+fn cells(outcome: &Outcome) -> [String; 10] {
     [
         outcome.requests.to_string(),
+        outcome.failed.to_string(),
         format!("{:.2?}", outcome.mean_completion),
         format!("{:.2?}", outcome.p99_completion),
         format!("{:.2?}", outcome.mean_wait),
@@ -219,6 +226,7 @@ fn to_json(order: Order, keep_alive: KeepAlive, outcome: &Outcome) -> serde_json
         "scheduler": order.to_string(),
         "keep_alive": keep_alive.to_string(),
         "requests": outcome.requests,
+        "failed_requests": outcome.failed,
         "mean_completion_ms": ms(outcome.mean_completion),
         "p99_completion_ms": ms(outcome.p99_completion),
         "mean_wait_ms": ms(outcome.mean_wait),

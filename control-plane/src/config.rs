@@ -175,6 +175,8 @@ pub struct DeployLimits {
     pub rules: usize,
     /// Kept for one site, finished or not.
     pub deploys: usize,
+    /// The files and images of all that one site's deploys have, each counted once.
+    pub stored_bytes: u64,
 }
 
 impl Default for DeployLimits {
@@ -187,6 +189,7 @@ impl Default for DeployLimits {
             routes: 5_000,
             rules: 60_000,
             deploys: 1_000,
+            stored_bytes: 50 * 1024 * MIB,
         }
     }
 }
@@ -219,11 +222,13 @@ pub struct Logs {
     pub age: Duration,
     /// A line counts for its text and 200 bytes more.
     pub site_bytes: u64,
+    /// Of all sites together. Past it, the largest logs are cut first.
+    pub total_bytes: u64,
 }
 
 impl Default for Logs {
     fn default() -> Self {
-        Self { age: 7 * 24 * HOUR, site_bytes: 32 * MIB }
+        Self { age: 7 * 24 * HOUR, site_bytes: 32 * MIB, total_bytes: 4096 * MIB }
     }
 }
 

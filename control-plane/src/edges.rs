@@ -44,15 +44,17 @@ impl Control {
         live.into_iter().map(|last| last.report).collect()
     }
 
-    /// Waits until every live edge serves `version`, or the time is up.
-    pub(crate) async fn confirm(&self, version: u64) -> Confirmed {
+    /// Waits until every live edge has `version` of `site`, or of the view, or the time is up.
+    pub(crate) async fn confirm(&self, version: u64, site: Option<&SiteName>) -> Confirmed {
         let deadline = Instant::now() + self.config.timing.confirm;
         // It changes at each tick too, which is how an edge's death is noticed.
         let mut changes = self.reports.edges.subscribe();
         loop {
             let edges = self.reports.expected_edges(self.config.timing.edge_timeout, clock::now());
-            let (done, lagging): (Vec<_>, Vec<_>) =
-                edges.into_iter().map(|last| last.report).partition(|edge| edge.applied >= version);
+            let (done, lagging): (Vec<_>, Vec<_>) = edges
+                .into_iter()
+                .map(|last| last.report)
+                .partition(|edge| edge.serves(version, site));
             if lagging.is_empty() || timeout_at(deadline, changes.changed()).await.is_err() {
                 let lagging = lagging.into_iter().map(|edge| edge.id).collect();
                 let edges = done.len() as u64;
@@ -70,7 +72,7 @@ impl Control {
         let mut regions: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let mut edges = self.live_edges();
         fastrand::shuffle(&mut edges);
-        edges.sort_by_key(|edge| edge.applied < load.version);
+        edges.sort_by_key(|edge| !edge.serves(load.version, Some(&load.site)));
         for edge in edges {
             regions.entry(edge.region.clone()).or_default().push(edge);
         }

@@ -22,6 +22,9 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     TooLarge(String),
+    /// The operator has to free some space.
+    #[error("the server's disk is full: {0}")]
+    DiskFull(tindra_daemon::disk::NoRoom),
     /// The site's code has to change.
     #[error("{cause}")]
     LoadFailed { code: ErrorCode, cause: String },
@@ -49,6 +52,7 @@ impl Error {
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::DiskFull(_) => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
             Self::LoadFailed { code, .. } => (StatusCode::UNPROCESSABLE_ENTITY, code.as_str()),
             Self::Findings(_) => (StatusCode::UNPROCESSABLE_ENTITY, "findings"),
             Self::Unavailable(_) | Self::Storage { .. } => {

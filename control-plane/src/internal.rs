@@ -1,4 +1,4 @@
-//! The routes that edges and agents call. Following the view reads the database only when a node has changed.
+//! The routes that edges and agents call. Polls and heartbeats read the database only when something has changed.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use axum::{
     routing::{MethodRouter, any, get, post, put},
 };
 use tindra_protocol::{
-    Digest, SiteName,
+    SiteName, Variables,
     api::{CertificatePair, PurgeExchange, PurgeNews, Scope},
     fleet::{self, Heartbeat, HeartbeatReply, Identity, Issued, Join, Poll, Renew, Role},
     site_data,
@@ -96,19 +96,26 @@ async fn heartbeat(call: Call, Json(heartbeat): Json<Heartbeat>) -> Result<Json<
 
 async fn poll(
     call: Call,
-    Json(Poll { seen, wait_ms, mut report }): Json<Poll>,
+    Json(Poll { seen, position, wait_ms, mut report }): Json<Poll>,
 ) -> Result<Response> {
     speaks_for_itself(&call, &report.id)?;
     report.hot.truncate(fleet::MAX_HOT);
     report.unserved.truncate(fleet::MAX_UNSERVED);
-    let control = &call.control;
+    if report.pending.len() > fleet::MAX_PENDING {
+        (report.received, report.pending) = (0, Vec::new());
+    }
+    let (control, is_leaving) = (&call.control, report.leaving);
     control.reports.hear_edge(report, clock::now())?;
 
+    if is_leaving {
+        return Ok(NoContent.into_response());
+    }
     let wait = Duration::from_millis(wait_ms).min(control.config.timing.edge_timeout / 4);
-    let mut snapshots = control.snapshot.subscribe();
-    let newer = tokio::time::timeout(wait, snapshots.wait_for(|now| now.version > seen)).await;
-    let view = newer.ok().and_then(Result::ok).map(|snapshot| snapshot.json.clone());
-    Ok(view.map_or_else(|| NoContent.into_response(), json_response))
+    let update = match position {
+        Some(position) => control.next_update(seen, position, wait).await?,
+        None => control.next_whole_view(seen, wait).await?,
+    };
+    Ok(update.map_or_else(|| NoContent.into_response(), json_response))
 }
 
 fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
@@ -159,10 +166,9 @@ async fn submit(call: Call, Json(new): SubmissionJson) -> Result<NoContent> {
     call.control.data.submit(&owner, new).await.map(|()| NoContent)
 }
 
-async fn variables(call: Call) -> Result<Response> {
-    let digest: Digest = call.param("digest")?;
-    let found = call.control.snapshot().variables.get(&digest).cloned();
-    found.map(json_response).ok_or_else(|| Error::NotFound("no site has these variables".into()))
+async fn variables(call: Call) -> Result<Json<Variables>> {
+    let found = call.control.production_variables(call.param("digest")?).await?;
+    found.map(Json).ok_or_else(|| Error::NotFound("no site has these variables".into()))
 }
 
 async fn certificate(call: Call) -> Result<Json<CertificatePair>> {

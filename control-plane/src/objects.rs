@@ -118,6 +118,14 @@ impl Objects {
         Ok(self.0.list(Some(&Path::from(prefix))).try_next().await?.is_some())
     }
 
+    /// The releases' images that were stored before a time.
+    pub(crate) async fn images_older_than(&self, millis: u64) -> Result<Vec<Digest>> {
+        let all: Vec<_> = self.0.list(Some(&"images".into())).try_collect().await?;
+        let old =
+            all.iter().filter(|it| it.last_modified.timestamp_millis().unsigned_abs() < millis);
+        Ok(old.filter_map(|it| it.location.filename()?.parse().ok()).collect())
+    }
+
     /// Its reads block.
     pub(crate) async fn copy_in(&self, key: Path, mut from: impl Read) -> Result<()> {
         let mut writer = self.writer(key);

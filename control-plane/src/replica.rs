@@ -28,6 +28,7 @@ use crate::{
     rollout, schedules,
     secrets::{self, MasterKey},
     store::Store,
+    survey,
     telemetry::{self, Telemetry},
     tokens,
 };
@@ -81,8 +82,7 @@ impl Control {
             tasks: TaskTracker::new(),
             api_tls,
         }));
-        // The view depends on the configuration, which may have changed.
-        control.publish(tx).await?;
+        control.publish_start(tx).await?;
         control.reports.exchange(&control.store).await?;
         control.start_background_work();
         Ok(control)
@@ -91,6 +91,7 @@ impl Control {
     fn start_background_work(&self) {
         self.spawn(self.clone().follow_store());
         self.spawn(self.clone().renew_own_certificate());
+        self.spawn(survey::run(self.clone()));
         self.lead("registry", registry::review_for_ever);
         self.lead("rollouts", rollout::drive_for_ever);
         if self.config.acme.is_some() {

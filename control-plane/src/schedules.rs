@@ -9,7 +9,7 @@ use tindra_net::error_chain;
 use tindra_protocol::fleet::Run;
 use tokio::time::{Instant, sleep};
 
-use crate::{Control, Error, Result, clock, snapshot::Scheduled};
+use crate::{Control, Error, Result, clock};
 
 /// The setting that holds the last minute to be claimed, counted from 1970.
 const CLAIMED: &str = "schedules_claimed";
@@ -41,30 +41,32 @@ pub(crate) async fn fire_for_ever(control: Control) {
 
 /// Fires all that is due up to `minute`. This replica has already looked at those up to `seen`.
 async fn fire(control: &Control, minute: u64, seen: Option<u64>) -> Result<()> {
-    control.catch_up_with_view().await?;
-    let snapshot = control.snapshot();
-    if snapshot.schedules.is_empty() {
+    let deploys = control.store.db().await?.scheduled_deploys().await?;
+    if deploys.is_empty() {
         return Ok(());
     }
     let mut tx = control.store.write().await?;
     let claimed: Option<u64> = tx.setting(CLAIMED).await?;
     let last = claimed.max(seen).unwrap_or(minute - 1).max(minute - MAX_MINUTES_LATE);
     tx.set_setting(CLAIMED, &minute.max(last)).await?;
+    let version = tx.version().await?;
     tx.commit().await?;
     for due in last + 1..=minute {
-        for scheduled in snapshot.schedules.iter().filter(|it| it.schedule.is_due(due)) {
-            control.spawn(offer(control.clone(), scheduled.clone(), snapshot.version));
+        for (site, deploy) in &deploys {
+            for function in &deploy.serverless {
+                if function.schedule.as_ref().is_some_and(|schedule| schedule.is_due(due)) {
+                    let (site, function) = (site.clone(), function.name.clone());
+                    let run = Run { version, site, deploy: deploy.id, function };
+                    control.spawn(offer(control.clone(), run));
+                }
+            }
         }
     }
     Ok(())
 }
 
-async fn offer(
-    control: Control,
-    Scheduled { site, deploy, function, .. }: Scheduled,
-    version: u64,
-) {
-    let (run, give_up) = (Run { version, site, deploy, function }, Instant::now() + OFFER_FOR);
+async fn offer(control: Control, run: Run) {
+    let give_up = Instant::now() + OFFER_FOR;
     loop {
         match control.run_function(&run).await {
             Ok(_) => return,

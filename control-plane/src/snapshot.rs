@@ -1,9 +1,17 @@
-//! One version of the view, held in memory so that edges and agents cost the database nothing.
+//! One version of the cluster, held in memory so that edges and agents at rest cost the database nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use bytes::Bytes;
-use tindra_protocol::{Digest, Schedule, SiteName, api::DeployId};
+use parking_lot::Mutex;
+use tindra_protocol::{
+    Digest, SiteName, Variables,
+    fleet::{Position, View},
+};
+use tokio::sync::OnceCell;
 
 use crate::store::NodeRow;
 
@@ -13,28 +21,23 @@ pub(crate) const SHARES: &str = "shares";
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) version: u64,
-    /// The view, as it is sent.
-    pub(crate) json: Bytes,
+    pub(crate) view: Arc<View>,
     /// Decommissioned ones too.
-    pub(crate) nodes: BTreeMap<String, NodeRow>,
-    /// As JSON, by their digests in the view.
-    pub(crate) variables: HashMap<Digest, Bytes>,
-    pub(crate) sites: HashMap<SiteName, KnownSite>,
-    /// Each site's storage quota, by its ID.
-    pub(crate) quotas: HashMap<String, u64>,
-    /// The scheduled functions of every published deploy.
-    pub(crate) schedules: Vec<Scheduled>,
-}
-
-pub(crate) struct KnownSite {
-    pub(crate) id: String,
-    pub(crate) created_at: u64,
+    pub(crate) nodes: Arc<BTreeMap<String, NodeRow>>,
+    /// Each pair of versions between which the control plane was down.
+    pub(crate) gaps: Arc<Vec<(u64, u64)>>,
+    /// The sites that have been looked up since this version came.
+    pub(crate) by_name: Mutex<HashMap<SiteName, KnownSite>>,
+    pub(crate) by_id: Mutex<HashMap<String, KnownSite>>,
+    /// The last update to be built, as JSON. Every edge that was up to date asks for the same one.
+    pub(crate) last_update: tokio::sync::Mutex<Option<(Position, Bytes)>>,
+    /// A whole view and its variables, once an edge of the first release has asked.
+    pub(crate) whole: OnceCell<(Bytes, BTreeMap<Digest, Variables>)>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Scheduled {
-    pub(crate) site: SiteName,
-    pub(crate) deploy: DeployId,
-    pub(crate) function: String,
-    pub(crate) schedule: Schedule,
+pub(crate) struct KnownSite {
+    pub(crate) id: String,
+    pub(crate) created_at: u64,
+    pub(crate) storage_bytes: u64,
 }

@@ -24,8 +24,8 @@ pub(crate) struct Counts(Vec<Mutex<Shard>>);
 #[derive(Default)]
 #[repr(align(128))]
 struct Shard {
-    /// At most one for each site that was served since they were last taken.
-    sites: HashMap<SiteName, SiteCounts>,
+    /// At most one for each site that was served since they were last taken, by its ID.
+    sites: HashMap<String, (SiteName, SiteCounts)>,
     totals: Totals,
 }
 
@@ -42,10 +42,10 @@ impl Counts {
         Self((0..=workers).map(|_| Mutex::default()).collect())
     }
 
-    /// `took` is the time to the response's headers.
+    /// `site` is its name and ID, and `took` the time to the response's headers.
     pub(crate) fn count(
         &self,
-        site: Option<&SiteName>,
+        site: Option<(&SiteName, &str)>,
         status: StatusCode,
         observed: Observed,
         took: Duration,
@@ -57,23 +57,24 @@ impl Counts {
         if let Some(code) = observed.error {
             *totals.errors.entry(code).or_default() += 1;
         }
-        let Some(site) = site else { return };
-        let counts = match sites.get_mut(site) {
-            Some(counts) => counts,
-            None => sites.entry(site.clone()).or_default(),
+        let Some((site, id)) = site else { return };
+        let (_, counts) = match sites.get_mut(id) {
+            Some(known) => known,
+            None => sites.entry(id.into()).or_insert((site.clone(), SiteCounts::default())),
         };
         add(counts, status, observed, bucket);
     }
 
-    pub(crate) fn take(&self) -> Vec<(SiteName, SiteCounts)> {
+    /// Each site's name, ID and traffic since the last call.
+    pub(crate) fn take(&self) -> Vec<(SiteName, String, SiteCounts)> {
         let mut merged = HashMap::<_, SiteCounts>::new();
         for shard in &self.0 {
             let sites = mem::take(&mut shard.lock().sites);
-            for (site, counts) in sites {
-                merged.entry(site).or_default().add(&counts);
+            for (id, (site, counts)) in sites {
+                merged.entry((site, id)).or_default().add(&counts);
             }
         }
-        merged.into_iter().collect()
+        merged.into_iter().map(|((site, id), counts)| (site, id, counts)).collect()
     }
 
     pub(crate) fn expose(&self, metrics: &mut Metrics) {
@@ -144,12 +145,14 @@ mod tests {
         };
         let hit = Observed { cache_hit: Some(true), ..Observed::default() };
         let unknown = Observed { error: Some(ErrorCode::UnknownSite), ..Observed::default() };
-        for (site, status, observed, micros) in
-            [(Some(&site), 999, failed, 500), (Some(&site), 200, hit, 501), (None, 404, unknown, 1)]
-        {
+        for (site, status, observed, micros) in [
+            (Some((&site, "1")), 999, failed, 500),
+            (Some((&site, "1")), 200, hit, 501),
+            (None, 404, unknown, 1),
+        ] {
             counts.count(site, status.try_into().unwrap(), observed, Duration::from_micros(micros));
         }
-        let [(name, taken)] = &counts.take()[..] else { panic!() };
+        let [(name, _, taken)] = &counts.take()[..] else { panic!() };
         assert_eq!((name, taken.statuses, taken.starts), (&site, [0, 1, 0, 0, 1], [0, 0, 0, 1, 0]));
         assert_eq!((taken.site_errors, taken.platform_errors, taken.cache_hits), (1, 0, 1));
         assert!(counts.take().is_empty());

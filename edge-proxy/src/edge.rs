@@ -13,8 +13,8 @@ use tindra_daemon::{Metrics, Monitored};
 use tindra_net::{Endpoint, Listener, Workers};
 use tindra_protocol::{
     SiteName,
-    api::{FunctionRun, Purge, PurgeNews, RankedNode},
-    fleet::{DEFAULT_FLEET, EdgeReport, SiteCounts},
+    api::{FunctionRun, PurgeNews, RankedNode},
+    fleet::{DEFAULT_FLEET, EdgeReport},
     guest::LogLine,
     link,
 };
@@ -66,6 +66,7 @@ impl Edge {
             failures: OnceLock::new(),
             equip: OnceLock::new(),
             store: OnceLock::new(),
+            sites: OnceLock::new(),
             pictures: pictures::cache(&config.sizes),
             https: OnceLock::new(),
             counts: Counts::new(config.sizes.workers),
@@ -120,11 +121,6 @@ impl Edge {
         assert!(self.0.https.set(Https { tls, port }).is_ok(), "an edge has one HTTPS port");
     }
 
-    /// Each site's traffic since the last call.
-    pub fn take_counts(&self) -> Vec<(SiteName, SiteCounts)> {
-        self.0.counts.take()
-    }
-
     /// [`Edge::set_topology`], with every node in one fleet in this edge's region.
     pub fn set_nodes(&self, nodes: Vec<ComputeNode>) {
         let region = &self.0.config.region;
@@ -166,11 +162,6 @@ impl Edge {
     pub fn ranking(&self, deploy: &Deploy) -> Vec<RankedNode> {
         let workload = deploy.0.workloads().next();
         workload.map(|workload| self.0.functions.nodes.ranking(workload)).unwrap_or_default()
-    }
-
-    /// What functions have purged on this edge since the last call: one entry for each site at most.
-    pub fn take_purges(&self) -> Vec<Purge> {
-        self.0.cache.take_purges()
     }
 
     /// Carries out purges that were made elsewhere.
@@ -244,34 +235,22 @@ impl Edge {
 
     /// Serves `deploy` at all of `hosts` at once. Requests in flight end on the deploy that they began with.
     pub fn publish(&self, hosts: &Hosts, deploy: &Deploy) {
-        self.assign(hosts, Some(&Served::Deploy(deploy.0.clone())));
+        self.assign(hosts, &Served::Deploy(deploy.0.clone()));
     }
 
     /// Answers `build_failed` at `hosts`, showing visitors `message`.
     pub fn publish_build_failure(&self, hosts: &Hosts, message: &str) {
-        self.assign(hosts, Some(&Served::BuildFailure(message.into())));
+        self.assign(hosts, &Served::BuildFailure(message.into()));
     }
 
-    /// Answers `deploy_closed` at `hosts`.
-    pub fn close(&self, hosts: &Hosts) {
-        self.assign(hosts, Some(&Served::Closed));
-    }
-
-    pub fn withdraw(&self, hosts: &Hosts) {
-        self.assign(hosts, None);
-    }
-
-    fn assign(&self, hosts: &Hosts, served: Option<&Served>) {
+    fn assign(&self, hosts: &Hosts, served: &Served) {
         let mut table = self.0.hosts.write();
         let replaced: Vec<_> = match hosts {
-            Hosts::Any => vec![std::mem::replace(&mut table.any, served.cloned())],
+            Hosts::Any => vec![table.any.replace(served.clone())],
             Hosts::Named(names) => names
                 .iter()
                 .map(|name| name.trim_end_matches('.').to_ascii_lowercase())
-                .map(|name| match served {
-                    Some(served) => table.named.insert(name, served.clone()),
-                    None => table.named.remove(&name),
-                })
+                .map(|name| table.named.insert(name, served.clone()))
                 .collect(),
         };
         // Freeing a large deploy takes a while, and every request needs this lock.

@@ -111,12 +111,16 @@ async fn admit(
     if let Some(wait) = edge.gate.get().and_then(|gate| gate()) {
         wait.await;
     }
-    match edge.served_at(host.name()).ok_or(ErrorCode::UnknownSite)? {
+    match edge.served_at(host.name()).await? {
         Served::Deploy(current) => {
             let skew = current.plan.skew.as_ref();
             let token =
                 skew.and_then(|skew| skew.take_token(&mut request.target, &request.headers));
-            let (deploy, current) = match token.and_then(|id| edge.superseded(&current, id)) {
+            let earlier = match token {
+                Some(id) => edge.superseded(&current, id).await,
+                None => None,
+            };
+            let (deploy, current) = match earlier {
                 Some(earlier) => (earlier, Some(current)),
                 None => (current, None),
             };
@@ -125,7 +129,7 @@ async fn admit(
                 plain.and_then(|came| https::redirect(edge.https.get(), &context, &request, came))
             {
                 edge.counts.count(
-                    Some(&context.deploy.site),
+                    Some((&context.deploy.site, &context.deploy.about.site_id)),
                     redirect.status(),
                     Observed::default(),
                     arrived.elapsed(),
@@ -242,7 +246,12 @@ async fn serve(
             failure.page(context.id.as_str(), None)
         });
     let took = arrived.elapsed();
-    edge.counts.count(Some(&context.deploy.site), response.status(), pipeline.observed, took);
+    edge.counts.count(
+        Some((&context.deploy.site, &context.deploy.about.site_id)),
+        response.status(),
+        pipeline.observed,
+        took,
+    );
     https::add_hsts(edge.https.get(), context, response.headers_mut());
     if !context.deploy.about.published {
         response.headers_mut().append(ROBOTS, HeaderValue::from_static("noindex"));

@@ -101,7 +101,7 @@ struct Caller {
 }
 
 impl Caller {
-    fn identify(edge: &Arc<EdgeState>, headers: &HeaderMap) -> Option<Self> {
+    async fn identify(edge: &Arc<EdgeState>, headers: &HeaderMap) -> Option<Self> {
         let service = headers::text(headers, link::SERVICE)?.parse().ok()?;
         let (claims, site) =
             edge.functions.signer.verify(headers::text(headers, call::TOKEN)?, &service)?;
@@ -115,7 +115,9 @@ impl Caller {
                 deploy,
             });
         }
-        let Served::Deploy(current) = edge.served_at(claims.host.name())? else { return None };
+        let Served::Deploy(current) = edge.served_at(claims.host.name()).await.ok()? else {
+            return None;
+        };
         if current.site.as_str() != site
             || !edge.functions.invocations.lingers(&claims, unix_seconds())
         {
@@ -141,6 +143,7 @@ async fn callback(
 ) -> Result<Response, Failure> {
     let (head, body) = request.into_parts();
     let caller = Caller::identify(edge, &head.headers)
+        .await
         .ok_or_else(|| refuse("the token is not this request's, or its time is up"))?;
     let onward = || json::<Onward>(&head.headers, call::ONWARD);
     let entry = || {
@@ -152,6 +155,10 @@ async fn callback(
             &onward()?,
         )
     };
+    let share = async |purge| match edge.sites.get() {
+        Some(sites) => sites.share(purge).await,
+        None => Ok(()),
+    };
     match head.uri.path() {
         call::BODY_PATH => Ok(Response::new(caller.invocation()?.request.body.open()?)),
         _ if caller.history.is_confined => Err(refuse("this instance may only read its request")),
@@ -161,7 +168,9 @@ async fn callback(
         call::CACHE_MATCH_PATH => Ok(entry()?.find()),
         call::CACHE_PUT_PATH => entry()?.put(json(&head.headers, call::STORED)?, body).await,
         call::CACHE_DELETE_PATH => Ok(entry()?.delete()),
-        call::PURGE_PATH => Ok(purge_call::answer(&edge.limiter, &caller.context, body).await),
+        call::PURGE_PATH => {
+            Ok(purge_call::answer(&edge.limiter, &caller.context, body, share).await)
+        }
         path => Err(refuse(format!("{path:.40} is not a callback"))),
     }
 }

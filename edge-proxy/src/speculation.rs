@@ -14,11 +14,17 @@ use crate::{
     state::{EdgeState, Served},
 };
 
-/// A TLS ClientHello names the site a round trip before the request comes. This wakes its edge functions, and
-/// one serverless function: the home page's, or else the only one, or else the one used last.
-pub(crate) fn on_client_hello(edge: &EdgeState, client: Client, server_name: &str) -> Option<()> {
-    let host = Host::parse(&HeaderValue::from_str(server_name).ok()?)?;
-    let Served::Deploy(deploy) = edge.served_at(host.name())? else { return None };
+/// A TLS ClientHello names the site a round trip before the request comes. This loads the site, and wakes
+/// its edge functions and one serverless function: the home page's, or else the only one, or else the one used last.
+pub(crate) fn on_client_hello(edge: &Arc<EdgeState>, client: Client, server_name: &str) {
+    if let Some(host) = HeaderValue::from_str(server_name).ok().as_ref().and_then(Host::parse) {
+        let edge = edge.clone();
+        tokio::spawn(async move { load_and_wake(&edge, client, host).await });
+    }
+}
+
+async fn load_and_wake(edge: &EdgeState, client: Client, host: Host) -> Option<()> {
+    let Served::Deploy(deploy) = edge.served_at(host.name()).await.ok()? else { return None };
     if let Some(workload) = &deploy.workload {
         edge.functions.nodes.wake(workload);
     }

@@ -12,7 +12,7 @@ use tindra_cluster::ControlClient;
 use tindra_net::{Workers, unix_millis};
 use tindra_protocol::{
     ErrorCode, Fault, SiteName,
-    api::DeployId,
+    api::{DeployId, Purge},
     guest::{Level, LogLine, Source},
 };
 use tokio::sync::Semaphore;
@@ -42,6 +42,15 @@ pub(crate) type Equip = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
 type FailureSink = Box<dyn Fn(&SiteName, LogLine) + Send + Sync>;
 
+/// The sites of a cluster, which are too many to keep in memory.
+pub(crate) trait Sites: Send + Sync {
+    fn loaded(&self, host: &str) -> Option<Served>;
+    /// `None` if no site has the host.
+    fn load<'a>(&'a self, host: &'a str) -> BoxFuture<'a, anyhow::Result<Option<Served>>>;
+    /// Once it returns, the other edges are sure to get the purge.
+    fn share(&self, purge: Purge) -> BoxFuture<'_, anyhow::Result<()>>;
+}
+
 pub(crate) struct EdgeState {
     pub config: Config,
     pub gate: OnceLock<Gate>,
@@ -52,6 +61,8 @@ pub(crate) struct EdgeState {
     pub https: OnceLock<Https>,
     pub counts: Counts,
     pub workers: Workers,
+    pub sites: OnceLock<Box<dyn Sites>>,
+    /// Of an edge that is in no cluster.
     pub hosts: RwLock<HostTable>,
     /// The answer to each open ACME challenge, by its token.
     pub challenges: RwLock<BTreeMap<String, String>>,
@@ -80,21 +91,42 @@ pub(crate) struct HostTable {
 }
 
 impl EdgeState {
-    pub(crate) fn served_at(&self, host_name: &str) -> Option<Served> {
-        let hosts = self.hosts.read();
-        Some(match hosts.named.get(host_name).or(hosts.any.as_ref())? {
+    pub(crate) async fn served_at(&self, host_name: &str) -> Result<Served, ErrorCode> {
+        Ok(match self.find(host_name).await? {
             Served::Deploy(deploy) if deploy.skew_until.is_some() => Served::Closed,
-            served => served.clone(),
+            served => served,
         })
     }
 
+    async fn find(&self, host_name: &str) -> Result<Served, ErrorCode> {
+        let Some(sites) = self.sites.get() else {
+            let hosts = self.hosts.read();
+            return hosts
+                .named
+                .get(host_name)
+                .or(hosts.any.as_ref())
+                .cloned()
+                .ok_or(ErrorCode::UnknownSite);
+        };
+        if let Some(served) = sites.loaded(host_name) {
+            return Ok(served);
+        }
+        let loaded = sites.load(host_name).await.map_err(|error| {
+            tracing::warn!(host = host_name, "cannot load a site: {error:#}");
+            ErrorCode::FileUnavailable
+        });
+        loaded?.ok_or(ErrorCode::UnknownSite)
+    }
+
     /// An earlier deploy of `current`'s site, while skew protection reaches it.
-    pub(crate) fn superseded(&self, current: &Compiled, id: DeployId) -> Option<Arc<Compiled>> {
+    pub(crate) async fn superseded(
+        &self,
+        current: &Compiled,
+        id: DeployId,
+    ) -> Option<Arc<Compiled>> {
         let host =
             format!("{id}--{}", current.own_host.as_ref().filter(|_| current.about.published)?);
-        let Served::Deploy(deploy) = self.hosts.read().named.get(&host)?.clone() else {
-            return None;
-        };
+        let Ok(Served::Deploy(deploy)) = self.find(&host).await else { return None };
         (deploy.about.site_id == current.about.site_id && unix_millis() < deploy.skew_until?)
             .then_some(deploy)
     }

@@ -149,7 +149,7 @@ fn each_role_says_whether_it_is_ready_and_a_flood_of_failures_is_counted() {
     let counted: u64 = lines.iter().filter_map(|line| line["repeats"].as_u64()).sum();
     assert!(counted > 0 && written + counted == FLOOD, "{written} and {counted}: {lines:#?}");
 
-    fs::remove_file(cluster.edges[0].data_dir().join("state/view")).unwrap();
+    fs::remove_dir_all(cluster.edges[0].data_dir().join("state")).unwrap();
     cluster.edges[0].settings.insert("metrics_listen".into(), edge.to_string().into());
     cluster.edges[0].launch();
     cluster.edges[0].wait_for_log("cannot follow the view");

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     net::TcpListener,
-    thread::{self, ScopedJoinHandle},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Answers with its instance's name, and logs whatever `mark` it is given.
-const FUNCTION: &str = r#"
+pub(crate) const FUNCTION: &str = r#"
 let name = "";
 export default async (request: Request) => {
   const query = new URL(request.url).searchParams;
@@ -294,54 +294,4 @@ fn two_edges_over_seven_nodes_reuse_instances() {
 #[ignore = "a measurement, which starts nearly 300 instances"]
 fn measure_reuse_under_random_placement() {
     assert!(reuse("random").0 < 0.99);
-}
-
-#[test]
-#[ignore = "a measurement, which needs two idle cores"]
-fn measure_a_neighbours_latency_with_and_without_spill() {
-    // The first edge spills, and the second does not.
-    let mut cluster = plan(0, "spill_above = 2\nshrink_after = '1h'").start();
-    cluster.add_edge("no-spill", "[placement]\nmax_spread = 1");
-    // Each node has one core, or a second node would add nothing.
-    for core in ["0", "1"] {
-        cluster.add_agent(&format!("agent-{core}"), "", &["taskset", "-c", core]);
-    }
-    cluster.settle();
-    let (hot, neighbour) = neighbours(&cluster);
-
-    // Short turns share the machine's noise out evenly. The first two are for warming up.
-    let mut times = [(Vec::new(), Vec::new()), (Vec::new(), Vec::new())];
-    for turn in 0..42 {
-        let (send, start) = (to(&cluster, turn % 2), Instant::now());
-        let at = |millis: u64, site: &str, path: &str| {
-            let due = start + Duration::from_millis(millis);
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            let sent = Instant::now();
-            (instance(&send("GET", site, path).send()), sent.elapsed())
-        };
-        let (hots, neighbours): (Vec<_>, Vec<_>) = thread::scope(|scope| {
-            let (at, hot, neighbour) = (&at, &hot.site, &neighbour.site);
-            let hot = |n: u64| scope.spawn(move || at(25 * n, hot, "/?wait=60&work=3000000"));
-            let hots: Vec<_> = (0..100).map(hot).collect();
-            let neighbour =
-                |n: u64| scope.spawn(move || at(99 * n + 20, neighbour, "/?work=500000"));
-            let neighbours: Vec<_> = (0..25).map(neighbour).collect();
-            let join = |all: Vec<ScopedJoinHandle<_>>| {
-                all.into_iter().map(|one| one.join().unwrap()).collect()
-            };
-            (join(hots), join(neighbours))
-        });
-        if turn >= 2 {
-            assert_eq!(BTreeSet::from_iter(hots.iter().map(|(name, _)| name)).len(), 2 - turn % 2);
-            times[turn % 2].0.extend(hots.iter().map(|(_, took)| *took));
-            times[turn % 2].1.extend(neighbours.iter().map(|(_, took)| *took));
-        }
-    }
-    let summary = |mut times: Vec<Duration>| {
-        times.sort();
-        format!("p50 {:.1?}, p99 {:.1?}", times[times.len() / 2], times[times.len() * 99 / 100 - 1])
-    };
-    for (label, (hot, neighbour)) in ["spill", "no spill"].into_iter().zip(times) {
-        println!("{label}: neighbour {}; hot site {}", summary(neighbour), summary(hot));
-    }
 }

@@ -56,9 +56,9 @@ const MAX_JOBS: usize = 4;
 
 /// How much longer everything may take under emulation.
 const SLOWDOWN: u32 = 10;
-const DEV_FLAGS: &str = "--isolation firecracker \
+const SERVER_FLAGS: &str = "--isolation firecracker \
      --start-timeout 300s --response-timeout 300s --queue-timeout 300s --drain-timeout 300s \
-     --invoke-timeout 900s --prepare-timeout 900s --config-seconds 300";
+     --invoke-timeout 900s --prepare-timeout 900s";
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -102,7 +102,9 @@ type Job = (Host, Vec<String>);
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     match (&flags.built, &flags.prepared) {
-        (Some(tindra), Some(sites)) => return restore::run(tindra, sites, DEV_FLAGS, flags.wakes),
+        (Some(tindra), Some(sites)) => {
+            return restore::run(tindra, sites, SERVER_FLAGS, flags.wakes);
+        }
         (Some(program), None) => return test(program, flags),
         _ => equip()?,
     }
@@ -247,8 +249,9 @@ fn build_tests() -> Result<PathBuf> {
 fn test(program: &Path, flags: &Flags) -> Result<()> {
     // Each test starts from this data folder, and so does not boot a generic snapshot of its own.
     let seed = tempfile::tempdir()?;
+    let dev_flags = format!("{SERVER_FLAGS} --config-seconds 300");
     eprintln!("Booting the first microVM");
-    serve_once(&tindra(false)?, seed.path(), DEV_FLAGS)?;
+    serve_once(&tindra(false)?, seed.path(), &dev_flags)?;
     for private in ["run", "agent/run", "agent/scratch"] {
         fs::remove_dir_all(seed.path().join(private))?;
     }
@@ -256,7 +259,7 @@ fn test(program: &Path, flags: &Flags) -> Result<()> {
     let mut tests = Command::new(program);
     tests.current_dir(shell::root().join("cli"));
     tests.args(["--include-ignored", "--test-threads", "1", "--exact"]).args(&flags.filters);
-    tests.env("TINDRA_TEST_ISOLATION", "firecracker").env("TINDRA_TEST_ARGS", DEV_FLAGS);
+    tests.env("TINDRA_TEST_ISOLATION", "firecracker").env("TINDRA_TEST_ARGS", dev_flags);
     tests
         .env("TINDRA_TEST_SLOWDOWN", SLOWDOWN.to_string())
         .env("TINDRA_TEST_SEED_DIR", seed.path());

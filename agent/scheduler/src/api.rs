@@ -38,6 +38,7 @@ pub struct Grant {
     pub(crate) granted_at: Nanos,
     /// Counts against the in-flight limit: it is not nested, and has no response head yet.
     pub(crate) limited: bool,
+    pub(crate) is_stream: bool,
 }
 
 /// Places on one instance, which the driver gives to requests by itself. It must come back through `repay`.
@@ -122,7 +123,7 @@ pub enum Action<W> {
     Freeze {
         instance: InstanceKey,
     },
-    /// It has settled with no request since, or is out of time. It may be frozen. Answered by `stopped`.
+    /// It has settled with no request since, or is out of time, or its memory is needed. It may be frozen. Answered by `stopped`.
     Stop {
         instance: InstanceKey,
     },

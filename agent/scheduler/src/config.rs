@@ -32,7 +32,8 @@ pub struct Config {
     pub drain_timeout: Duration,
     /// How long a request waits for memory, a start slot or room. Its service's starts do not count.
     pub queue_timeout: Duration,
-    /// A request that has waited this long goes ahead of cheaper ones, oldest first. It is cut to
+    /// Once a second, the oldest request that has waited this long goes ahead of cheaper ones.
+    /// It is cut to
     /// half of `queue_timeout`, so that a costly request gets its turn before it is refused.
     pub starvation: Duration,
     /// Requests waiting on the node. One service may have a quarter of them and one tenant half.

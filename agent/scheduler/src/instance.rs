@@ -43,6 +43,10 @@ pub(crate) struct Instance {
     pub(crate) phase: Phase,
     pub(crate) rest: Rest,
     pub(crate) in_flight: u32,
+    /// Those in flight that are event streams or WebSockets.
+    pub(crate) streams: u32,
+    /// It was last seen with its requests waiting for something other than a core.
+    pub(crate) is_waiting: bool,
     pub(crate) launched_at: Nanos,
     /// Requests that arrived before this moment waited for its start.
     pub(crate) awaited_until: Nanos,
@@ -68,7 +72,15 @@ pub(crate) struct Instance {
     pub(crate) predecessor: Option<InstanceKey>,
 }
 
+/// An instance holds this many streams for each of its places, before more of them take places.
+const STREAMS_PER_PLACE: u32 = 7;
+
 impl Instance {
+    pub(crate) fn free_places(&self, concurrency: u32) -> u32 {
+        let placeless = self.streams.min(concurrency.saturating_mul(STREAMS_PER_PLACE));
+        concurrency.saturating_sub(self.in_flight - placeless)
+    }
+
     pub(crate) fn new(
         service: ServiceKey,
         memory_mib: u64,
@@ -82,6 +94,8 @@ impl Instance {
             phase: Phase::Starting,
             rest: Rest::Active,
             in_flight: 0,
+            streams: 0,
+            is_waiting: false,
             launched_at: now,
             awaited_until: 0,
             idle_since: now,

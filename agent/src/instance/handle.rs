@@ -4,7 +4,7 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -35,6 +35,10 @@ pub(crate) struct Instance {
     pub(crate) start: StartKind,
     /// How long each stage of the start took.
     pub(crate) stages: Vec<(&'static str, Duration)>,
+    /// Of its sandbox, or its Firecracker.
+    pub(crate) pid: u32,
+    /// How much of the last second or so it has wanted a core.
+    pub(crate) busy_percent: AtomicU8,
     pub(super) timeouts: Timeouts,
     link: Arc<Mux<InvokePort>>,
     /// The scheduler has a few commands outstanding at most.
@@ -57,6 +61,8 @@ impl Instance {
         Self {
             start,
             stages,
+            pid: guest.machine.pid,
+            busy_percent: AtomicU8::new(0),
             timeouts,
             link: guest.link.clone(),
             commands,

@@ -215,7 +215,7 @@ pub(crate) struct Machine {
     pub(crate) name: String,
     pub(crate) channel: Channel,
     pub(crate) output: Output,
-    pub(super) pid: u32,
+    pub(crate) pid: u32,
     pub(super) cgroup: Arc<Cgroup>,
     pins: Vec<Pinned>,
     unwanted: DropGuard,

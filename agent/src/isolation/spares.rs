@@ -115,7 +115,10 @@ mod tests {
         let start = async |kind| {
             let found = spares.take(kind, |_| true).is_some();
             spares
-                .fill(kind, Fill::Replacing, || async { Ok(made.update(|count| count + 1)) })
+                .fill(kind, Fill::Replacing, || async {
+                    made.update(|count| count + 1);
+                    Ok(())
+                })
                 .await
                 .unwrap();
             found

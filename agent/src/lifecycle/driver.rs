@@ -41,7 +41,7 @@ pub(super) struct State {
     /// By the spec's text, so that a warm request neither parses it nor takes its SHA-256.
     keys: HashMap<Box<[u8]>, ServiceKey>,
     pub(super) services: HashMap<ServiceKey, Arc<Service>>,
-    instances: HashMap<InstanceKey, Arc<Instance>>,
+    pub(super) instances: HashMap<InstanceKey, Arc<Instance>>,
     /// When the timer will next tick.
     alarm: Instant,
     draining: bool,

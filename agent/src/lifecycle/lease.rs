@@ -126,6 +126,20 @@ impl Lease {
             self.lifecycle.tell(|scheduler, now| scheduler.responded(grant, now));
         }
     }
+
+    /// The response is an event stream or a WebSocket.
+    pub(crate) fn streaming(&mut self) {
+        let (lifecycle, now) = (&self.lifecycle, Instant::now());
+        lifecycle.update(now, |state| {
+            if let Some(Place::Lent(worker, key)) = self.place {
+                lifecycle.repay_loans(state, now);
+                self.place = lifecycle.loans[worker].lock().ended(key, now).map(Place::Granted);
+            }
+            if let Some(Place::Granted(grant)) = &mut self.place {
+                state.scheduler.streaming(grant, now);
+            }
+        });
+    }
 }
 
 impl Drop for Lease {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tindra_protocol::{
-    Variables,
+    Digest, Variables,
     api::{
         DeployId, DeployPlan, NewAlias, NewDeploy, Served, Site, check_alias, standard_variables,
     },
@@ -93,6 +93,7 @@ fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
         publish: flags.publish.clone(),
         accept: flags.accept.names.clone(),
         was_built: flags.build,
+        leaves_files_in_place: true,
         ..flags.limits.options(&context, flags.tools.deno()?, objects.into())
     };
     let id = DeployId(std::array::from_fn(|_| fastrand::u8(..)));
@@ -117,7 +118,7 @@ fn send(
     options: &Options,
 ) -> Result<(Served, serde_json::Value)> {
     let Destination { site, id, .. } = *to;
-    let Build { manifest, warnings } = project::build(&flags.dir, options)?;
+    let Build { manifest, warnings, originals } = project::build(&flags.dir, options)?;
     let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
     let (files, functions) =
         (manifest.files.len(), manifest.functions.len() + manifest.serverless.len());
@@ -140,7 +141,10 @@ fn send(
     for finding in &plan.findings {
         tracing::info!("Accepted {}", finding.name);
     }
-    let bytes = upload(client, &path, &options.objects, &plan.missing)?;
+    let locate = |digest: Digest| {
+        originals.get(&digest).cloned().unwrap_or_else(|| options.objects.join(digest.to_string()))
+    };
+    let bytes = upload(client, &path, &locate, &plan.missing)?;
     let spinner = output::spinner("Waiting for the edges");
     let mut served: Served = client.post_repeatable(&format!("{path}/finish"), &json!({}))?;
     drop(spinner);

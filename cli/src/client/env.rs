@@ -192,10 +192,11 @@ impl Env<'_> {
                 guess::settle(&self.client, dir, self.site, &site)?;
             }
         }
-        let old = if replace { self.names()? } else { BTreeSet::new() };
+        // Damaged variables cannot be listed, and can still be replaced.
+        let old = if replace { self.names().unwrap_or_default() } else { BTreeSet::new() };
         let mut changes: BTreeMap<_, _> = old.into_iter().map(|name| (name, None)).collect();
         changes.extend(variables.into_iter().map(|(name, value)| (name, Some(value))));
-        self.change(changes)
+        self.change(changes, replace)
     }
 
     fn unset(&self, names: &[String]) -> Result<()> {
@@ -207,7 +208,7 @@ impl Env<'_> {
         for name in unknown {
             tracing::warn!("{}", self.lacks(name));
         }
-        self.change(known.iter().map(|&name| (name.clone(), None)).collect())?;
+        self.change(known.iter().map(|&name| (name.clone(), None)).collect(), false)?;
         if self.contexts.iter().any(|context| context != ALL && is_branch(context)) {
             for name in self.names()?.iter().filter(|name| known.contains(name)) {
                 tracing::warn!("the branch still gets {name} from the context {BRANCH_DEPLOY}");
@@ -216,7 +217,7 @@ impl Env<'_> {
         Ok(())
     }
 
-    fn change(&self, changes: BTreeMap<String, Option<String>>) -> Result<()> {
+    fn change(&self, changes: BTreeMap<String, Option<String>>, replace: bool) -> Result<()> {
         let names = |are_set: bool| -> Vec<String> {
             let chosen = changes.iter().filter(|(_, value)| value.is_some() == are_set);
             chosen.map(|(name, _)| name.clone()).collect()
@@ -229,9 +230,10 @@ impl Env<'_> {
                 said += &format!("{verb} {variables} of {} in {contexts}: {names}\n", self.name);
             }
         }
-        if !changes.is_empty() {
+        if replace || !changes.is_empty() {
             let _spinner = output::spinner("Waiting for the edges");
-            self.client.patch(&path(&self.name, &contexts), &VariableChanges(changes))?;
+            let path = path(&self.name, &contexts) + if replace { "&replace=true" } else { "" };
+            self.client.patch(&path, &VariableChanges(changes))?;
         }
         self.api.print(&json!({ "site": self.name, "contexts": self.contexts, "set": set, "removed": removed }), said)
     }

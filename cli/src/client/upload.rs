@@ -4,15 +4,15 @@ use std::{
     cell::Cell,
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use tindra_protocol::Digest;
+use tindra_protocol::{Digest, Hasher};
 
 use super::api::{CONNECTIONS, Client};
 
@@ -20,13 +20,14 @@ use super::api::{CONNECTIONS, Client};
 pub(super) fn upload(
     client: &Client,
     deploy: &str,
-    folder: &Path,
+    locate: &(dyn Fn(Digest) -> PathBuf + Sync),
     missing: &[Digest],
 ) -> Result<u64> {
     let mut queue = Vec::new();
     for &digest in missing {
-        let file = folder.join(digest.to_string()).metadata();
-        queue.push((file.with_context(|| format!("the build has no {digest}"))?.len(), digest));
+        let file = locate(digest).metadata();
+        let file = file.with_context(|| format!("cannot read {}", locate(digest).display()))?;
+        queue.push((file.len(), digest));
     }
     // The largest are taken first, so that none is left to finish alone.
     queue.sort();
@@ -47,12 +48,20 @@ pub(super) fn upload(
             let sent = Cell::new(0);
             let open = || -> Result<Box<dyn Read>> {
                 bar.dec(sent.take());
-                let file = File::open(folder.join(digest.to_string()))?;
+                let file = File::open(locate(digest))?;
                 Ok(Box::new(Counted { file, bar: &bar, sent: &sent }))
             };
             let path = format!("{deploy}/blobs/{digest}");
             let result = client.send::<()>(Method::PUT, &path, Some((size, &open)), true);
-            result.inspect_err(|_| queue.lock().clear())?;
+            if let Err(error) = result {
+                queue.lock().clear();
+                ensure!(
+                    has_digest(&locate(digest), digest),
+                    "{} changed during the deploy: deploy again",
+                    locate(digest).display()
+                );
+                return Err(error);
+            }
         }
         anyhow::Ok(())
     };
@@ -63,6 +72,12 @@ pub(super) fn upload(
     });
     bar.finish_and_clear();
     result.map(|()| total)
+}
+
+fn has_digest(path: &Path, digest: Digest) -> bool {
+    let mut hasher = Hasher::default();
+    File::open(path).and_then(|mut file| io::copy(&mut file, &mut hasher)).is_ok()
+        && hasher.finish() == digest
 }
 
 struct Counted<'a> {

@@ -135,7 +135,7 @@ async fn order(control: &Control, acme: &Acme, host: &str) -> Result<Certificate
         let mut tx = control.store.write().await?;
         tx.set_setting(CHALLENGES, &BTreeMap::from([(challenge.token.clone(), answer)])).await?;
         // The authority may ask any edge.
-        control.confirm(control.publish(tx).await?).await;
+        control.confirm(control.publish(tx).await?, None).await;
         challenge.set_ready().await?;
     }
     if order.poll_ready(&POLLING).await? != OrderStatus::Ready {

@@ -29,8 +29,8 @@ pub(crate) async fn ledger(control: &Control) -> Result<Ledger> {
     if let Some(acme) = &control.config.acme {
         hosts.extend(db.domains().await?.into_iter().map(|(host, _)| host));
         if acme.site_hosts {
-            hosts
-                .extend(db.sites().await?.iter().map(|site| control.config.sites.host(&site.name)));
+            let names = db.all("SELECT name FROM sites", args![]).await?.into_iter();
+            hosts.extend(names.map(|(Text(name),)| control.config.sites.host(&name)));
         }
     }
     hosts.retain(|host: &String| {

@@ -52,7 +52,7 @@ async fn explain(
     }
     let mut edges = control.live_edges();
     edges.retain(|edge| inquiry.edge.as_ref().is_none_or(|wanted| edge.id == *wanted));
-    edges.sort_by_key(|edge| edge.applied < version);
+    edges.sort_by_key(|edge| !edge.serves(version, Some(&site)));
     let mut failure = match &inquiry.edge {
         Some(name) => Error::NotFound(format!("no edge named {name:?} is connected")),
         None => Error::Unavailable("no edge is connected, so there is none to ask".into()),

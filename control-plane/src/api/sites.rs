@@ -54,9 +54,11 @@ async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site>
 async fn list(call: Call) -> Result<Json<Vec<Site>>> {
     let mut db = call.control.store.db().await?;
     let mut sites = Vec::new();
-    for site in db.sites().await? {
-        if call.may_see(&site.name) {
-            sites.push(describe(&call.control, &mut db, site).await?);
+    for (_, site) in db.site_page("", u64::MAX).await? {
+        let Some(site) = site.ok().filter(|site| call.may_see(&site.name)) else { continue };
+        match describe(&call.control, &mut db, site).await {
+            Err(Error::Broken(cause)) => tracing::warn!("a site is not listed: {cause}"),
+            described => sites.push(described?),
         }
     }
     Ok(Json(sites))
@@ -80,6 +82,12 @@ async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Jso
     if tx.find_site(&name).await?.is_some() {
         return Err(Error::Conflict(format!(
             "there is already a site named {name}: deploy to it, or choose another name"
+        )));
+    }
+    let host = control.config.sites.host(&name);
+    if let Some(owner) = tx.owner_of(&host).await? {
+        return Err(Error::Conflict(format!(
+            "{host} is a domain of the site {owner}: choose another name"
         )));
     }
     let site = SiteRow::new(name, &control.key);

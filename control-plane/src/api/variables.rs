@@ -47,6 +47,7 @@ async fn read(call: Call) -> Result<Json<VariableValues>> {
     patch, path = "/v1/sites/{site}/variables",
     params(
         ("context" = Option<String>, Query, description = "One or more, with commas between, or `all`. `production` by default"),
+        ("replace" = Option<bool>, Query, description = "Remove every other variable of those contexts"),
     ),
     request_body = VariableChanges,
     responses((status = 204, description = "Done")),
@@ -71,13 +72,19 @@ async fn try_change(call: &Call, changes: &BTreeMap<String, Option<String>>) -> 
     let site = db.site(&call.site()?).await?;
     let deploys = db.deploys(&site.id).await?;
     drop(db);
-    let before = site.variables(&control.key)?;
-    let after = apply(&before, &contexts, changes)?;
-    let tried = try_out(control, &site, &deploys, &before, &after).await?;
+    let replaces = call.query("replace")?.unwrap_or(false);
+    if !replaces {
+        site.variables(&control.key)?;
+    }
+    let (before, is_whole) = site.readable_variables(&control.key);
+    let after = apply(&before, &contexts, changes, replaces)?;
+    // No edge has a damaged site to try anything on.
+    let deploys = if is_whole { &deploys[..] } else { &[] };
+    let tried = try_out(control, &site, deploys, &before, &after).await?;
 
     let (mut tx, mut now) = call.begin().await?;
     if (&now.id, now.published_ticket) != (&site.id, site.published_ticket)
-        || now.variables(&control.key)? != before
+        || now.readable_variables(&control.key).0 != before
     {
         return Ok(false);
     }
@@ -91,9 +98,10 @@ async fn try_change(call: &Call, changes: &BTreeMap<String, Option<String>>) -> 
     let names = changes
         .iter()
         .map(|(name, value)| format!("{}{name}", if value.is_some() { '+' } else { '-' }));
-    let detail = format!("{} in {contexts}", names.collect::<Vec<_>>().join(" "));
+    let names: Vec<_> = replaces.then(|| "-*".into()).into_iter().chain(names).collect();
+    let detail = format!("{} in {contexts}", names.join(" "));
     call.audit(&mut tx, "variables.change", &detail).await?;
-    let confirmed = control.confirm(control.publish(tx).await?).await;
+    let confirmed = control.confirm(control.publish(tx).await?, Some(&site.name)).await;
     tried.iter().try_for_each(|deploy| confirmed.require(&site.name, deploy.id))?;
     Ok(true)
 }
@@ -103,6 +111,7 @@ fn apply(
     before: &SiteVariables,
     contexts: &str,
     changes: &BTreeMap<String, Option<String>>,
+    replaces: bool,
 ) -> Result<SiteVariables> {
     for (name, value) in changes {
         check_variable(name, value.as_deref().unwrap_or_default())?;
@@ -118,6 +127,9 @@ fn apply(
     for context in contexts {
         check_context(context)?;
         let variables = after.0.entry(context.into()).or_default();
+        if replaces {
+            variables.clear();
+        }
         for (name, value) in changes {
             match value {
                 Some(value) => variables.insert(name.clone(), value.clone()),

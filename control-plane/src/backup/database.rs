@@ -7,12 +7,14 @@ use std::io::{BufRead, Write};
 
 use futures_util::TryStreamExt;
 use object_store::path::Path;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row};
 use tindra_protocol::Digest;
 
 use crate::{
     Config, Error, Result, clock, objects,
+    secrets::MasterKey,
     store::{Text, migrate::Schema},
 };
 
@@ -102,6 +104,17 @@ impl Database {
         let files = sqlx::query_as(sql).fetch(&mut self.connection).map_ok(file);
         keys.extend(files.try_collect::<Vec<_>>().await?);
         Ok(keys)
+    }
+
+    /// The names of the sites whose variables `key` does not open.
+    pub(super) async fn damaged_sites(&mut self, key: &MasterKey) -> Result<Vec<String>> {
+        let query =
+            sqlx::query_as::<_, (String, String, String)>("SELECT id, name, variables FROM sites");
+        let damaged = |(id, name, sealed): (String, String, String)| {
+            let opened = key.open::<IgnoredAny>(&format!("variables/{id}"), &sealed);
+            std::future::ready(Ok(opened.is_err().then_some(name)))
+        };
+        Ok(query.fetch(&mut self.connection).try_filter_map(damaged).try_collect().await?)
     }
 
     /// Those that hold sites' large blobs.

@@ -66,6 +66,14 @@ impl Job<'_> {
         let mut database = database.ok_or_else(|| self.unused())?;
         database.freeze().await?;
         let mut summary = self.summarise(&mut database).await?;
+        let key = MasterKey::read(&self.config.key_file()).ok();
+        if let Some(key) = key.filter(|key| key.fingerprint() == summary.key_fingerprint) {
+            for site in database.damaged_sites(&key).await? {
+                tracing::warn!(
+                    "the site {site}'s variables are damaged, and are saved as they are"
+                );
+            }
+        }
         let mut keys = database.deploy_objects().await?;
         // Under SQLite, sites' data has a file of its own.
         let mut databases = vec![database];

@@ -11,20 +11,31 @@ use std::{
 use tindra_net::error_chain;
 
 use crate::{
-    Control, Result, Retention, clock, objects,
-    store::{DeployRow, SiteRow, Stack},
+    Control, Error, Result, Retention, clock, objects,
+    store::{DeployRow, Stack},
 };
 
 const ACTOR: &str = "collector";
 /// An upload has at least this long to finish, however short the retention.
 const UPLOAD_TIME: Duration = Duration::from_secs(6 * 3600);
 
+/// A release's image that no node has is kept until it is this old.
+const IMAGES_KEPT: Duration = Duration::from_hours(7 * 24);
+/// Between replicas, whose clocks give the versions.
+const CLOCK_SKEW_MILLIS: u64 = 600_000;
+
 pub(crate) async fn collect_for_ever(control: Control) {
+    let mut since = 0;
     loop {
         // What a dead replica had marked goes first, since uploads may be waiting for that.
         report(delete_marked(&control).await);
         tokio::time::sleep(clock::jittered(control.config.timing.collect)).await;
-        report(collect(&control, clock::now()).await);
+        let now = clock::now();
+        let collected = collect(&control, since, now).await;
+        if collected.is_ok() {
+            since = now.saturating_sub(CLOCK_SKEW_MILLIS);
+        }
+        report(collected);
     }
 }
 
@@ -34,22 +45,29 @@ fn report(result: Result<()>) {
     }
 }
 
-pub(crate) async fn collect(control: &Control, now: u64) -> Result<()> {
+/// It looks only at sites that have changed, or whose deploys have come of age, `since` the last time.
+pub(crate) async fn collect(control: &Control, since: u64, now: u64) -> Result<()> {
     let mut db = control.store.db().await?;
     db.prune_tokens(now).await?;
     db.prune_pulses().await?;
     db.prune_audit(now.saturating_sub(clock::millis(control.config.retention.audit))).await?;
-    let sites = db.sites().await?;
+    let age = clock::millis(control.config.retention.age);
+    let sites =
+        db.sites_to_collect(since, since.saturating_sub(age)..now.saturating_sub(age)).await?;
     drop(db);
     for site in sites {
-        remove_expired(control, &site, now).await?;
+        match remove_expired(control, &site, now).await {
+            Err(Error::Broken(cause)) => tracing::warn!(site_id = site, "cannot collect: {cause}"),
+            removed => removed?,
+        }
     }
     let mut trash: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (site, prefix) in control.store.db().await?.trash().await? {
         trash.entry(site).or_default().push(prefix);
     }
     // One site's trouble holds up no other.
-    let mut outcome = control.data.collect_garbage(now).await;
+    let mut outcome =
+        control.data.collect_garbage(now).await.and(remove_old_images(control, now).await);
     for (site, prefixes) in trash {
         outcome = outcome.and(empty_trash(control, &site, &prefixes).await);
     }
@@ -87,8 +105,14 @@ fn expired<'a>(deploys: &'a [DeployRow], retention: &Retention, now: u64) -> Vec
     deploys.iter().filter(|deploy| !kept.contains(&deploy.id) && is_old(deploy)).collect()
 }
 
-async fn remove_expired(control: &Control, site: &SiteRow, now: u64) -> Result<()> {
+async fn remove_expired(control: &Control, id: &str, now: u64) -> Result<()> {
+    if expired(&control.store.db().await?.deploys(id).await?, &control.config.retention, now)
+        .is_empty()
+    {
+        return Ok(());
+    }
     let mut tx = control.store.write().await?;
+    let Some(site) = tx.site_by_id(id).await? else { return Ok(()) };
     let deploys = tx.deploys(&site.id).await?;
     let expired = expired(&deploys, &control.config.retention, now);
     for deploy in &expired {
@@ -97,6 +121,18 @@ async fn remove_expired(control: &Control, site: &SiteRow, now: u64) -> Result<(
     }
     if !expired.is_empty() {
         control.publish(tx).await?;
+    }
+    Ok(())
+}
+
+/// An agent that comes back with a release whose images have gone uploads them again.
+async fn remove_old_images(control: &Control, now: u64) -> Result<()> {
+    let stored =
+        control.objects.images_older_than(now.saturating_sub(clock::millis(IMAGES_KEPT))).await?;
+    let nodes = control.store.db().await?.nodes().await?;
+    let used: HashSet<_> = nodes.iter().flat_map(|node| node.announced.release.images()).collect();
+    for image in stored.into_iter().filter(|image| !used.contains(image)) {
+        control.objects.delete(&objects::image(image)).await?;
     }
     Ok(())
 }

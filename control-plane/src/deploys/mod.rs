@@ -7,6 +7,7 @@ mod collect;
 mod group_commit;
 mod outline;
 pub(crate) mod publish;
+mod room;
 pub(crate) mod upload;
 mod validate;
 
@@ -52,7 +53,7 @@ impl Control {
 
     /// Waits for the edges to serve `version`, which has `deploy`.
     async fn served(&self, site: &SiteRow, deploy: Deploy, version: u64) -> Result<Served> {
-        let confirmed = self.confirm(version).await;
+        let confirmed = self.confirm(version, Some(&site.name)).await;
         confirmed.require(&site.name, deploy.id)?;
         let url = match deploy.state {
             DeployState::Published => self.config.sites.site_url(site),

@@ -83,6 +83,7 @@ pub(crate) async fn create(
     )?;
     // Asked first so that a refusal stores nothing, and again under the lock.
     if existing(&kept, &deploy, limits.deploys)?.is_none() {
+        control.require_room_for(&site.id, &outline).await?;
         control.objects.put(&objects::manifest(&site.id, id, deploy.manifest), text.into()).await?;
     }
 
@@ -161,6 +162,10 @@ pub(crate) async fn upload(call: Call, mut body: Body) -> Result<NoContent> {
         let busy = || Error::Unavailable(format!("an old copy of {digest} is being deleted"));
         return if deleting { Err(busy()) } else { Ok(NoContent) };
     }
+    if let Err(full) = control.require_free_space(size.unwrap_or(0)) {
+        drain(&mut body, limit).await?;
+        return Err(full);
+    }
     let (size, _) = control
         .objects
         .store(objects::content(&site.id, digest), Some(digest), limit, &mut body)
@@ -194,8 +199,8 @@ pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
     let before = tx.deploy(&site.id, id).await?;
     let stack = Stack::of(&tx.deploys(&site.id).await?);
     let deploy = DeployRow { ready: true, ..before.clone() };
+    tx.save_deploy(&deploy).await?;
     if !before.ready {
-        tx.save_deploy(&deploy).await?;
         call.audit(&mut tx, "deploy.finish", &id.to_string()).await?;
     }
     let version = control.publish(tx).await?;

@@ -153,7 +153,7 @@ impl Call {
     pub(crate) async fn commit(&self, mut tx: Tx, action: &str, detail: &str) -> Result<NoContent> {
         self.audit(&mut tx, action, detail).await?;
         let version = self.control.publish(tx).await?;
-        self.control.confirm(version).await;
+        self.control.confirm(version, self.site().ok().as_ref()).await;
         Ok(NoContent)
     }
 

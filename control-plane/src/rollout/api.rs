@@ -74,7 +74,7 @@ async fn abort(call: Call) -> Result<Json<Rollout>> {
     }
     let steps = plan::undo(&state, format!("aborted by {}", call.actor()));
     let state = store::take_steps(control, tx, state, steps, &call.actor()).await?;
-    control.confirm(state.version).await;
+    control.confirm(state.version, None).await;
     Ok(Json(state.public))
 }
 

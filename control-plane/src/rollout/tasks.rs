@@ -20,12 +20,7 @@ use super::{
     state::{State, Task},
     store::ACTOR,
 };
-use crate::{
-    Control, Error, Result, clock,
-    store::{Stack, json},
-    text::one_line,
-    tokens,
-};
+use crate::{Control, Error, Result, clock, store::json, text::one_line, tokens};
 
 /// Of a provider's run, or of a load.
 const ATTEMPTS: u32 = 3;
@@ -220,23 +215,7 @@ impl Work<'_> {
 
     /// The published deploys that have functions, newest first.
     async fn published(&self) -> Result<Vec<Service>> {
-        let mut db = self.control.store.db().await?;
-        let names: BTreeMap<_, _> =
-            db.sites().await?.into_iter().map(|site| (site.id, site.name)).collect();
-        let mut by_site: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for deploy in db.ready_deploys().await? {
-            by_site.entry(deploy.site.clone()).or_default().push(deploy);
-        }
-        let mut published = Vec::new();
-        for (site, deploys) in by_site {
-            let id = Stack::of(&deploys).published;
-            let found = deploys.iter().find(|deploy| Some(deploy.id) == id && deploy.functions > 0);
-            if let Some((deploy, name)) = found.zip(names.get(&site)) {
-                published.push((deploy.created_at, name.clone(), deploy.id));
-            }
-        }
-        published.sort_by_key(|(created_at, ..)| std::cmp::Reverse(*created_at));
-        Ok(published.into_iter().map(|(_, name, id)| (name, id)).collect())
+        self.control.store.db().await?.published_with_edge_functions().await
     }
 
     /// At least one. After a restart they take a moment to call again.

@@ -1,14 +1,14 @@
 //! Deploys, the order in which they were published, and the objects that each site has uploaded.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use tindra_protocol::{
-    Digest,
+    Digest, SiteName,
     api::{DeployId, ServerlessFunction},
     context::PRODUCTION,
 };
 
-use super::{Db, Flag, Int, JsonText, OrEmpty, Text, Tx, args, json};
+use super::{Db, Flag, Int, JsonText, OrEmpty, Text, Tx, args, json, sql::decode};
 use crate::{Error, Result, objects};
 
 #[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
@@ -89,10 +89,48 @@ impl Stack {
 }
 
 impl Db {
-    /// Of all sites, newest first.
-    pub(crate) async fn ready_deploys(&mut self) -> Result<Vec<DeployRow>> {
-        self.all("SELECT * FROM deploys WHERE ready = 1 ORDER BY created_at DESC, id", args![])
-            .await
+    /// The published deploys that have a scheduled function, each with its site's name. A damaged one is left out.
+    pub(crate) async fn scheduled_deploys(&mut self) -> Result<Vec<(SiteName, DeployRow)>> {
+        let sql = r#"SELECT live.*, name FROM deploys live JOIN sites ON sites.id = live.site
+                     WHERE serverless <> '[]' AND height > 0 AND serverless LIKE '%"schedule":"%'
+                     AND height = (SELECT MAX(height) FROM deploys WHERE site = live.site)"#;
+        let rows = self.rows(sql, args![]).await?;
+        let read = |row| {
+            Some((
+                sqlx::Row::try_get::<String, _>(row, "name").ok()?.parse().ok()?,
+                decode(row).ok()?,
+            ))
+        };
+        Ok(rows.iter().filter_map(read).collect())
+    }
+
+    /// Each with its site's name, newest first.
+    pub(crate) async fn published_with_edge_functions(
+        &mut self,
+    ) -> Result<Vec<(SiteName, DeployId)>> {
+        let sql = "SELECT name, live.id FROM deploys live JOIN sites ON sites.id = live.site
+                   WHERE functions > 0 AND height > 0
+                   AND height = (SELECT MAX(height) FROM deploys WHERE site = live.site)
+                   ORDER BY live.created_at DESC";
+        Ok(self
+            .all(sql, args![])
+            .await?
+            .into_iter()
+            .map(|(Text(name), Text(id))| (name, id))
+            .collect())
+    }
+
+    /// The sites that have changed since a time, have an unfinished deploy, or have one made within `made`.
+    pub(crate) async fn sites_to_collect(
+        &mut self,
+        since: u64,
+        made: Range<u64>,
+    ) -> Result<Vec<String>> {
+        let sql = "SELECT site FROM site_changes WHERE version >= $1
+                   UNION SELECT site FROM deploys WHERE created_at >= $2 AND created_at <= $3
+                   UNION SELECT site FROM deploys WHERE ready = 0";
+        let rows = self.all(sql, args![since, made.start, made.end]).await?;
+        Ok(rows.into_iter().map(|(site,)| site).collect())
     }
 
     /// Newest first.
@@ -162,6 +200,7 @@ impl Db {
 impl Tx {
     /// Of a deploy that exists, only `ready`, `height`, `production`, `accepted` and `loaded_with` change.
     pub(crate) async fn save_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
+        self.note_change(&deploy.site);
         let sql = "INSERT INTO deploys
                    (site, id, manifest, context, message, files, functions, ready, height, created_at,
                     production, accepted, loaded_with, serverless, git_commit, git_branch)
@@ -193,23 +232,27 @@ impl Tx {
     }
 
     pub(crate) async fn move_alias(&mut self, alias: &str, to: &DeployRow) -> Result<()> {
+        self.note_change(&to.site);
         let sql = "UPDATE deploys SET alias = CASE WHEN id = $2 THEN $3 ELSE '' END
                    WHERE site = $1 AND (id = $2 OR alias = $3)";
         self.execute(sql, args![to.site, to.id, alias]).await.map(drop)
     }
 
     pub(crate) async fn allow_skew(&mut self, deploy: &DeployRow, until: u64) -> Result<()> {
+        self.note_change(&deploy.site);
         let sql = "UPDATE deploys SET skew_until = $3 WHERE site = $1 AND id = $2";
         self.execute(sql, args![deploy.site, deploy.id, until]).await.map(drop)
     }
 
     /// Takes off the stack whatever was published after `deploy`.
     pub(crate) async fn pop_to(&mut self, deploy: &DeployRow) -> Result<()> {
+        self.note_change(&deploy.site);
         let sql = "UPDATE deploys SET height = 0, skew_until = 0 WHERE site = $1 AND height > $2";
         self.execute(sql, args![deploy.site, deploy.height]).await.map(drop)
     }
 
     pub(crate) async fn remove_deploy(&mut self, deploy: &DeployRow) -> Result<()> {
+        self.note_change(&deploy.site);
         let sql = "DELETE FROM deploys WHERE site = $1 AND id = $2";
         self.execute(sql, args![deploy.site, deploy.id]).await?;
         self.add_trash(&deploy.site, &objects::deploy_prefix(&deploy.site, deploy.id)).await

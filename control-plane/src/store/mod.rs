@@ -2,6 +2,7 @@
 //! of [`Db`] in a file of their own.
 
 mod audit;
+mod changes;
 mod columns;
 mod deploys;
 pub(crate) mod migrate;
@@ -13,6 +14,7 @@ mod sql;
 mod tokens;
 
 use std::{
+    collections::BTreeSet,
     fs::{self, OpenOptions, Permissions},
     io,
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
@@ -147,7 +149,7 @@ impl Store {
     /// A transaction that excludes no other.
     pub(crate) async fn begin(&self) -> Result<Tx> {
         let connection = Connection::Transaction(self.pool.begin().await?);
-        Ok(Tx(Db { connection, reads: self.reads.clone() }))
+        Ok(Tx { db: Db { connection, reads: self.reads.clone() }, changed_sites: BTreeSet::new() })
     }
 
     /// How many queries have returned rows since the start.

@@ -8,7 +8,7 @@ use tindra_protocol::{
     context::{BRANCH_DEPLOY, PRODUCTION, is_branch},
 };
 
-use super::{Db, Int, JsonText, OrEmpty, Text, Tx, args, json};
+use super::{Db, Int, JsonText, OrEmpty, Text, Tx, args, json, sql::decode};
 use crate::{
     Error, Result, clock, objects,
     secrets::{MasterKey, random},
@@ -62,7 +62,17 @@ impl SiteRow {
 
     pub(crate) fn preview_password(&self, key: &MasterKey) -> Result<Option<String>> {
         let open = || key.open(&format!("preview password/{}", self.id), &self.sealed_password);
-        self.has_preview_password().then(open).transpose()
+        let opened = self.has_preview_password().then(open).transpose();
+        opened.map_err(|_| self.damaged("preview password is", "set it again, or remove it"))
+    }
+
+    pub(crate) fn check_secrets(&self, key: &MasterKey) -> Result<()> {
+        self.variables(key)?;
+        self.preview_password(key).map(drop)
+    }
+
+    fn damaged(&self, what: &str, remedy: &str) -> Error {
+        Error::Broken(format!("the site {}'s {what} damaged in the database: {remedy}", self.name))
     }
 
     pub(crate) fn set_preview_password(&mut self, key: &MasterKey, password: Option<&str>) {
@@ -71,13 +81,22 @@ impl SiteRow {
     }
 
     pub(crate) fn variables(&self, key: &MasterKey) -> Result<SiteVariables> {
-        let mut contexts = match &*self.sealed_contexts {
-            "" => BTreeMap::new(),
-            sealed => key.open(&format!("contexts/{}", self.id), sealed)?,
+        let (variables, is_whole) = self.readable_variables(key);
+        let remedy = "replace them with `tindra env import --replace`";
+        is_whole.then_some(variables).ok_or_else(|| self.damaged("variables are", remedy))
+    }
+
+    /// Those that are not damaged, and whether that is all of them.
+    pub(crate) fn readable_variables(&self, key: &MasterKey) -> (SiteVariables, bool) {
+        let contexts = match &*self.sealed_contexts {
+            "" => Ok(BTreeMap::new()),
+            sealed => key.open(&format!("contexts/{}", self.id), sealed),
         };
-        let production = key.open(&format!("variables/{}", self.id), &self.sealed_production)?;
-        contexts.insert(PRODUCTION.into(), production);
-        Ok(SiteVariables(contexts))
+        let production = key.open(&format!("variables/{}", self.id), &self.sealed_production);
+        let is_whole = contexts.is_ok() && production.is_ok();
+        let mut contexts = contexts.unwrap_or_default();
+        contexts.insert(PRODUCTION.into(), production.unwrap_or_default());
+        (SiteVariables(contexts), is_whole)
     }
 
     pub(crate) fn set_variables(
@@ -107,8 +126,34 @@ impl SiteVariables {
 }
 
 impl Db {
-    pub(crate) async fn sites(&mut self) -> Result<Vec<SiteRow>> {
-        self.all("SELECT * FROM sites ORDER BY name", args![]).await
+    /// The first sites whose names come after `after`, each under its name. A damaged row fails alone.
+    pub(crate) async fn site_page(
+        &mut self,
+        after: &str,
+        limit: u64,
+    ) -> Result<Vec<(String, Result<SiteRow>)>> {
+        let sql = "SELECT * FROM sites WHERE name > $1 ORDER BY name LIMIT $2";
+        let rows = self.rows(sql, args![after, limit]).await?;
+        rows.iter().map(|row| Ok((sqlx::Row::try_get(row, "name")?, decode(row)))).collect()
+    }
+
+    pub(crate) async fn site_by_id(&mut self, id: &str) -> Result<Option<SiteRow>> {
+        self.first("SELECT * FROM sites WHERE id = $1", args![id]).await
+    }
+
+    pub(crate) async fn has_site(&mut self, id: &str) -> Result<bool> {
+        Ok(self.number("SELECT COUNT(*) FROM sites WHERE id = $1", args![id]).await? > 0)
+    }
+
+    /// Each site whose own host under `domain` is a domain of another site, and that other.
+    pub(crate) async fn hosts_taken_by_domains(
+        &mut self,
+        domain: &str,
+    ) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT loser.name, owner.name FROM sites loser
+                   JOIN domains ON host = loser.name || $1
+                   JOIN sites owner ON owner.id = domains.site WHERE owner.id <> loser.id";
+        self.all(sql, args![format!(".{domain}")]).await
     }
 
     pub(crate) async fn find_site(&mut self, name: &SiteName) -> Result<Option<SiteRow>> {
@@ -147,6 +192,7 @@ impl Db {
 
 impl Tx {
     pub(crate) async fn save_site(&mut self, site: &SiteRow) -> Result<()> {
+        self.note_change(&site.id);
         let sql = "INSERT INTO sites (id, name, settings, variables, created_at, context_variables,
                                       primary_domain, last_ticket, published_ticket, preview_password)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
@@ -170,6 +216,7 @@ impl Tx {
 
     /// With all that is the site's, so that a new one of the same name inherits nothing.
     pub(crate) async fn remove_site(&mut self, site: &SiteRow) -> Result<()> {
+        self.note_change(&site.id);
         for sql in [
             "DELETE FROM sites WHERE id = $1",
             "DELETE FROM domains WHERE site = $1",
@@ -183,12 +230,14 @@ impl Tx {
     }
 
     pub(crate) async fn add_domain(&mut self, host: &str, site: &str) -> Result<()> {
+        self.note_change(site);
         let sql = "INSERT INTO domains (host, site) VALUES ($1, $2)";
         self.execute(sql, args![host, site]).await.map(drop)
     }
 
     /// Returns whether the site had it.
     pub(crate) async fn remove_domain(&mut self, host: &str, site: &str) -> Result<bool> {
+        self.note_change(site);
         let sql = "DELETE FROM domains WHERE host = $1 AND site = $2";
         Ok(self.execute(sql, args![host, site]).await? == 1)
     }

@@ -1,6 +1,7 @@
 //! Connections, transactions, and statements with their arguments.
 
 use std::{
+    collections::BTreeSet,
     ops::{Deref, DerefMut},
     sync::{
         Arc,
@@ -18,7 +19,7 @@ use sqlx::{
 use tindra_protocol::{Digest, SiteName, api::DeployId};
 
 use super::columns::{Int, JsonText};
-use crate::{Error, Result, clock};
+use crate::{Error, Result};
 
 pub(crate) trait Row: for<'r> FromRow<'r, AnyRow> {}
 
@@ -45,12 +46,12 @@ impl Db {
         sql: &'static str,
         args: Vec<Arg>,
     ) -> Result<Vec<T>> {
+        self.rows(sql, args).await?.iter().map(decode).collect()
+    }
+
+    pub(super) async fn rows(&mut self, sql: &'static str, args: Vec<Arg>) -> Result<Vec<AnyRow>> {
         self.reads.fetch_add(1, Ordering::Relaxed);
-        let rows = bind(sql, args).fetch_all(self.connection()).await?;
-        let corrupt = |error| {
-            Error::Broken(format!("the database holds a value that cannot be read: {error}"))
-        };
-        rows.iter().map(|row| T::from_row(row).map_err(corrupt)).collect()
+        Ok(bind(sql, args).fetch_all(self.connection()).await?)
     }
 
     pub(crate) async fn first<T: Row>(
@@ -87,6 +88,12 @@ impl Db {
             Connection::Transaction(transaction) => transaction,
         }
     }
+}
+
+pub(super) fn decode<T: Row>(row: &AnyRow) -> Result<T> {
+    T::from_row(row).map_err(|error| {
+        Error::Broken(format!("the database holds a value that cannot be read: {error}"))
+    })
 }
 
 fn bind(sql: &'static str, args: Vec<Arg>) -> Query<'static, Any, AnyArguments> {
@@ -147,28 +154,19 @@ pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our maps are keyed by text")
 }
 
-pub(crate) struct Tx(pub(super) Db);
+pub(crate) struct Tx {
+    pub(super) db: Db,
+    /// The IDs of the sites whose rows it has written to.
+    pub(super) changed_sites: BTreeSet<String>,
+}
 
 impl Tx {
     /// For a change that edges need not see. Otherwise use `Control::publish`.
     pub(crate) async fn commit(self) -> Result<()> {
-        match self.0.connection {
+        match self.db.connection {
             Connection::Transaction(transaction) => Ok(transaction.commit().await?),
             Connection::Plain(_) => Ok(()),
         }
-    }
-
-    /// Versions keep up with the clock, so that they still rise after a backup is restored.
-    pub(crate) async fn next_version(&mut self) -> Result<u64> {
-        let version = clock::now().max(self.version().await? + 1);
-        self.execute("UPDATE cluster SET version = $1", args![version]).await?;
-        Ok(version)
-    }
-}
-
-impl Db {
-    pub(crate) async fn version(&mut self) -> Result<u64> {
-        self.number("SELECT version FROM cluster", args![]).await
     }
 }
 
@@ -176,12 +174,12 @@ impl Deref for Tx {
     type Target = Db;
 
     fn deref(&self) -> &Db {
-        &self.0
+        &self.db
     }
 }
 
 impl DerefMut for Tx {
     fn deref_mut(&mut self) -> &mut Db {
-        &mut self.0
+        &mut self.db
     }
 }

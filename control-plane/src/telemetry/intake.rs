@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 
 use axum::response::NoContent;
-use tindra_protocol::{
-    SiteName,
-    fleet::{Counted, Line, MAX_SHIPMENT_BYTES, Role, Shipment, SiteCounts, SiteLog},
+use tindra_protocol::fleet::{
+    Counted, Line, MAX_SHIPMENT_BYTES, Role, Shipment, SiteCounts, SiteLog,
 };
 
 use crate::{
     Control, Error, Result, clock,
     http::{Call, Json},
-    snapshot::Snapshot,
     store::{Tx, args},
 };
 
@@ -31,42 +29,29 @@ pub(crate) async fn receive(
     }
 
     let control = &call.control;
-    // Another replica may have made a site within the last tick.
-    if !all_known(&shipment, &control.snapshot()) {
-        control.catch_up_with_view().await?;
-    }
     let (sender, number) = (format!("{} {}", call.actor(), shipment.run), shipment.number);
-    let batches = sort(shipment, &control.snapshot(), clock::now());
+    let batches = sort(control, shipment, clock::now()).await?;
     store(control, &sender, number, &batches).await.map(|()| NoContent)
-}
-
-fn all_known(Shipment { logs, counts, .. }: &Shipment, snapshot: &Snapshot) -> bool {
-    let known = |site: &SiteName, id: Option<&String>| {
-        snapshot.sites.get(site).is_some_and(|site| id.is_none_or(|id| *id == site.id))
-    };
-    logs.iter().all(|log| known(&log.site, log.site_id.as_ref()))
-        && counts.iter().all(|counted| known(&counted.site, Some(&counted.site_id)))
 }
 
 /// By site's ID, without what belongs to sites that are gone. No time is left in the future, where it
 /// would never expire.
-fn sort(shipment: Shipment, snapshot: &Snapshot, now: u64) -> BTreeMap<String, Batch> {
+async fn sort(control: &Control, shipment: Shipment, now: u64) -> Result<BTreeMap<String, Batch>> {
     let mut batches = BTreeMap::<_, Batch>::new();
     for SiteLog { site, site_id, mut lines } in shipment.logs {
-        let Some(site) = snapshot.sites.get(&site) else { continue };
-        let is_its = |at| site_id.as_ref().map_or(at >= site.created_at, |named| *named == site.id);
-        lines.retain(|line| is_its(line.at));
+        let Some(site) = control.known_site(&site, site_id.as_ref()).await? else { continue };
+        lines.retain(|line| site_id.is_some() || line.at >= site.created_at);
         if !lines.is_empty() {
             let lines = lines.into_iter().map(|line| Line { at: line.at.min(now), ..line });
-            batches.entry(site.id.clone()).or_default().lines.extend(lines);
+            batches.entry(site.id).or_default().lines.extend(lines);
         }
     }
     for Counted { site, site_id, at, counts } in shipment.counts {
-        if snapshot.sites.get(&site).is_some_and(|site| site.id == site_id) {
+        if control.known_site(&site, Some(&site_id)).await?.is_some() {
             batches.entry(site_id).or_default().counts.push((at.min(now), counts));
         }
     }
-    batches
+    Ok(batches)
 }
 
 /// Every replica locks sites in the same order, so none waits for another that waits for it.

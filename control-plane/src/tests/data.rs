@@ -53,7 +53,7 @@ pub(super) async fn pages_hold_each_key_once_in_the_order_of_their_bytes(backend
     rig.admin.get(&format!("DELETE {store}/")).await.refused(400, "key");
 
     rig.admin.get(&format!("DELETE /v1/sites/shop/deploys/{}", id(1))).await.ok();
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     assert_eq!(
         rig.admin.get("GET /api/v1/blobs/shop").await.json::<Value>(),
         json!({ "stores": [] })
@@ -64,7 +64,7 @@ pub(super) async fn writes_wait_for_no_deploy_and_what_they_replace_is_collected
     let rig = backend.start().await;
     rig.add_site("shop").await;
     let edge: Caller = rig.member(tindra_protocol::fleet::Role::Edge, "e").await;
-    let site = rig.view().sites.remove(0).id;
+    let site = rig.sites().await.remove(0).id;
     let (path, large) = (format!("/data/{site}/blobs/site:a/large"), "x".repeat(100_000));
 
     let deploy_lock = rig.control.store.write().await.unwrap();
@@ -74,9 +74,9 @@ pub(super) async fn writes_wait_for_no_deploy_and_what_they_replace_is_collected
     drop(deploy_lock);
     let count =
         async |sql| rig.control.data.store.db().await.unwrap().number(sql, args![]).await.unwrap();
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     assert_eq!(count("SELECT COUNT(*) FROM data_garbage").await, 1);
-    collect(&rig.control, clock::now() + DAY).await.unwrap();
+    collect(&rig.control, 0, clock::now() + DAY).await.unwrap();
     assert_eq!(count("SELECT COUNT(*) FROM data_garbage").await, 0);
     assert_eq!(edge.get(&format!("GET {path}")).await.ok(), large);
     edge.get(&format!("DELETE {path}")).await.ok();
@@ -85,7 +85,7 @@ pub(super) async fn writes_wait_for_no_deploy_and_what_they_replace_is_collected
     edge.send(&format!("PUT {path}"), large).await.ok();
     rig.admin.get("DELETE /v1/sites/shop").await.ok();
     edge.send(&format!("PUT {path}"), "late").await.refused(409, "deleted");
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     assert_eq!(count("SELECT COUNT(*) FROM data_blobs").await, 0);
     assert!(!rig.control.objects.has_any_under("sites").await.unwrap());
 }

@@ -8,7 +8,7 @@ use tindra_net::{Listener, body, serve_http1};
 use tindra_protocol::{
     Digest,
     api::{Deploy, DeployPlan, DeployState, Served},
-    fleet::{Load, Role},
+    fleet::{self, Load, Role},
     link,
     manifest::{Function, Manifest},
 };
@@ -44,14 +44,21 @@ pub(super) async fn a_deploy_uploads_only_what_is_missing_and_never_changes(mut 
     rig.step("shop", 2, "finish").await.refused(409, "not uploaded");
     rig.step("shop", 2, "publish").await.refused(409, "not finished");
 
-    let site = rig.view().sites.remove(0);
+    let site = rig.sites().await.remove(0);
     assert!(site.deploys.len() == 1 && site.published.is_none(), "{site:?}");
     let edge = rig.member(Role::Edge, "e").await;
-    let text = edge.get(&format!("GET {}", site.manifest_path(&site.deploys[0]))).await.ok();
+    let text = edge
+        .get(&format!(
+            "GET {}",
+            fleet::manifest_path(&site.id, site.deploys[0].id, site.deploys[0].manifest)
+        ))
+        .await
+        .ok();
     assert_eq!(Digest::of(text), site.deploys[0].manifest);
     for text in ["", &large] {
         assert!(
-            edge.get(&format!("GET {}", site.object_path(&Digest::of(text)))).await.ok() == text
+            edge.get(&format!("GET {}", fleet::object_path(&site.id, Digest::of(text)))).await.ok()
+                == text
         );
     }
 }
@@ -66,7 +73,7 @@ pub(super) async fn the_server_checks_each_digest_and_size_itself(mut backend: B
     rig.admin.send(&line, "true!").await.refused(413, "over 4 bytes");
     rig.upload("shop", 1, "image").await.refused(413, "over 4 bytes");
     rig.upload("shop", 1, "stray").await.refused(400, "the manifest has no");
-    let key = objects::content(&rig.view().sites[0].id, Digest::of("true"));
+    let key = objects::content(&rig.sites().await[0].id, Digest::of("true"));
     assert!(!rig.control.objects.has(&key).await.unwrap());
 
     let mut lying = manifest(&["true"]);
@@ -110,7 +117,7 @@ pub(super) async fn each_rollback_goes_one_publication_further_back(backend: Bac
     for (to, expected) in [(None, 3), (Some(2), 2), (Some(2), 2), (None, 1)] {
         let Deploy { id: found, state, .. } = roll_back(to).await.json::<Served>().deploy;
         assert_eq!((found, state), (id(expected), DeployState::Published));
-        assert_eq!(rig.view().sites[0].published, Some(found));
+        assert_eq!(rig.sites().await[0].published, Some(found));
     }
     roll_back(None).await.refused(409, "no earlier");
     rig.admin.get(&at("DELETE", "shop", 1, "")).await.refused(409, "is published");
@@ -165,10 +172,10 @@ pub(super) async fn publishing_waits_for_the_functions_to_load_and_the_edge_to_c
     };
     report(0).await;
     eventually("the edge", async || !rig.control.live_edges().is_empty()).await;
-    let published = || rig.view().sites[0].published;
+    let published = async || rig.sites().await[0].published;
     let mut answer = async |code| {
         let (load, answer) = calls.recv().await.unwrap();
-        assert_eq!((load.deploy, published()), (id(1), None));
+        assert_eq!((load.deploy, published().await), (id(1), None));
         answer.send(code).unwrap();
     };
     for (code, status) in [("load_failed", 422), ("no_node", 503)] {
@@ -176,8 +183,8 @@ pub(super) async fn publishing_waits_for_the_functions_to_load_and_the_edge_to_c
     }
     let confirm = async {
         answer(None).await;
-        eventually("publication", async || published().is_some()).await;
-        report(rig.view().version).await;
+        eventually("publication", async || published().await.is_some()).await;
+        report(rig.control.snapshot().version).await;
     };
     let served: Served = tokio::join!(rig.step("shop", 1, "publish"), confirm).0.json();
     assert_eq!((served.edges, served.lagging.len()), (1, 0));
@@ -202,13 +209,13 @@ pub(super) async fn retention_collects_old_deploys_and_only_their_own_files(mut 
         let deploys: Vec<Deploy> = rig.admin.get("GET /v1/sites/shop/deploys").await.json();
         deploys.iter().map(|deploy| deploy.id.0[0]).collect::<Vec<_>>()
     };
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     assert_eq!(kept().await, [6, 5, 4, 3, 2, 1]);
 
-    let site = rig.view().sites.remove(0);
-    collect(&rig.control, clock::now() + 25 * 3_600_000).await.unwrap();
+    let site = rig.sites().await.remove(0);
+    collect(&rig.control, 0, clock::now() + 25 * 3_600_000).await.unwrap();
     assert_eq!(kept().await, [5, 3, 2]);
-    assert_eq!(rig.view().sites[0].deploys.len(), 3);
+    assert_eq!(rig.sites().await[0].deploys.len(), 3);
     let has = async |key| rig.control.objects.has(&key).await.unwrap();
     for text in texts.into_iter().chain(["shared", "abandoned"]) {
         let expected = ["shared", "two", "three", "five"].contains(&text);
@@ -224,7 +231,7 @@ pub(super) async fn retention_collects_old_deploys_and_only_their_own_files(mut 
     let plan: DeployPlan = rig.create("shop", 7, &manifest(&["five"])).await.json();
     assert_eq!(plan.missing, [Digest::of("five")]);
     rig.upload("shop", 7, "five").await.refused(503, "being deleted");
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     rig.deploy("shop", 7, &["five"]).await;
     assert!(has(objects::content(&site.id, Digest::of("five"))).await);
 }

@@ -8,12 +8,15 @@ use tindra_net::Credentials;
 use tindra_protocol::{
     Digest,
     api::{Cluster, NodeState},
-    fleet::{Heartbeat, HeartbeatReply, Identity, Issued, JoinToken, NodeLoad, Role, View},
+    fleet::{
+        self, Heartbeat, HeartbeatReply, Identity, Issued, JoinToken, NodeLoad, Poll, Position,
+        Role, SiteChange, Update, WholeView,
+    },
 };
 
 use super::{
     DEADLINE, eventually,
-    rig::{Backend, Rig, heartbeat, key_and_request, poll},
+    rig::{Backend, Caller, Rig, heartbeat, key_and_request, poll},
 };
 
 fn nodes(rig: &Rig) -> Vec<String> {
@@ -140,16 +143,20 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
         edges.push((rig.member(Role::Edge, &name).await, name));
     }
 
+    let ask = async |(edge, name): &(Caller, String), seen, position, wait_ms| {
+        edge.call("POST /view", Poll { position: Some(position), ..poll(name, seen, wait_ms) })
+            .await
+    };
+    // Only the first edge to ask for an update costs anything.
+    let Update { version, position, .. } = ask(&edges[0], 0, Position::default(), 0).await.json();
     let before = rig.control.store.reads();
-    for (requests, (edge, name)) in (0..).zip(&edges) {
-        let view: View = edge.call("POST /view", poll(name, 0, 0)).await.json();
-        assert_eq!(edge.call("POST /view", poll(name, view.version, 1)).await.status, 204);
-        let site = &view.sites[0];
-        let object = site.object_path(&Digest::of("a"));
-        for path in
-            [format!("/variables/{}", site.variables), site.manifest_path(&site.deploys[0]), object]
-        {
-            edge.get(&format!("GET {path}")).await.ok();
+    for (requests, edge) in (0..).zip(&edges) {
+        let mut update: Update = ask(edge, 0, Position::default(), 0).await.json();
+        assert_eq!(ask(edge, version, update.position, 1).await.status, 204);
+        let site = update.changes.remove(0).record.unwrap().site;
+        let manifest = fleet::manifest_path(&site.id, site.deploys[0].id, site.deploys[0].manifest);
+        for path in [manifest, fleet::object_path(&site.id, Digest::of("a"))] {
+            edge.0.get(&format!("GET {path}")).await.ok();
         }
         let load = NodeLoad { requests, instances: 1 };
         agent.call("POST /heartbeat", Heartbeat { load, ..heartbeat("a") }).await.ok();
@@ -158,10 +165,33 @@ pub(super) async fn polls_and_heartbeats_read_nothing_from_the_database(mut back
     rig.control.catch_up().await.unwrap();
     assert_eq!(rig.control.store.reads(), before + 2, "a tick");
 
-    let (seen, (edge, name)) = (rig.view().version, &edges[0]);
-    let waiting = edge.call("POST /view", poll(name, seen, u64::MAX));
-    let view: View = tokio::join!(waiting, rig.add_site("blog")).0.json();
-    assert!(view.version > seen && view.sites.len() == 2);
+    let waiting = ask(&edges[0], version, position, u64::MAX);
+    let update: Update = tokio::join!(waiting, rig.add_site("blog")).0.json();
+    assert!(update.version > version && update.view.is_none() && !update.from_start);
+    let [SiteChange { record: Some(only), .. }] = &update.changes[..] else {
+        panic!("not one site")
+    };
+    assert_eq!(only.site.name.as_str(), "blog");
+
+    let whole: WholeView = edges[1].0.call("POST /view", poll("e1", 0, 0)).await.json();
+    assert_eq!(
+        (whole.view.version, whole.view.nodes.len(), whole.sites.len()),
+        (update.version, 1, 2)
+    );
+
+    // A version from while the control plane was down can only be one that a restore has undone.
+    rig.control.shutdown().await;
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    let rig = backend.start().await;
+    let edge = (rig.member(Role::Edge, "e").await, "e".into());
+    for (seen, from_start) in
+        [(update.version, false), (update.version + 1, true), (u64::MAX, true)]
+    {
+        assert_eq!(
+            ask(&edge, seen, update.position, 0).await.json::<Update>().from_start,
+            from_start
+        );
+    }
 }
 
 pub(super) async fn a_shift_needs_a_region_with_a_node(backend: Backend) {

@@ -12,7 +12,7 @@ use tindra_net::{Connect, Credentials, Endpoint, Pool, body};
 use tindra_protocol::{
     Digest, Release,
     api::{DeployId, DeployPlan, Served},
-    fleet::{self, EdgeReport, Heartbeat, Issued, NodeLoad, Poll, Role, View},
+    fleet::{self, EdgeReport, Heartbeat, Issued, NodeLoad, Poll, Position, Role, SiteView, View},
     manifest::{File, Manifest},
 };
 use tokio::net::{TcpListener, TcpStream};
@@ -123,7 +123,17 @@ impl Rig {
 
     /// What an edge would be sent now.
     pub(super) fn view(&self) -> View {
-        serde_json::from_slice(&self.control.snapshot().json).unwrap()
+        View::clone(&self.control.snapshot().view)
+    }
+
+    /// By name.
+    pub(super) async fn sites(&self) -> Vec<SiteView> {
+        let update =
+            self.control.update(&self.control.snapshot(), Position::default()).await.unwrap();
+        let records = update.changes.into_iter().filter_map(|change| change.record);
+        let mut sites: Vec<_> = records.map(|record| record.site).collect();
+        sites.sort_by_key(|site| site.name.clone());
+        sites
     }
 
     /// Creates deploy `number` of `site`.
@@ -194,11 +204,11 @@ pub(super) fn heartbeat(name: &str) -> Heartbeat {
     }
 }
 
-/// From an edge that has seen and applied `version`.
+/// From an edge of the first release that has seen and applied `version`.
 pub(super) fn poll(name: &str, version: u64, wait_ms: u64) -> Poll {
     let (id, region) = (name.into(), fleet::DEFAULT_REGION.into());
     let report = EdgeReport { id, region, applied: version, ..EdgeReport::default() };
-    Poll { seen: version, wait_ms, report }
+    Poll { seen: version, position: None, wait_ms, report }
 }
 
 #[derive(Clone)]

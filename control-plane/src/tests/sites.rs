@@ -17,20 +17,20 @@ pub(super) async fn variables_are_sealed_and_a_change_renames_them(backend: Back
     rig.add_site("shop").await;
     let edge = rig.member(Role::Edge, "e").await;
     rig.admin.call(CHANGE, json!({ "KEY": "hunter2", "GONE": "å\n" })).await.ok();
-    let before = rig.view().sites.remove(0);
+    let before = rig.sites().await.remove(0);
     let sent: Value = edge.get(&format!("GET /variables/{}", before.variables)).await.json();
     assert_eq!((&sent["GONE"], &sent["URL"]), (&json!("å\n"), &json!("http://shop.localhost")));
 
     let mut db = rig.control.store.db().await.unwrap();
     let stored = db.all::<(String,)>("SELECT variables FROM sites", args![]).await.unwrap();
-    for text in [stored[0].0.clone(), format!("{:?}", rig.view())] {
+    for text in [stored[0].0.clone(), format!("{:?}", rig.sites().await)] {
         assert!(!text.contains("hunter2") && !text.contains(&hex::encode("hunter2")));
     }
 
     rig.admin.call(CHANGE, json!({ "KEY": "hunter2" })).await.ok();
-    assert_eq!(rig.view().sites[0].variables, before.variables);
+    assert_eq!(rig.sites().await[0].variables, before.variables);
     rig.admin.call(CHANGE, json!({ "GONE": null })).await.ok();
-    assert_ne!(rig.view().sites[0].variables, before.variables);
+    assert_ne!(rig.sites().await[0].variables, before.variables);
     assert_eq!(edge.get(&format!("GET /variables/{}", before.variables)).await.status, 404);
 
     rig.admin.call(CHANGE, json!({ "A": "1", "B=": "2" })).await.refused(400, "variable's name");
@@ -52,7 +52,7 @@ pub(super) async fn a_domain_has_one_owner_and_one_spelling(backend: Backend) {
     domain("PUT", "blog", "WWW.Example.test.").await.ok();
     domain("PUT", "blog", "b%C3%BCcher.test").await.ok();
     assert_eq!(
-        rig.view().sites[0].hosts,
+        rig.sites().await[0].hosts,
         ["blog.localhost", "www.example.test", "xn--bcher-kva.test"]
     );
     domain("PUT", "shop", "www.example.test").await.refused(409, "belongs to the site blog");
@@ -64,7 +64,7 @@ pub(super) async fn a_domain_has_one_owner_and_one_spelling(backend: Backend) {
     domain("DELETE", "blog", "www.example.test").await.ok();
     domain("PUT", "shop", "www.example.test").await.ok();
 
-    let (shop, mut tx) = (rig.view().sites.remove(1), rig.control.store.write().await.unwrap());
+    let (shop, mut tx) = (rig.sites().await.remove(1), rig.control.store.write().await.unwrap());
     for number in 2..100 {
         tx.add_domain(&format!("d{number}.test"), &shop.id).await.unwrap();
     }
@@ -90,21 +90,21 @@ pub(super) async fn a_deleted_site_leaves_nothing_to_its_namesake(backend: Backe
     rig.admin.call("PUT /v1/sites/shop/settings", settings(1)).await.refused(400, "from 64");
     rig.admin.call("PUT /v1/sites/shop/settings", settings(128)).await.ok();
     let (owner, _) = rig.token(json!({ "site": "shop" })).await;
-    let old = rig.view().sites.remove(0);
+    let old = rig.sites().await.remove(0);
     assert_eq!(old.limits.memory_mib, 128);
 
     rig.admin.get("DELETE /v1/sites/shop").await.ok();
     rig.add_site("shop").await;
     assert_eq!(owner.get("GET /v1/sites/shop").await.status, 401);
     assert_eq!(rig.admin.get("GET /v1/sites/shop/variables").await.ok(), "{}");
-    let new = rig.view().sites.remove(0);
+    let new = rig.sites().await.remove(0);
     assert!(new.deploys.is_empty() && new.hosts.len() == 1 && new.limits != old.limits);
     let plan: DeployPlan = rig.create("shop", 1, &manifest(&["old"])).await.json();
     assert_eq!(plan.missing.len(), 1);
 
     let file = objects::content(&old.id, Digest::of("old"));
     assert!(rig.control.objects.has(&file).await.unwrap());
-    collect(&rig.control, clock::now()).await.unwrap();
+    collect(&rig.control, 0, clock::now()).await.unwrap();
     assert!(!rig.control.objects.has(&file).await.unwrap());
 }
 
@@ -134,6 +134,6 @@ pub(super) async fn the_audit_log_has_each_change_and_no_secret(backend: Backend
     assert_eq!(page(&format!("limit=2&before={}", entries[0].id)).await, entries[1..3]);
     rig.admin.get("GET /v1/audit?limit=1001").await.refused(400, "1 to 1000");
 
-    collect(&rig.control, clock::now() + 401 * 24 * 3_600_000).await.unwrap();
+    collect(&rig.control, 0, clock::now() + 401 * 24 * 3_600_000).await.unwrap();
     assert_eq!(page("limit=1000").await, entries[..1]);
 }

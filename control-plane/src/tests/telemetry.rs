@@ -42,20 +42,20 @@ fn shipment(logs: Vec<SiteLog>, counts: Vec<Counted>) -> Shipment {
 }
 
 impl Rig {
-    fn site_id(&self, name: &str) -> String {
-        self.control.snapshot().sites[&name.parse().unwrap()].id.clone()
+    async fn site_id(&self, name: &str) -> String {
+        self.control.known_site(&name.parse().unwrap(), None).await.unwrap().unwrap().id
     }
 
-    fn lines(&self, site: &str, lines: impl IntoIterator<Item = Line>) -> Shipment {
-        let (site_id, lines) = (Some(self.site_id(site)), lines.into_iter().collect());
+    async fn lines(&self, site: &str, lines: impl IntoIterator<Item = Line>) -> Shipment {
+        let (site_id, lines) = (Some(self.site_id(site).await), lines.into_iter().collect());
         shipment(vec![SiteLog { site: site.parse().unwrap(), site_id, lines }], Vec::new())
     }
 
     /// Of so many successes, which each took a millisecond.
-    fn counts(&self, site: &str, at: u64, requests: u64) -> Shipment {
+    async fn counts(&self, site: &str, at: u64, requests: u64) -> Shipment {
         let mut counts = SiteCounts { statuses: [0, requests, 0, 0, 0], ..SiteCounts::default() };
         counts.latency[SiteCounts::latency_bucket(std::time::Duration::from_millis(1))] = requests;
-        let (site_id, site) = (self.site_id(site), site.parse().unwrap());
+        let (site_id, site) = (self.site_id(site).await, site.parse().unwrap());
         shipment(Vec::new(), vec![Counted { site, site_id, at, counts }])
     }
 
@@ -94,11 +94,11 @@ pub(super) async fn lines_are_found_by_each_filter_and_only_by_their_owner(backe
         Line { level: Level::Error, request: Some("R1".into()), ..line("thrown") },
         Line { level: Level::Warn, source: Source::Platform, dropped: 7, ..line("gap") },
     ];
-    agent.call(SHIP, rig.lines("shop", lines)).await.ok();
+    agent.call(SHIP, rig.lines("shop", lines).await).await.ok();
     let secret = Line { request: Some("R1".into()), at: u64::MAX, ..line("\0\u{1b}[1m") };
-    agent.call(SHIP, rig.lines("blog", [secret])).await.ok();
-    edge.call(SHIP, rig.counts("shop", now, 3)).await.ok();
-    agent.call(SHIP, rig.counts("shop", now, 3)).await.refused(403, "only an edge");
+    agent.call(SHIP, rig.lines("blog", [secret]).await).await.ok();
+    edge.call(SHIP, rig.counts("shop", now, 3).await).await.ok();
+    agent.call(SHIP, rig.counts("shop", now, 3).await).await.refused(403, "only an edge");
 
     // All is read after a restart.
     rig.control.shutdown().await;
@@ -160,7 +160,7 @@ pub(super) async fn a_follower_hears_each_line_once_whichever_replica_stores_it(
     one_too_many.refused(503, "already follow");
     let began = std::time::Instant::now();
     for line in [line("unwanted"), Line { level: Level::Error, ..line("wanted") }] {
-        agents[1].call(SHIP, first.lines("shop", [line])).await.ok();
+        agents[1].call(SHIP, first.lines("shop", [line]).await).await.ok();
     }
     for reply in join_all(followers).await {
         assert_eq!(messages(&reply.json()), "wanted");
@@ -172,7 +172,7 @@ pub(super) async fn a_follower_hears_each_line_once_whichever_replica_stores_it(
     let send = async |run: u64| {
         for number in 1..=5 {
             let lines = (0..5).map(|line_number| line(run * 100 + number * 10 + line_number));
-            let shipment = Shipment { run, number, ..first.lines("shop", lines) };
+            let shipment = Shipment { run, number, ..first.lines("shop", lines).await };
             let replies = join_all(agents.iter().map(|agent| agent.call(SHIP, &shipment))).await;
             replies.into_iter().for_each(|reply| drop(reply.ok()));
         }
@@ -209,16 +209,16 @@ pub(super) async fn a_flood_evicts_only_its_own_sites_lines(mut backend: Backend
 
     // Neither waits for the other's lock.
     let held = rig.control.store.write().await.unwrap();
-    agent.call(SHIP, rig.lines("quiet", [line("whisper")])).await.ok();
+    agent.call(SHIP, rig.lines("quiet", [line("whisper")]).await).await.ok();
     drop(held);
     let mut held = rig.control.telemetry.store.begin().await.unwrap();
     held.execute("UPDATE log_sites SET head = head", args![]).await.unwrap();
     rig.add_site("third").await;
     drop(held);
 
-    agent.call(SHIP, rig.lines("loud", (0..KEPT).map(long))).await.ok();
+    agent.call(SHIP, rig.lines("loud", (0..KEPT).map(long)).await).await.ok();
     assert_eq!(rig.stored().await[0], KEPT as u64 + 1);
-    agent.call(SHIP, rig.lines("loud", (KEPT..KEPT + 3).map(long))).await.ok();
+    agent.call(SHIP, rig.lines("loud", (KEPT..KEPT + 3).map(long)).await).await.ok();
     assert_eq!(rig.stored().await[0], KEPT as u64 + 1);
     assert_eq!(messages(&rig.admin.page("quiet", "").await), "whisper");
 
@@ -241,8 +241,8 @@ pub(super) async fn a_deleted_site_takes_its_lines_and_counts_with_it(backend: B
     rig.add_site("blog").await;
     let edge = rig.member(Role::Edge, "e").await;
     for site in ["shop", "blog"] {
-        edge.call(SHIP, rig.lines(site, [line("a"), line("b")])).await.ok();
-        edge.call(SHIP, rig.counts(site, clock::now(), 1)).await.ok();
+        edge.call(SHIP, rig.lines(site, [line("a"), line("b")]).await).await.ok();
+        edge.call(SHIP, rig.counts(site, clock::now(), 1).await).await.ok();
     }
     let cursor = rig.admin.page("shop", "").await.cursor;
     let unnamed = |line| {
@@ -250,8 +250,8 @@ pub(super) async fn a_deleted_site_takes_its_lines_and_counts_with_it(backend: B
         shipment(vec![log], Vec::new())
     };
     let late = [
-        rig.lines("shop", [Line { at: u64::MAX, ..line("late") }]),
-        rig.counts("shop", u64::MAX, 1),
+        rig.lines("shop", [Line { at: u64::MAX, ..line("late") }]).await,
+        rig.counts("shop", u64::MAX, 1).await,
         unnamed(Line { at: clock::now() - 1, ..line("late") }),
     ];
 
@@ -275,7 +275,7 @@ pub(super) async fn counts_add_up_by_minute_and_hour_and_expire(backend: Backend
     let edge = rig.member(Role::Edge, "e").await;
     let start = (clock::now() / HOUR - 2) * HOUR;
     for (after, requests) in [(0, 1), (MINUTE - 1, 2), (2 * MINUTE, 4), (HOUR, 8)] {
-        let shipment = rig.counts("shop", start + after, requests);
+        let shipment = rig.counts("shop", start + after, requests).await;
         edge.call(SHIP, &shipment).await.ok();
         edge.call(SHIP, &shipment).await.ok();
     }

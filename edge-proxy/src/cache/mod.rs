@@ -85,23 +85,13 @@ impl Cache {
         })
     }
 
-    pub(crate) fn take_purges(&self) -> Vec<Purge> {
-        let sites = self.purged_sites().into_iter();
-        sites.filter_map(|(site, purges)| purges.take_unshared(site)).collect()
-    }
-
     pub(crate) fn apply_purges(&self, news: &PurgeNews) {
         if news.everything {
-            self.purged_sites().iter().for_each(|(_, purges)| purges.purge(None));
+            self.purges.lock().values().filter_map(Weak::upgrade).for_each(|site| site.purge(None));
         }
         for Purge { site, tags } in &news.purges {
             self.purges_of(site).purge(tags.as_deref());
         }
-    }
-
-    fn purged_sites(&self) -> Vec<(SiteName, Arc<Purges>)> {
-        let sites = self.purges.lock();
-        sites.iter().filter_map(|(site, purges)| Some((site.clone(), purges.upgrade()?))).collect()
     }
 }
 

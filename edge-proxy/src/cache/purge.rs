@@ -1,15 +1,13 @@
 //! Purging. A purge is only noted; each entry is held against the notes when it is next asked for. So a
 //! purge costs the same however full the cache is, and it also catches a fill that was under way.
-//!
-//! A function's purge also waits here to be passed on to the other edges.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
 use parking_lot::Mutex;
-use tindra_protocol::{Digest, SiteName, api::Purge};
+use tindra_protocol::Digest;
 
 /// Purged tags remembered for one site. One more purges the whole site, which lets them all be forgotten.
 const MAX_NOTES: usize = 10_000;
@@ -20,14 +18,6 @@ static SEQUENCE: AtomicU64 = AtomicU64::new(1);
 pub(crate) struct Purges {
     latest: AtomicU64,
     notes: Mutex<Notes>,
-    unshared: Mutex<Unshared>,
-}
-
-/// What the site's functions have purged here, and other edges have not been told of.
-#[derive(Default)]
-struct Unshared {
-    all: bool,
-    tags: BTreeSet<String>,
 }
 
 /// The number of the latest purge of everything, and of each tag.
@@ -40,7 +30,7 @@ impl Purges {
     pub(super) fn new() -> Self {
         let all = SEQUENCE.fetch_add(1, SeqCst);
         let notes = Mutex::new(Notes { all, tags: HashMap::new() });
-        Self { latest: all.into(), notes, unshared: Mutex::default() }
+        Self { latest: all.into(), notes }
     }
 
     pub(crate) fn latest(&self) -> u64 {
@@ -70,22 +60,6 @@ impl Purges {
         }
         self.latest.store(number, SeqCst);
     }
-
-    /// More tags than one entry of the log can hold become a purge of everything.
-    pub(super) fn share(&self, tags: Option<Vec<String>>) {
-        let mut unshared = self.unshared.lock();
-        unshared.all |= tags.is_none();
-        unshared.tags.extend(tags.unwrap_or_default());
-        if unshared.all || !Purge::fits(unshared.tags.iter()) {
-            *unshared = Unshared { all: true, tags: BTreeSet::new() };
-        }
-    }
-
-    pub(super) fn take_unshared(&self, site: SiteName) -> Option<Purge> {
-        let Unshared { all, tags } = std::mem::take(&mut *self.unshared.lock());
-        (all || !tags.is_empty())
-            .then(|| Purge { site, tags: (!all).then(|| Vec::from_iter(tags)) })
-    }
 }
 
 #[cfg(test)]
@@ -102,22 +76,6 @@ mod tests {
         assert!(purges.spared(before, &news).is_none());
         assert!(purges.spared(before, &["sport".into()]).is_some());
         assert!(purges.spared(purges.latest(), &news).is_some());
-    }
-
-    #[test]
-    fn what_waits_for_other_edges_is_merged_bounded_and_taken_once() {
-        let purges = Purges::new();
-        let take = || purges.take_unshared("shop".parse().unwrap()).map(|purge| purge.tags);
-        purges.share(Some(Vec::new()));
-        assert_eq!(take(), None);
-        for tag in ["b", "a", "b"] {
-            purges.share(Some(vec![tag.into()]));
-        }
-        assert_eq!([take(), take()], [Some(Some(vec!["a".into(), "b".into()])), None]);
-        for tag in 0..=Purge::MAX_TAGS {
-            purges.share(Some(vec![tag.to_string()]));
-        }
-        assert_eq!(take(), Some(None));
     }
 
     #[test]

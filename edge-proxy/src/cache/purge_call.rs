@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::Deserialize;
 use tindra_net::{Body, body};
+use tindra_protocol::api::Purge;
 
 use super::policy::{MAX_TAG_BYTES, MAX_TAGS};
 use crate::{Response, headers, rate_limit::RateLimiter, request::RequestContext};
@@ -21,23 +22,32 @@ struct Order {
     cache_tags: Option<Vec<String>>,
 }
 
-pub(crate) async fn answer(
+/// It is acknowledged only once `share` has made sure of the other edges.
+pub(crate) async fn answer<F: Future<Output = anyhow::Result<()>>>(
     limiter: &RateLimiter,
     context: &RequestContext,
     request: Body,
+    share: impl FnOnce(Purge) -> F,
 ) -> Response {
     let (status, text) = match carry_out(limiter, context, request).await {
-        Ok(()) => (StatusCode::ACCEPTED, String::new()),
+        Ok(tags) => match share(Purge { site: context.deploy.site.clone(), tags }).await {
+            Ok(()) => (StatusCode::ACCEPTED, String::new()),
+            Err(error) => {
+                tracing::warn!("cannot pass on a purge: {error:#}");
+                (StatusCode::SERVICE_UNAVAILABLE, "the purge did not reach the other edges".into())
+            }
+        },
         Err(refusal) => refusal,
     };
     headers::text_response(status, body::full(text))
 }
 
+/// On this edge. Returns the tags.
 async fn carry_out(
     limiter: &RateLimiter,
     context: &RequestContext,
     request: Body,
-) -> Result<(), (StatusCode, String)> {
+) -> Result<Option<Vec<String>>, (StatusCode, String)> {
     let malformed = |problem: String| (StatusCode::BAD_REQUEST, problem);
     let json = body::collect(request, MAX_REQUEST_BYTES)
         .await
@@ -66,6 +76,5 @@ async fn carry_out(
         return Err((StatusCode::TOO_MANY_REQUESTS, problem));
     }
     context.deploy.purges.purge(tags.as_deref());
-    context.deploy.purges.share(tags);
-    Ok(())
+    Ok(tags)
 }

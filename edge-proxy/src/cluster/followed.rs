@@ -8,8 +8,8 @@ use tindra_protocol::{
     manifest::Manifest,
 };
 
-use super::follower::{Proxy, Recipe, Route};
-use crate::{ComputeNode, Deploy, DeploySpec, Edge, Hosts, Member, Topology};
+use super::follower::{Proxy, Recipe};
+use crate::{ComputeNode, Deploy, DeploySpec, Edge, Member, Topology};
 
 pub(super) struct Followed {
     pub(super) edge: Edge,
@@ -60,15 +60,6 @@ impl Proxy for Followed {
         spec.about.deploy_context = recipe.context.clone();
         spec.about.published = recipe.published;
         Ok(self.edge.compile(spec)?)
-    }
-
-    fn route(&self, hosts: Vec<String>, route: Route<'_, Deploy>) {
-        let hosts = Hosts::Named(hosts);
-        match route {
-            Route::To(deploy) => self.edge.publish(&hosts, deploy),
-            Route::Closed => self.edge.close(&hosts),
-            Route::Nowhere => self.edge.withdraw(&hosts),
-        }
     }
 
     fn report(&self) -> EdgeReport {

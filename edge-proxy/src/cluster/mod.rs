@@ -6,6 +6,7 @@ mod certificates;
 mod followed;
 mod follower;
 mod purges;
+mod sites;
 mod vault;
 
 use std::{sync::Arc, time::Duration};
@@ -20,7 +21,7 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
 use self::{
     calls::Calls, certificates::Certificates, followed::Followed, follower::Follower,
-    purges::Purges,
+    purges::Purges, sites::ClusterSites,
 };
 pub use self::{follower::Following, vault::Vault};
 use crate::{Config, Edge, Tls};
@@ -37,7 +38,6 @@ pub struct ClusterEdge {
     about: EdgeReport,
     client: ControlClient,
     shipper: Shipper,
-    purges: Purges,
     /// Where visitors' certificates are kept.
     certificates: Vault,
     /// With the follower, all that answers the control plane or writes to the data folder.
@@ -70,14 +70,20 @@ impl ClusterEdge {
         let credentials = member.credentials().clone();
         let followed =
             Followed { edge: edge.clone(), credentials, local_node, about: about.clone() };
-        let (client, vault) = (member.client().clone(), Vault::new(&data.state(), "view", &key));
-        let follower = Follower::start(followed, client.clone(), data.objects(), vault, following);
+        let (client, state) = (member.client().clone(), data.state());
+        let follower =
+            Follower::start(followed, client.clone(), data.objects(), (&state, &key), following);
         let follower = Arc::new(follower.await?);
+        let purges = Purges::new(edge.clone(), client.clone(), follower.store.clone());
+        _ = edge.0.sites.set(Box::new(ClusterSites {
+            loader: follower.loader.clone(),
+            purges: purges.clone(),
+        }));
 
         let mut shipper = Shipper::start(client.clone());
         let (outbox, counted) = (shipper.outbox(), edge.clone());
         edge.on_failure(move |site, line| outbox.log(site, line));
-        shipper.count(follower.views(), move || counted.take_counts());
+        shipper.count(move || counted.0.counts.take());
         monitor.add(edge.clone());
         let metrics = MemberMetrics::new(Role::Edge, client.clone(), shipper.outbox());
         monitor.add(Membership { metrics, views: follower.views() });
@@ -88,14 +94,11 @@ impl ClusterEdge {
             [&[Role::Agent], &[Role::Control]],
         );
         tokio::spawn(edge.clone().serve_internal(agents));
-        let purges = Purges::new(edge.clone(), client.clone());
         membership.spawn(purges.clone().keep_sharing());
-        membership.spawn(
-            Calls { edge: edge.clone(), follower: follower.clone(), purges: purges.clone() }
-                .serve(control),
-        );
+        membership
+            .spawn(Calls { edge: edge.clone(), follower: follower.clone(), purges }.serve(control));
         let certificates = Vault::new(&data.state(), "certificates", &key);
-        Ok(Self { follower, edge, about, client, shipper, purges, certificates, membership })
+        Ok(Self { follower, edge, about, client, shipper, certificates, membership })
     }
 
     /// Returns once the edge has something to serve: its last good state, or a first view.
@@ -110,7 +113,7 @@ impl ClusterEdge {
         // A node that an operator has taken out is in no view, and only the API can put it back.
         _ = timeout(VIEW_TIMEOUT, views.wait_for(has_it)).await;
         let version = views.borrow().version;
-        self.follower.applied(version).await;
+        self.follower.caught_up(version, None).await;
     }
 
     /// Begins to accept visitors.
@@ -136,10 +139,9 @@ impl ClusterEdge {
     pub async fn shut_down(mut self, grace: Duration) {
         self.edge.shutdown(grace).await;
         self.membership.shutdown().await;
-        self.purges.flush().await;
         drop(self.follower);
         let report = EdgeReport { leaving: true, ..self.about };
-        let last = Poll { seen: u64::MAX, wait_ms: 0, report };
+        let last = Poll { report, ..Poll::default() };
         let leave = self.client.post::<()>(fleet::VIEW_PATH, &last, LEAVE_TIMEOUT);
         if let ((), Err(error)) = tokio::join!(self.shipper.flush(), leave) {
             tracing::debug!("the control plane did not hear this edge leave: {error}");
@@ -151,7 +153,7 @@ impl ClusterEdge {
         self.membership.shutdown().await;
         drop(self.follower);
         self.edge.shutdown(grace).await;
-        tokio::join!(self.shipper.flush(), self.purges.flush());
+        self.shipper.flush().await;
     }
 }
 

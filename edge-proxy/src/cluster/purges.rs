@@ -4,34 +4,32 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tindra_cluster::ControlClient;
+use tindra_daemon::blocking;
 use tindra_protocol::api::{Purge, PurgeExchange, PurgeNews};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 
+use super::follower::Store;
 use crate::Edge;
 
 /// Between turns at the log, unless the control plane asks for one.
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a function's purge waits for a control plane that does not answer.
+const SHARE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Cheap to clone.
 #[derive(Clone)]
 pub(super) struct Purges {
     edge: Edge,
     client: ControlClient,
-    log: Arc<Mutex<PurgeLog>>,
-}
-
-/// How far this edge has got with the control plane's log.
-#[derive(Default)]
-struct PurgeLog {
-    seen: u64,
-    /// They stay until the control plane has them.
-    unsent: Vec<Purge>,
+    store: Arc<Store>,
+    /// How far this edge has read the control plane's log.
+    seen: Arc<Mutex<u64>>,
 }
 
 impl Purges {
-    pub(super) fn new(edge: Edge, client: ControlClient) -> Self {
-        Self { edge, client, log: Arc::default() }
+    pub(super) fn new(edge: Edge, client: ControlClient, store: Arc<Store>) -> Self {
+        Self { edge, client, store, seen: Arc::default() }
     }
 
     /// It never returns.
@@ -45,32 +43,31 @@ impl Purges {
         }
     }
 
-    /// Passes on what is still unsent, before the edge ends.
-    pub(super) async fn flush(&self) {
-        let mut log = self.log.lock().await;
-        log.unsent.extend(self.edge.take_purges());
-        let is_needed = !log.unsent.is_empty();
-        drop(log);
-        if is_needed && let Err(error) = self.exchange().await {
-            tracing::warn!("other edges were not told of this one's last purges: {error:#}");
-        }
+    /// Returns once the purge is on this edge's disk, and with the control plane too unless that is away.
+    pub(super) async fn share(&self, purge: Purge) -> Result<()> {
+        let store = self.store.clone();
+        blocking(move || store.add_purge(purge)).await?;
+        _ = timeout(SHARE_TIMEOUT, self.exchange()).await;
+        Ok(())
     }
 
     /// Passes on this edge's purges, and carries out the others'.
     pub(super) async fn exchange(&self) -> Result<()> {
-        let mut log = self.log.lock().await;
-        if log.unsent.is_empty() {
-            log.unsent = self.edge.take_purges();
-        }
+        let mut seen = self.seen.lock().await;
         loop {
-            let count = log.unsent.len().min(PurgeExchange::MAX_MADE);
-            let turn = PurgeExchange { seen: log.seen, made: log.unsent[..count].to_vec() };
+            let store = self.store.clone();
+            let (made, last) = blocking(move || store.waiting_purges()).await.unwrap_or_default();
+            let is_full = made.len() == PurgeExchange::MAX_MADE;
+            let turn = PurgeExchange { seen: *seen, made };
             let news = self.client.post(PurgeExchange::PATH, &turn, PURGE_TIMEOUT).await?;
             let news: PurgeNews = news.context("the control plane's answer is empty")?;
             self.edge.apply_purges(&news);
-            log.seen = news.through;
-            log.unsent.drain(..count);
-            if !news.more && log.unsent.is_empty() {
+            *seen = news.through;
+            if let Some(last) = last {
+                let store = self.store.clone();
+                blocking(move || store.forget_purges(last)).await?;
+            }
+            if !news.more && !is_full {
                 return Ok(());
             }
         }

@@ -11,50 +11,69 @@ use serde::{Serialize, de::DeserializeOwned};
 use tindra_cluster::private_file::{read, replace};
 use tindra_protocol::format;
 
-/// A file is this, its format's number and a newline, then the sealed JSON, then the nonce.
+/// A file is this, its format's number and a newline, then the sealed value.
 const MARK: &str = "tindra vault ";
 /// It covers the shape of every value that is kept in a vault.
 const FORMAT: u64 = 1;
+
+/// Encrypts values as JSON. The result is the sealed JSON, then the nonce.
+#[derive(Clone)]
+pub(super) struct Seal(hmac::Tag);
+
+impl Seal {
+    /// Its key is derived from `secret` and `name`.
+    pub(super) fn new(secret: &[u8], name: &str) -> Self {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        Self(hmac::sign(&secret, format!("vault {name}").as_bytes()))
+    }
+
+    pub(super) fn close(&self, value: &impl Serialize) -> Result<Vec<u8>> {
+        let mut bytes = serde_json::to_vec(value)?;
+        let nonce = self.cipher().seal_in_place_append_tag(Aad::empty(), &mut bytes)?;
+        bytes.extend(nonce.as_ref());
+        Ok(bytes)
+    }
+
+    pub(super) fn open<T: DeserializeOwned>(&self, mut bytes: Vec<u8>) -> Result<T> {
+        let plain = bytes.split_last_chunk_mut::<NONCE_LEN>().and_then(|(sealed, nonce)| {
+            self.cipher().open_in_place(Nonce::from(&*nonce), Aad::empty(), sealed).ok()
+        });
+        let plain = plain.context("it is damaged, or another cluster's")?;
+        serde_json::from_slice(plain).context("it is another release's")
+    }
+
+    fn cipher(&self) -> RandomizedNonceKey {
+        RandomizedNonceKey::new(&AES_256_GCM_SIV, self.0.as_ref()).expect("the key has 256 bits")
+    }
+}
 
 /// One value, in an encrypted file. Its methods block.
 #[derive(Clone)]
 pub struct Vault {
     path: PathBuf,
-    key: hmac::Tag,
+    seal: Seal,
 }
 
 impl Vault {
-    /// The file's own key is derived from `secret` and its name.
     pub fn new(folder: &Path, name: &str, secret: &[u8]) -> Self {
-        let key = hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, secret),
-            format!("vault {name}").as_bytes(),
-        );
-        Self { path: folder.join(name), key }
+        Self { path: folder.join(name), seal: Seal::new(secret, name) }
     }
 
     pub(crate) fn save(&self, value: &impl Serialize) -> Result<()> {
-        let mut bytes = serde_json::to_vec(value)?;
-        let nonce = self.cipher().seal_in_place_append_tag(Aad::empty(), &mut bytes)?;
-        let line = format!("{MARK}{FORMAT}\n");
-        replace(&self.path, &[line.as_bytes(), &bytes, nonce.as_ref()].concat())
+        replace(&self.path, &[format!("{MARK}{FORMAT}\n").into(), self.seal.close(value)?].concat())
     }
 
     /// `None` if nothing has been saved.
     pub fn load<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let Some(mut bytes) = read(&self.path)? else { return Ok(None) };
         let path = self.path.display();
-        let (found, rest) = unmark(&mut bytes).with_context(|| format!("{path} is damaged"))?;
+        let (found, sealed) = unmark(&mut bytes).with_context(|| format!("{path} is damaged"))?;
         format::check(found, FORMAT).with_context(|| format!("cannot read {path}"))?;
-        let plain = rest.split_last_chunk_mut::<NONCE_LEN>().and_then(|(sealed, nonce)| {
-            self.cipher().open_in_place(Nonce::from(&*nonce), Aad::empty(), sealed).ok()
-        });
-        let plain = plain.with_context(|| format!("{path} is damaged, or another cluster's"))?;
-        serde_json::from_slice(plain).with_context(|| format!("{path} is another release's"))
+        self.seal.open(sealed.into()).with_context(|| format!("cannot read {path}"))
     }
 
-    fn cipher(&self) -> RandomizedNonceKey {
-        RandomizedNonceKey::new(&AES_256_GCM_SIV, self.key.as_ref()).expect("the key has 256 bits")
+    pub(super) fn remove(&self) -> Result<()> {
+        Ok(std::fs::remove_file(&self.path)?)
     }
 }
 

@@ -57,7 +57,7 @@ pub(crate) async fn accept(edge: &Arc<EdgeState>, listener: TcpListener, tls: Op
             let Some(tls) = tls else {
                 return converse(&shared, &protocols, socket, client, &activity).await;
             };
-            let on_hello = |name: &str| _ = speculation::on_client_hello(&shared, client, name);
+            let on_hello = |name: &str| speculation::on_client_hello(&shared, client, name);
             let handshake =
                 tokio::time::timeout(shared.config.timeouts.idle, tls.accept(socket, on_hello));
             match shared.lifecycle.draining.until(Box::pin(handshake)).await {

@@ -14,9 +14,15 @@ use std::{
 
 use tindra_net::{Connect, Endpoint, Handler, Mux, SendError};
 use tindra_protocol::ErrorCode;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
 
 use crate::{Placement, failure::Failure, placement::Outcome};
+
+/// To one node at once. Each WebSocket needs a connection, and a node drops handshakes when it has too many.
+const MAX_DIALS: usize = 16;
 
 pub(super) struct NodeClient {
     pub(super) id: String,
@@ -35,6 +41,7 @@ pub(super) struct Dial {
     endpoint: Endpoint,
     /// The node is silent, and another could take its requests.
     evacuated: Notify,
+    dials: Semaphore,
 }
 
 impl Connect for Dial {
@@ -47,7 +54,10 @@ impl Connect for Dial {
     /// Nothing has been sent while it connects, so any request can still be taken back.
     async fn connect(&self) -> io::Result<Self::Stream> {
         tokio::select! {
-            stream = self.endpoint.connect() => stream,
+            stream = async {
+                let _turn = self.dials.acquire().await;
+                self.endpoint.connect().await
+            } => stream,
             () = self.evacuated.notified() => Err(io::ErrorKind::TimedOut.into()),
         }
     }
@@ -60,7 +70,11 @@ impl NodeClient {
     pub(super) fn new(id: &str, endpoint: Endpoint, settings: &Placement) -> Arc<Self> {
         Arc::new(Self {
             id: id.into(),
-            pool: Mux::new(Dial { endpoint, evacuated: Notify::new() }),
+            pool: Mux::new(Dial {
+                endpoint,
+                evacuated: Notify::new(),
+                dials: Semaphore::new(MAX_DIALS),
+            }),
             watched: false.into(),
             verdict_within: 2 * settings.probe_interval + settings.probe_timeout,
             suspected: Arc::default(),

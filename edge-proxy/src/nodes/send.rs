@@ -30,9 +30,13 @@ struct AttemptGuard<'a> {
 }
 
 impl AttemptGuard<'_> {
-    fn finish(&mut self, outcome: Outcome, now: Instant) {
+    fn finish(&mut self, outcome: Outcome, busy_percent: Option<u8>, now: Instant) {
         if let Some(attempt) = self.attempt.take() {
-            self.nodes.placer.lock().finish(&mut self.retries, attempt, outcome, now);
+            let mut placer = self.nodes.placer.lock();
+            placer.finish(&mut self.retries, attempt, outcome, now);
+            if let Some(percent) = busy_percent {
+                placer.note_busy(&self.retries, attempt, percent, now);
+            }
         }
     }
 
@@ -46,7 +50,7 @@ impl AttemptGuard<'_> {
 impl Drop for AttemptGuard<'_> {
     fn drop(&mut self) {
         if self.attempt.is_some() {
-            self.finish(Outcome::Cancelled, Instant::now());
+            self.finish(Outcome::Cancelled, None, Instant::now());
         }
     }
 }
@@ -69,7 +73,7 @@ impl Nodes {
             let Route { client, release, tally } = route;
             let (service, open) = (self.services.of(workload, release), Open::new(tally));
             let began = guard.attempt.map_or_else(Instant::now, |attempt| attempt.began);
-            let answer = match service {
+            let mut answer = match service {
                 Some(service) => {
                     let call =
                         client.call(self.addressed(invocation(&service), &service), repeatable);
@@ -81,7 +85,8 @@ impl Nodes {
 
             let now = Instant::now();
             let outcome = answer.as_ref().map_or_else(|failed| failed.0, |_| Outcome::Answered);
-            guard.finish(outcome, now);
+            let busy = answer.as_mut().ok().and_then(|it| it.headers_mut().remove(link::BUSY));
+            guard.finish(outcome, busy.and_then(|it| it.to_str().ok()?.parse().ok()), now);
             open.count(outcome, answer.as_ref().is_ok_and(is_an_error), now - began);
             let failure = match answer {
                 Ok(response) => return Ok(response.map(|body| body.holding(open))),

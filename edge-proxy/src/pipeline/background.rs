@@ -134,9 +134,9 @@ async fn attempt(edge: &Arc<EdgeState>, ticket: &Ticket) -> io::Result<Option<Du
 /// With the deploy that is now served where the call was made. `Fault::Visitor` means that none ever will be.
 async fn run(edge: &Arc<EdgeState>, job: &Job) -> Result<(), Fault> {
     let (host, mut request) = restore(job).ok_or(Fault::Visitor)?;
-    let deploy = match edge.served_at(host.name()) {
-        Some(Served::Deploy(deploy)) if deploy.about.site_id == job.site_id => deploy,
-        Some(Served::Deploy(_) | Served::Closed) => return Err(Fault::Visitor),
+    let deploy = match edge.served_at(host.name()).await {
+        Ok(Served::Deploy(deploy)) if deploy.about.site_id == job.site_id => deploy,
+        Ok(Served::Deploy(_) | Served::Closed) => return Err(Fault::Visitor),
         _ => return Err(Fault::Platform),
     };
     let client = Client { ip: job.ip, https: job.https };

@@ -72,6 +72,19 @@ impl<L, W> Placer<L, W> {
         }
     }
 
+    /// The node of `attempt` says that the service's instance wants a core for this much of the time.
+    pub(crate) fn note_busy(
+        &mut self,
+        retries: &RetryState,
+        attempt: Attempt,
+        percent: u8,
+        now: Instant,
+    ) {
+        if let Some(service) = self.services.get_mut(&retries.job.service) {
+            service.place(attempt.group, now).spread.busy(percent, now);
+        }
+    }
+
     /// Says whether the request crawled in a way that the service's own load does not explain.
     fn note_for_service(
         &mut self,

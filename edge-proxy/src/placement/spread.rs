@@ -3,12 +3,16 @@
 //! Load is the number of its requests that await a response, averaged over about a second. The width
 //! rises as soon as the load passes `spill_above` a node. It falls only when, for all of `shrink_after`,
 //! fewer nodes would have been under half of that, so a load near the threshold moves nothing.
+//!
+//! Each edge sees only its own requests. So the width also follows what nodes say, which all edges hear alike:
+//! it rises while an instance is saturated, and holds while one is busy.
 
 use std::time::{Duration, Instant};
 
 use super::{Placement, decay};
 
 const AVERAGE_OVER: Duration = Duration::from_secs(1);
+const SATURATED_PERCENT: u8 = 80;
 
 pub(super) struct Spread {
     width: usize,
@@ -41,6 +45,15 @@ impl Spread {
         if now >= self.widened + AVERAGE_OVER {
             self.width += 1;
             self.widened = now;
+        }
+    }
+
+    /// A node says that the service's instance is this busy.
+    pub(super) fn busy(&mut self, percent: u8, now: Instant) {
+        self.needed = now;
+        // The figure is an average, so it takes a while to show that the last node has helped.
+        if percent >= SATURATED_PERCENT && now >= self.widened + 2 * AVERAGE_OVER {
+            self.shed(now);
         }
     }
 
@@ -108,6 +121,20 @@ mod tests {
     fn width_falls_only_after_a_calm_spell() {
         let seen = widths(9, &[(75, 100), (1, 200)]);
         assert_eq!((seen[240], seen[299]), (5, 1));
+    }
+
+    #[test]
+    fn a_saturated_instance_adds_a_node_and_a_busy_one_keeps_it() {
+        let start = Instant::now();
+        let mut spread = Spread::new(start);
+        let mut width = |second, percent: Option<u8>| {
+            let now = start + Duration::from_secs(second);
+            percent.inspect(|&percent| spread.busy(percent, now));
+            spread.width(9, &Placement::default(), now)
+        };
+        let steps =
+            [(5, Some(50)), (6, Some(95)), (7, Some(90)), (20, Some(50)), (30, None), (40, None)];
+        assert_eq!(steps.map(|(second, percent)| width(second, percent)), [1, 2, 2, 2, 2, 1]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ use tindra_net::Endpoint;
 use tindra_protocol::{Digest, format};
 use tindra_sys::Draft;
 
+use crate::disk;
+
 const PRIVATE: u32 = 0o700;
 const FOLDERS: [&str; 7] = ["agent", "blobs", "jobs", "keys", "run", "state", "tls"];
 /// In `state`, once an agent has started here under Firecracker.
@@ -76,6 +78,8 @@ impl DataDir {
 
     /// An earlier release may have left it with fewer folders.
     fn prepare(path: &Path, lock: File) -> io::Result<Self> {
+        let ballast = path.join("state/ballast");
+        disk::drop_ballast_if_full(&ballast);
         write_marker(path)?;
         // A folder that holds other things, such as /tmp, keeps its mode. Ours inside it are private anyway.
         let is_ours = |entry: io::Result<fs::DirEntry>| {
@@ -87,6 +91,7 @@ impl DataDir {
         for name in FOLDERS {
             DirBuilder::new().recursive(true).mode(PRIVATE).create(path.join(name))?;
         }
+        disk::add_ballast(&ballast);
         Ok(Self { path: path.into(), lock })
     }
 

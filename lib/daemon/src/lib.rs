@@ -5,6 +5,7 @@
 
 mod children;
 pub mod data_dir;
+pub mod disk;
 mod handover;
 pub mod log;
 mod metrics;

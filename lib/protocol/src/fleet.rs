@@ -4,18 +4,23 @@
 //! [`crate::api::Problem`]. Any replica can answer any call.
 
 mod counts;
+mod feed;
 mod identity;
 mod shipment;
 mod view;
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 pub use counts::SiteCounts;
+pub use feed::{Position, SiteChange, SiteRecord, Update};
 use http::HeaderName;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
-pub use view::{DeployView, NodeView, RegionShift, SiteView, View, preview_password_message};
+pub use view::{
+    DeployView, IsolationKind, NodeView, RegionShift, SiteView, View, WholeView,
+    preview_password_message,
+};
 
 use crate::{Digest, Release, SiteName, Variables, deploy_id::DeployId, format};
 
@@ -30,17 +35,17 @@ pub const JOIN_PATH: &str = "/join";
 pub const RENEW_PATH: &str = "/renew";
 /// Agent: `POST` a [`Heartbeat`], for a [`HeartbeatReply`].
 pub const HEARTBEAT_PATH: &str = "/heartbeat";
-/// Edge: `POST` a [`Poll`]. Answers a [`View`] newer than the one seen, or 204 when the wait is over.
+/// Edge: `POST` a [`Poll`]. Answers an [`Update`], or 204 when the wait is over.
 pub const VIEW_PATH: &str = "/view";
 /// Edge or agent: `POST` a [`Shipment`]. Answers 204 once it is stored.
 pub const SHIPMENTS_PATH: &str = "/shipments";
 /// Followed by a digest: a release's image. An agent may `PUT` it, and an edge or agent `GET` it.
 pub const IMAGES_PATH: &str = "/images/";
-/// Edge: `GET` [`SiteView::object_path`], a static file or a function image.
+/// Edge: `GET` an [`object_path`], a static file or a function image.
 pub const OBJECTS_PATH: &str = "/blobs/";
-/// Edge: `GET` [`SiteView::manifest_path`], the JSON whose digest is [`DeployView::manifest`].
+/// Edge: `GET` a [`manifest_path`], the JSON whose digest is [`DeployView::manifest`].
 pub const MANIFESTS_PATH: &str = "/manifests/";
-/// Edge: `GET` with a digest from the view, for those [`Variables`]. 404 once they are superseded.
+/// An edge of the first release: `GET` with a digest from a [`WholeView`], for those [`Variables`].
 pub const VARIABLES_PATH: &str = "/variables/";
 /// Edge: `GET` with a version from [`View::certificates`], for its [`crate::api::CertificatePair`].
 pub const CERTIFICATES_PATH: &str = "/certificates/";
@@ -56,6 +61,14 @@ pub const RUN_PATH: &str = "/admin/run";
 pub const DEFAULT_FLEET: &str = "default";
 /// The region of a node or edge that names none.
 pub const DEFAULT_REGION: &str = "local";
+
+pub fn object_path(site_id: &str, digest: Digest) -> String {
+    format!("{OBJECTS_PATH}{site_id}/{digest}")
+}
+
+pub fn manifest_path(site_id: &str, deploy: DeployId, manifest: Digest) -> String {
+    format!("{MANIFESTS_PATH}{site_id}/{deploy}/{manifest}")
+}
 
 /// Whether `text` can name a node, an edge, a region or a fleet: one lower-case DNS label.
 pub fn is_name(text: &str) -> bool {
@@ -114,21 +127,6 @@ pub struct Heartbeat {
     pub leaving: bool,
 }
 
-/// What a node's functions run in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum IsolationKind {
-    Firecracker,
-    Process,
-}
-
-impl fmt::Display for IsolationKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -152,6 +150,9 @@ pub struct HeartbeatReply {
 pub struct Poll {
     /// The newest version that the edge has been sent, or 0.
     pub seen: u64,
+    /// An edge of the first release has none, and is answered with a [`WholeView`].
+    #[serde(default)]
+    pub position: Option<Position>,
     /// The control plane may wait for less, so as to hear from the edge often enough.
     pub wait_ms: u64,
     pub report: EdgeReport,
@@ -167,8 +168,12 @@ pub struct EdgeReport {
     pub endpoint: String,
     /// When the edge's process started, and its counts with it.
     pub started_at: u64,
-    /// The version being served. Deploys wait for it, so an edge polls again as soon as it changes.
+    /// All of this version is served. Changes wait for it, so an edge polls again as soon as it rises.
     pub applied: u64,
+    /// All of this one is served too, but for the sites in `pending`.
+    pub received: u64,
+    /// The sites whose files are on their way: [`MAX_PENDING`] at most.
+    pub pending: Vec<SiteName>,
     /// The deploys in that version that the edge cannot serve, newest first, and [`MAX_UNSERVED`] at most.
     pub unserved: Vec<Unserved>,
     /// The edge has no geo database, so it cannot tell a visitor's country.
@@ -184,7 +189,16 @@ pub struct EdgeReport {
     pub leaving: bool,
 }
 
+impl EdgeReport {
+    /// Whether the edge serves `site` as of `version`, or with `None` has that version's view.
+    pub fn serves(&self, version: u64, site: Option<&SiteName>) -> bool {
+        let is_pending = site.is_some_and(|site| self.pending.contains(site));
+        self.applied >= version || (self.received >= version && !is_pending)
+    }
+}
+
 pub const MAX_HOT: usize = 64;
+pub const MAX_PENDING: usize = 256;
 pub const MAX_UNSERVED: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

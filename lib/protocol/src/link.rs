@@ -31,6 +31,10 @@ pub const NESTED: HeaderName = HeaderName::from_static("x-tindra-nested");
 pub const TIMING: HeaderName = HeaderName::from_static("x-tindra-timing");
 /// From an agent: how the request found its instance, as in `Server-Timing`. Absent means `warm`.
 pub const START: HeaderName = HeaderName::from_static("x-tindra-start");
+/// From an agent: the percentage of the time that the instance has lately wanted a core.
+pub const BUSY: HeaderName = HeaderName::from_static("x-tindra-busy");
+/// Below this, [`BUSY`] is left out.
+pub const MIN_BUSY_PERCENT: u8 = 25;
 /// On a request to a site, and on its response.
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-nf-request-id");
 /// To an edge, on a call that an instance made: the service that instance belongs to.

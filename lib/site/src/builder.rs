@@ -1,13 +1,13 @@
 //! A build from start to end, and what one build keeps for the next.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs, mem,
     path::{Path, PathBuf},
 };
 
 use tindra_protocol::{
-    Variables,
+    Digest, Variables,
     finding::{self, Finding},
     manifest::{Manifest, Redirect},
 };
@@ -31,6 +31,8 @@ const MAX_WARNINGS: usize = 100;
 pub struct Build {
     pub manifest: Manifest,
     pub warnings: Vec<Warning>,
+    /// Where the objects lie that were left in place.
+    pub originals: HashMap<Digest, PathBuf>,
 }
 
 /// Builds the site in `dir` once. This blocks.
@@ -145,7 +147,11 @@ impl Builder {
             let more = warnings.split_off(MAX_WARNINGS).len();
             warnings.push(Error::new(format!("and {more} more warnings")).into_warning());
         }
-        Ok(Build { manifest: manifest?, warnings })
+        Ok(Build {
+            manifest: manifest?,
+            warnings,
+            originals: mem::take(&mut self.publisher.originals),
+        })
     }
 
     /// The quick checks come first, so that a typing error does not wait for the slow work.

@@ -13,6 +13,8 @@ pub struct Options {
     pub deno: PathBuf,
     /// Static files and the function image are published here, each under its digest.
     pub objects: PathBuf,
+    /// A static file that is published as it is gets no copy in `objects`, and is in the build's `originals`.
+    pub leaves_files_in_place: bool,
     /// Keeps the bundler and downloaded modules. Builds may share it, also at the same time.
     pub cache: PathBuf,
     /// Folders that are never published, should they lie in the publish folder.
@@ -45,6 +47,7 @@ impl Options {
         Self {
             deno: deno.into(),
             objects: objects.into(),
+            leaves_files_in_place: false,
             cache: cache.into(),
             exclude: Vec::new(),
             context: context::PRODUCTION.into(),

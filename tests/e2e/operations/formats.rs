@@ -218,9 +218,13 @@ fn set_expiry(home: &Site, role: Role, expires_at: u64) {
 
 /// It calls nobody.
 fn edge(home: &Site) -> anyhow::Result<Member> {
+    edge_in(&home.data_dir())
+}
+
+fn edge_in(data_dir: &Path) -> anyhow::Result<Member> {
     let joining = Joining {
         role: Role::Edge,
-        keys: home.data_dir().join("keys"),
+        keys: data_dir.join("keys"),
         control: Vec::new(),
         token: None,
         name: None,

@@ -19,6 +19,8 @@ pub(super) enum Part {
     Next,
     /// Reading and listing Blobs
     Blobs,
+    /// Deploys of sites with many files
+    Redeploy,
     /// A wake, a first request and a burst, beside fresh Denos
     Starts,
     /// Memory while streaming to a slow reader
@@ -35,7 +37,7 @@ pub(crate) struct Flags {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "warm,https,astro,next,blobs,starts,slow-reader,scale"
+        default_value = "warm,https,astro,next,blobs,redeploy,starts,slow-reader,scale"
     )]
     pub(super) parts: Vec<Part>,
     /// The workloads of the warm part [default: all]
@@ -58,8 +60,8 @@ pub(crate) struct Flags {
     #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(1..=100))]
     pub(super) wakes: u16,
     /// Sites in the large cluster
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u16).range(100..))]
-    pub(super) sites: u16,
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1000..))]
+    pub(super) sites: u32,
     /// Nodes in the large cluster
     #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(1..))]
     pub(super) nodes: u16,

@@ -16,6 +16,7 @@ mod node;
 mod paced;
 mod pair;
 mod peers;
+mod redeploy;
 pub(crate) mod report;
 pub(crate) mod restore;
 mod scale;
@@ -62,6 +63,7 @@ fn jobs(flags: &Flags) -> Vec<Job<'static>> {
             Part::Astro => jobs.push(("astro", Box::new(astro::run))),
             Part::Next => jobs.push(("next", Box::new(services::next))),
             Part::Blobs => jobs.push(("blobs", Box::new(services::blobs))),
+            Part::Redeploy => jobs.push(("redeploy", Box::new(redeploy::run))),
             Part::Starts => jobs.push(("starts", Box::new(wake::run))),
             Part::SlowReader => jobs.push(("slow-reader", Box::new(stream::run))),
             Part::Scale if flags.run_services => jobs.push(("services", Box::new(scale::run))),

@@ -114,7 +114,7 @@ fn fill(disk: &Path) -> Result<()> {
 fn corrupt(node: &ClusterNode, role: Role, rng: &mut Rng) {
     let mut files = Vec::new();
     let cached: &[_] = match role {
-        Role::Edge => &["blobs", "state/view"],
+        Role::Edge => &["blobs"],
         _ => &["agent/store"],
     };
     cached.iter().for_each(|path| list(node.disk.join(path), &mut files));

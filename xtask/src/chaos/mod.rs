@@ -7,6 +7,7 @@ mod cluster;
 mod faults;
 mod flags;
 mod history;
+mod neighbours;
 mod operator;
 mod ports;
 mod report;

@@ -16,7 +16,7 @@ use super::{
     cluster::{Cluster, ClusterNode, lock},
     faults,
     history::{Ask, Holding, Publication, Visit},
-    operator,
+    neighbours, operator,
     schedule::{EDGES, Fault},
     site::{Kind, SITES},
     traffic,
@@ -41,11 +41,15 @@ pub(super) fn run(cluster: &Cluster, flags: &Flags, faults: &[Fault]) -> Result<
     });
     ensure!(rested, "before any fault, instances did not end: {:?}", cluster.history().before);
 
+    neighbours::damage_a_site(cluster)?;
     disturb(cluster, flags, faults)?;
 
     cluster.say("the faults are over");
     let tried = try_everything(cluster);
     cluster.history().recovery = tried;
+    if !settle(cluster, || neighbours::mend_the_site(cluster)) {
+        cluster.history().mishaps.push("the damaged site could not be mended".into());
+    }
     settle(cluster, || {
         let (now, orphans) = (holdings(cluster), orphans(cluster));
         let mut history = cluster.history();
@@ -64,6 +68,7 @@ fn disturb(cluster: &Cluster, flags: &Flags, faults: &[Fault]) -> Result<()> {
     let for_traffic = rng.fork();
     thread::scope(|scope| {
         scope.spawn(|| traffic::flow(cluster, for_traffic, flags.rate, quiet));
+        scope.spawn(|| neighbours::be_hostile(cluster, over));
         let deploys = SITES.map(|site| {
             let rng = rng.fork();
             scope.spawn(move || operator::keep_deploying(cluster, site, rng, over))

@@ -24,7 +24,8 @@ use serde_json::Value;
 pub(super) const TICK: Duration = Duration::from_millis(50);
 
 /// A first start may download Deno and build the release's images.
-const START_TIMEOUT: Duration = Duration::from_mins(5);
+/// A new edge of a large cluster fetches every site first.
+const START_TIMEOUT: Duration = Duration::from_mins(20);
 /// The lines that wait for [`Member::wait_for`]. The log has the rest.
 const BACKLOG: usize = 1024;
 

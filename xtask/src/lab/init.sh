@@ -6,7 +6,9 @@ set -e
 /busybox --install -s /bin
 mount -t devtmpfs devtmpfs /dev
 exec </dev/console >/dev/console 2>&1
-for module in /modules/*; do insmod "$module"; done
+# Which needs which differs between kernels, so those that fail get a second try.
+for module in /modules/*; do insmod "$module" 2>/dev/null && rm "$module"; done
+for module in /modules/*; do [ ! -e "$module" ] || insmod "$module"; done
 ip link set lo up
 
 mount -t virtiofs -o ro host /host

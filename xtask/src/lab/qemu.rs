@@ -23,7 +23,7 @@ use crate::{
 };
 
 const INIT: &str = include_str!("init.sh");
-/// In the order that they load. A kernel that lacks one has it built in.
+/// A kernel that lacks one has it built in.
 const MODULES: [&str; 12] = [
     "virt/lib/irqbypass",
     "arch/x86/kvm/kvm",

@@ -2,6 +2,8 @@
 //!
 //! Nothing overtakes the first service in the order, so a large one cannot be starved by small ones.
 
+use std::cmp::Reverse;
+
 use super::Scheduler;
 use crate::api::{InstanceKey, ServiceKey};
 use crate::instance::{Instance, Phase};
@@ -12,6 +14,11 @@ use crate::time::{MILLISECOND, Nanos, SECOND, nanos};
 const YIELD_WITHIN: Nanos = SECOND;
 /// A fruitless search for memory is repeated after this long, or when an instance falls idle.
 const SEARCH_EVERY: Nanos = 50 * MILLISECOND;
+
+/// How long a service with no instance waits before another's streams are ended for it.
+const CUT_STREAMS_AFTER: Nanos = 2 * SECOND;
+/// The same for requests of any kind, at the least.
+const CUT_SPARES_AFTER: Nanos = 20 * SECOND;
 
 /// What evicting an instance disturbs, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +51,7 @@ impl<W> Scheduler<W> {
             if !is_stuck && self.memory_mib + charge > self.config.memory_mib {
                 return self.make_room(key, claim);
             }
+            self.order.served(claim, self.now);
             self.launch(key, if claim.replaces { self.most_worn(key) } else { None });
             self.review(key);
         }
@@ -127,11 +135,43 @@ impl<W> Scheduler<W> {
         };
         let first_fits =
             all_fit || self.evict(self.shortfall(self.services[key].memory_mib), worst, Some(key));
+        let first_fits = first_fits || self.cut_short_for(key, claim);
         self.search_again = (!first_fits).then_some(self.now + SEARCH_EVERY);
         if !first_fits {
             // An instance with a loan only looks busy.
             self.recall();
         }
+    }
+
+    /// A service with no instance always gets one in the end, at the cost of one that will not fall idle: first
+    /// one that has only streams, whose clients reconnect, and at last one that its service has several of.
+    fn cut_short_for(&mut self, key: ServiceKey, claim: Claim) -> bool {
+        let waited = self.now.saturating_sub(claim.since);
+        if self.services[key].serving > 0
+            || claim.need == Need::Replacement
+            || waited < CUT_STREAMS_AFTER
+        {
+            return false;
+        }
+        let is_last_chance =
+            waited >= nanos(self.config.queue_timeout / 6 * 5).max(CUT_SPARES_AFTER);
+        let candidates = self.instances.iter().filter_map(|(key, instance)| {
+            let has_only_streams = instance.streams > 0 && instance.streams == instance.in_flight;
+            let count = self.services[instance.service].instances.len();
+            let is_live = matches!(instance.phase, Phase::Serving | Phase::Draining { .. });
+            (is_live && (has_only_streams || (is_last_chance && count > 1))).then_some((
+                !has_only_streams,
+                Reverse(count),
+                instance.in_flight,
+                key,
+            ))
+        });
+        if let Some((.., victim)) = candidates.min() {
+            let service = self.instances[victim].service;
+            self.stop(victim);
+            self.review(service);
+        }
+        self.shortfall(self.services[key].memory_mib) == 0
     }
 
     fn harm(&self, instance: &Instance) -> Option<Harm> {
@@ -143,6 +183,7 @@ impl<W> Scheduler<W> {
             Phase::Serving if instance.is_settled() => Some(Harm::None),
             Phase::Serving if instance.pinned_until > self.now => None,
             Phase::Serving if instance.in_flight == 0 => Some(Harm::Recent),
+            Phase::Serving if instance.streams > 0 => None,
             Phase::Serving => {
                 // A busy instance is worth asking only if it has had a turn, and will finish in time.
                 let service = &self.services[instance.service];

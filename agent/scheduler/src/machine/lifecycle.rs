@@ -180,7 +180,7 @@ impl<W> Scheduler<W> {
         }
         if phase == Phase::Serving {
             service.serving += 1;
-            if instance.in_flight < self.config.concurrency {
+            if instance.free_places(self.config.concurrency) > 0 {
                 service.open.push(key);
             }
         }

@@ -26,7 +26,7 @@ impl<W> Scheduler<W> {
         let service = self.services.get_mut(grant.service)?;
         let instance = self.instances.get_mut(grant.instance)?;
         let is_routine = instance.phase == Phase::Serving
-            && (1..self.config.concurrency.saturating_sub(instance.in_flight)).contains(&places)
+            && (1..instance.free_places(self.config.concurrency)).contains(&places)
             && service.queues.is_empty()
             && self.config.max_requests.is_none()
             && self.search_again.is_none()
@@ -59,6 +59,7 @@ impl<W> Scheduler<W> {
             service: loan.service,
             granted_at: self.moment(began).min(self.now),
             limited: !has_responded,
+            is_stream: false,
         }
     }
 
@@ -78,11 +79,11 @@ impl<W> Scheduler<W> {
         let (responses, latency) = (served.responses.into(), nanos(served.latency));
         service.flow.record_many(responses, latency, loan.since, saturated, self.now);
         if let Some(instance) = self.instances.get_mut(loan.instance) {
-            let was_full = instance.in_flight >= self.config.concurrency;
+            let was_full = instance.free_places(self.config.concurrency) == 0;
             instance.in_flight -= loan.places;
             instance.idle_since = instance.idle_since.max(last_end);
             if instance.phase == Phase::Serving {
-                if was_full && instance.in_flight < self.config.concurrency {
+                if was_full && instance.free_places(self.config.concurrency) > 0 {
                     service.open.push(loan.instance);
                 }
                 if responses > 0 {

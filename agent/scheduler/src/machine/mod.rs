@@ -149,6 +149,32 @@ impl<W> Scheduler<W> {
         self.dispatch();
     }
 
+    /// Whether an instance has a request that is no stream. Lent places count as requests.
+    pub fn is_working(&self, key: InstanceKey) -> bool {
+        self.instances.get(key).is_some_and(|instance| instance.in_flight > instance.streams)
+    }
+
+    /// Whether an instance has mostly had no use for a core since the last report. The requests of a service
+    /// whose instances all wait are not load, however long they take.
+    pub fn set_waiting(&mut self, key: InstanceKey, is_waiting: bool, now: Instant) {
+        self.set_time(now);
+        let Some(instance) = self.instances.get_mut(key) else { return };
+        instance.is_waiting = is_waiting;
+        let key = instance.service;
+        let service = &mut self.services[key];
+        let mut busy = service
+            .instances
+            .iter()
+            .map(|&it| &self.instances[it])
+            .filter(|it| it.in_flight > it.streams);
+        // One that has only just started has not been seen yet.
+        let all_wait =
+            busy.all(|it| it.is_waiting || self.now < it.awaited_until + SECOND) && is_waiting;
+        if service.flow.set_waiting(all_wait) {
+            self.advance(key);
+        }
+    }
+
     /// Does whatever is due.
     pub fn tick(&mut self, now: Instant) {
         self.set_time(now);

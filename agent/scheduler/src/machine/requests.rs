@@ -88,6 +88,20 @@ impl<W> Scheduler<W> {
         }
     }
 
+    /// The response is an event stream or a WebSocket. It is mostly idle, so it gives up its place.
+    pub fn streaming(&mut self, grant: &mut Grant, now: Instant) {
+        self.set_time(now);
+        let Some(instance) = self.instances.get_mut(grant.instance) else { return };
+        let (service, concurrency) = (&mut self.services[grant.service], self.config.concurrency);
+        let was_full = instance.free_places(concurrency) == 0;
+        (grant.is_stream, instance.streams) = (true, instance.streams + 1);
+        service.run_time.record(self.now - grant.granted_at);
+        if was_full && instance.free_places(concurrency) > 0 && instance.phase == Phase::Serving {
+            service.open.push(grant.instance);
+        }
+        self.advance(grant.service);
+    }
+
     /// The response has ended, failed or been abandoned. Its instance may be gone by now.
     pub fn finished(&mut self, grant: Grant, now: Instant) {
         self.set_time(now);
@@ -96,15 +110,19 @@ impl<W> Scheduler<W> {
         service.in_flight -= 1;
         service.unanswered -= u32::from(grant.limited);
         service.last_active = self.now;
-        service.run_time.record(self.now - grant.granted_at);
+        if !grant.is_stream {
+            service.run_time.record(self.now - grant.granted_at);
+        }
         let mut routine = service.queues.is_empty() && !self.shutting_down;
         let mut idle = false;
         if let Some(instance) = self.instances.get_mut(grant.instance) {
+            let was_full = instance.free_places(self.config.concurrency) == 0;
             instance.in_flight -= 1;
+            instance.streams -= u32::from(grant.is_stream);
             instance.idle_since = self.now;
             if instance.phase == Phase::Serving {
                 idle = instance.in_flight == 0;
-                if instance.in_flight + 1 == self.config.concurrency {
+                if was_full && instance.free_places(self.config.concurrency) > 0 {
                     service.open.push(grant.instance);
                 }
             } else {
@@ -183,7 +201,7 @@ impl<W> Scheduler<W> {
         };
         instance.in_flight += 1;
         instance.stamp = self.keeper.stamp();
-        if instance.in_flight == self.config.concurrency && service.open.last() == Some(&key) {
+        if instance.free_places(self.config.concurrency) == 0 && service.open.last() == Some(&key) {
             service.open.pop();
         }
         service.in_flight += 1;
@@ -198,6 +216,7 @@ impl<W> Scheduler<W> {
                 service: service_key,
                 granted_at: self.now,
                 limited: !nested,
+                is_stream: false,
             },
             routine,
         )

@@ -32,6 +32,8 @@ pub(crate) struct Flow {
     best_latency: [Nanos; 2],
     /// Twice the pipe while latency is inflated, and unbounded otherwise.
     ceiling: u64,
+    /// Its instances wait more than they compute, so its latency says nothing of queueing.
+    is_waiting: bool,
     /// Its excess as the node's and the tenant's totals have it.
     excess: u64,
 }
@@ -46,12 +48,22 @@ impl Default for Flow {
             best_per_second: [0; 2],
             best_latency: [NEVER; 2],
             ceiling: u64::MAX,
+            is_waiting: false,
             excess: 0,
         }
     }
 }
 
 impl Flow {
+    /// Returns whether that is a change.
+    pub(crate) fn set_waiting(&mut self, is_waiting: bool) -> bool {
+        std::mem::replace(&mut self.is_waiting, is_waiting) != is_waiting
+    }
+
+    fn limit(&self) -> u64 {
+        if self.is_waiting { u64::MAX } else { self.ceiling }
+    }
+
     pub(crate) fn record(&mut self, latency: Nanos, saturated: bool, now: Nanos) {
         self.record_many(1, latency, now, saturated, now);
     }
@@ -166,13 +178,13 @@ impl Limiter {
         now: Nanos,
     ) -> bool {
         !self.is_saturated(now)
-            || load < flow.ceiling
+            || load < flow.limit()
             || self.excess < allowance
             || self.tenants[tenant].excess < allowance / self.tenants_in_excess.max(2)
     }
 
     pub(crate) fn set_load(&mut self, tenant: TenantKey, flow: &mut Flow, load: u64) {
-        let excess = load.saturating_sub(flow.ceiling);
+        let excess = load.saturating_sub(flow.limit());
         if excess == flow.excess {
             return;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::api::ServiceKey;
 use crate::config::{Config, Order};
-use crate::time::{Nanos, nanos};
+use crate::time::{Nanos, SECOND, nanos};
 
 /// Why a service wants an instance, most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +28,15 @@ pub(crate) struct Claim {
     pub(crate) cost: u64,
 }
 
+/// The oldest starving request goes first once in this time. Under a backlog every request starves, so letting
+/// them all go first would be first come, first served.
+const TURN_EVERY: Nanos = SECOND;
+
 #[derive(Debug)]
 pub(crate) struct StartOrder {
-    /// Requests this old go oldest first. With zero, that is first come, first served.
+    /// Requests this old get a share of the starts, oldest first. With zero, they get all.
     starvation: Nanos,
+    next_turn: Nanos,
     urgent: BTreeSet<(Nanos, ServiceKey)>,
     by_age: BTreeSet<(Nanos, ServiceKey)>,
     by_cost: BTreeSet<(u64, Nanos, ServiceKey)>,
@@ -45,6 +50,7 @@ impl StartOrder {
                 Order::FuncSched => nanos(config.starvation),
                 Order::Fcfs => 0,
             },
+            next_turn: 0,
             urgent: BTreeSet::new(),
             by_age: BTreeSet::new(),
             by_cost: BTreeSet::new(),
@@ -81,10 +87,22 @@ impl StartOrder {
         }
     }
 
+    /// A claim has got its instance.
+    pub(crate) fn served(&mut self, claim: Claim, now: Nanos) {
+        if claim.need == Need::Demand && self.has_turn(claim.since, now) {
+            self.next_turn = now + TURN_EVERY;
+        }
+    }
+
+    /// Whether a request that came at `since` now goes ahead of cheaper ones.
+    fn has_turn(&self, since: Nanos, now: Nanos) -> bool {
+        self.starvation == 0 || (now - since >= self.starvation && now >= self.next_turn)
+    }
+
     /// Every service with a claim, the next to start first.
     pub(crate) fn iter(&self, now: Nanos) -> impl Iterator<Item = ServiceKey> {
-        let aged = self.by_age.iter().take_while(move |(since, _)| now - since >= self.starvation);
-        let cheap = self.by_cost.iter().filter(move |(_, since, _)| now - since < self.starvation);
+        let aged = self.by_age.iter().take_while(move |(since, _)| self.has_turn(*since, now));
+        let cheap = self.by_cost.iter().filter(move |(_, since, _)| !self.has_turn(*since, now));
         let first = self.urgent.iter().chain(aged).map(|&(_, key)| key);
         first
             .chain(cheap.map(|&(.., key)| key))
@@ -96,7 +114,7 @@ impl StartOrder {
         match claim.need {
             Need::Urgent => true,
             Need::Replacement => false,
-            Need::Demand if now - claim.since.min(since) >= self.starvation => claim.since < since,
+            Need::Demand if self.has_turn(claim.since.min(since), now) => claim.since < since,
             Need::Demand => claim.cost < cost,
         }
     }

@@ -1,8 +1,7 @@
 //! Replays a trace in the format of the Azure Functions 2019 dataset through the scheduler.
 //!
 //! The model has memory and start slots but no CPU: a request runs for as long as the trace says,
-//! however many run beside it. Nothing is shed and nothing times out, so that every policy serves
-//! the same requests and their completion times can be compared.
+//! however many run beside it. Nothing is shed, and a request fails only by waiting too long.
 
 mod replay;
 mod table;

@@ -12,6 +12,8 @@ use crate::{Action, Arrival, Config, Grant, InstanceKey, Profile, Scheduler, Ser
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     pub requests: u64,
+    /// They waited past the queue timeout, and count in none of the times.
+    pub failed: u64,
     pub mean_completion: Duration,
     /// Rounded down, by less than 1%.
     pub p99_completion: Duration,
@@ -31,7 +33,6 @@ pub struct Outcome {
 pub fn replay(trace: &Trace, workload: &Workload, config: Config, epoch: Instant) -> Outcome {
     let config = Config {
         overload: None,
-        queue_timeout: Duration::MAX,
         max_waiting: usize::MAX,
         max_services: usize::MAX,
         forget_after: Duration::MAX,
@@ -57,7 +58,7 @@ pub fn replay(trace: &Trace, workload: &Workload, config: Config, epoch: Instant
     let mut requests = workload.requests(trace).peekable();
     let (mut now, mut unfinished) = (0, 0_u64);
 
-    while now < span || unfinished > 0 {
+    while now < span || unfinished > node.tally.failed {
         let arrival = requests
             .peek()
             .map_or(if now < span { span } else { NEVER }, |request| request.arrives);
@@ -148,13 +149,9 @@ impl SimulatedNode {
                     self.thawed.remove(&instance);
                     self.scheduler.stopped(instance, instant);
                 }
-                Action::Refuse { .. }
-                | Action::Freeze { .. }
-                | Action::Forget { .. }
-                | Action::Recall => {
-                    unreachable!(
-                        "the replay's settings rule out refusing, freezing, forgetting and loans"
-                    )
+                Action::Refuse { .. } => self.tally.failed += 1,
+                Action::Freeze { .. } | Action::Forget { .. } | Action::Recall => {
+                    unreachable!("the replay's settings rule out freezing, forgetting and loans")
                 }
             }
         }
@@ -164,6 +161,7 @@ impl SimulatedNode {
 #[derive(Default)]
 struct Tally {
     requests: u64,
+    failed: u64,
     cold: u64,
     starts: u64,
     waits: u128,
@@ -203,7 +201,8 @@ impl Tally {
             seen * 100 >= requests * 99
         });
         Outcome {
-            requests: self.requests,
+            requests: self.requests + self.failed,
+            failed: self.failed,
             mean_completion: mean(self.waits + self.runs),
             p99_completion: Duration::from_nanos(p99.map_or(0, |(&completion, _)| completion)),
             mean_wait: mean(self.waits),

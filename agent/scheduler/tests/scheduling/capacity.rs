@@ -161,3 +161,29 @@ fn a_host_short_of_memory_sheds_idle_instances_and_stops_scaling_out() {
     node.wind_down();
     node.assert_all_served();
 }
+
+#[test]
+fn streams_take_no_places_and_end_only_for_a_service_that_has_no_instance() {
+    let mut node = TestNode::new(room_for(2));
+    let [live, chat, asleep] = [1, 2, 3].map(|tenant| node.service(tenant));
+    let stream = Work { stream: secs(600), is_event_stream: true, ..io(ms(1)) };
+    node.plan(live, stream, 500, secs(2));
+    node.send(chat, stream);
+    node.run(secs(30));
+    assert_eq!((node.live(live), node.scheduler.stats().in_flight), (1, 1001));
+
+    assert!(node.call(asleep, io(ms(1))).waited() < ms(2200));
+    assert_eq!((node.live(live), node.live(chat)), (1, 0), "the one with the fewest goes");
+    node.wind_down();
+}
+
+#[test]
+fn a_service_cannot_keep_a_whole_node_by_never_answering() {
+    let mut node = TestNode::new(Config { concurrency: 1, ..room_for(3) });
+    let (hog, other) = (node.service(1), node.service(2));
+    (0..3).for_each(|_| _ = node.send(hog, io(secs(600))));
+    node.run(secs(5));
+    assert!(node.call(other, io(ms(1))).served());
+    assert_eq!(node.live(hog), 2);
+    node.wind_down();
+}

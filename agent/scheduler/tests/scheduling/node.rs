@@ -27,6 +27,7 @@ pub(crate) struct Work {
     pub(crate) stream: Duration,
     pub(crate) background: Duration,
     pub(crate) nested: bool,
+    pub(crate) is_event_stream: bool,
     pub(crate) crashes: bool,
     /// Its client sends another as soon as this one ends.
     pub(crate) repeats: bool,
@@ -375,7 +376,11 @@ impl TestNode {
                 self.handle(Event::Finish(id));
             }
             Event::Head(id) => {
-                self.scheduler.responded(self.requests[id].grant.as_mut().unwrap(), now);
+                let Request { grant, work, .. } = &mut self.requests[id];
+                self.scheduler.responded(grant.as_mut().unwrap(), now);
+                if work.is_event_stream {
+                    self.scheduler.streaming(grant.as_mut().unwrap(), now);
+                }
                 self.schedule(self.requests[id].work.stream, Event::Finish(id));
             }
             Event::Finish(id) => {

@@ -57,9 +57,19 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
                     let (cpu, io, stream, background) =
                         (span(rng) / 20, span(rng), span(rng), span(rng));
                     let (nested, crashes) = (rng.u32(..10) == 0, faults && rng.u32(..10) == 0);
+                    let is_event_stream = faults && rng.u32(..5) == 0;
                     node.send(
                         pick(rng, &services),
-                        Work { cpu, io, stream, background, nested, crashes, repeats: false },
+                        Work {
+                            cpu,
+                            io,
+                            stream,
+                            background,
+                            nested,
+                            crashes,
+                            is_event_stream,
+                            repeats: false,
+                        },
                     );
                 }
                 55..60 => node.speculate(pick(rng, &services)),
@@ -88,7 +98,12 @@ fn every_request_has_one_outcome_and_every_counter_returns_to_zero() {
             node.peak_memory_mib <= config.memory_mib + u64::from(3 * 2 * MIB),
             "more than three instances overdrawn"
         );
-        assert!(faults || node.instances.values().all(|instance| !instance.cut_short));
+        // Only a request that is about to time out may have another's ended for it.
+        assert!(
+            faults
+                || config.queue_timeout == secs(30)
+                || node.instances.values().all(|instance| !instance.cut_short)
+        );
         node.other_cpu_per_mille = 1000;
         node.run(secs(1));
         assert_eq!(

@@ -69,7 +69,9 @@ pub(super) async fn save(
         snapshot_type: Some(SnapshotType::Diff),
         version: None,
     };
-    api.put("/snapshot/create", &create).await?;
+    if let Err(error) = api.put("/snapshot/create", &create).await {
+        return Err(guest.machine.output.explain(error).await);
+    }
     guest.machine.stop().await;
 
     for file in files {

@@ -1,26 +1,31 @@
 //! Fetches a deploy's parts, and compiles it.
 
-use std::{collections::HashMap, fs, sync::Arc};
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{Arc, Weak},
+};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tindra_cluster::ControlClient;
-use tindra_daemon::blocking;
-use tindra_protocol::{
-    Digest, Variables,
-    fleet::{self, DeployView, SiteView},
-    manifest::Manifest,
-};
+use tindra_daemon::{blocking, disk::NoRoom};
+use tindra_protocol::{Digest, Variables, fleet, manifest::Manifest};
 use tokio::sync::Semaphore;
 
 use super::{
     Proxy, Recipe,
-    objects::{MAX_DOWNLOADS, MAX_OBJECT_BYTES, Objects},
+    objects::{MAX_OBJECT_BYTES, Objects},
+    store::Store,
 };
 
-/// Deploys being read or compiled at once, which leaves the other cores to requests.
+/// Of one deploy's files, at once.
+const MAX_DOWNLOADS: usize = 8;
+/// Large manifests being read or compiled at once, which leaves the other cores to requests. Small ones
+/// do not wait for them.
 const MAX_COMPILING: usize = 2;
+const LARGE_MANIFEST_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BuildError {
@@ -38,124 +43,145 @@ impl From<anyhow::Error> for BuildError {
     }
 }
 
-pub(super) struct Builder<P> {
-    pub(super) proxy: Arc<P>,
+impl BuildError {
+    pub(super) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Missing(error) if error.is::<NoRoom>())
+    }
+}
+
+/// A compiled deploy, which all of its hosts share.
+pub(crate) struct Built<D> {
+    /// `None` if it is closed.
+    pub(crate) deploy: Option<D>,
+    pub(super) manifest_bytes: usize,
+}
+
+type ByRecipe<D> = HashMap<Arc<Recipe>, Weak<Built<D>>>;
+
+pub(super) struct Builder<P: Proxy> {
+    pub(super) proxy: P,
     pub(super) objects: Arc<Objects>,
-    pub(super) variables: Mutex<HashMap<Digest, Variables>>,
-    /// The objects that each manifest names, from when it is first read.
-    pub(super) parts: Mutex<HashMap<Digest, Arc<[Digest]>>>,
+    pub(super) store: Arc<Store>,
     client: ControlClient,
     compiling: Semaphore,
+    /// Those that are in use.
+    built: Mutex<ByRecipe<P::Deploy>>,
 }
 
 impl<P: Proxy> Builder<P> {
-    pub(super) fn new(proxy: P, client: ControlClient, objects: Objects) -> Self {
-        let (proxy, objects) = (Arc::new(proxy), Arc::new(objects));
-        Self {
-            proxy,
-            objects,
-            client,
-            variables: Mutex::default(),
-            parts: Mutex::default(),
-            compiling: Semaphore::new(MAX_COMPILING),
-        }
+    pub(super) fn new(
+        proxy: P,
+        client: ControlClient,
+        objects: Objects,
+        store: Arc<Store>,
+    ) -> Self {
+        let (objects, compiling) = (Arc::new(objects), Semaphore::new(MAX_COMPILING));
+        Self { proxy, objects, store, client, compiling, built: Mutex::default() }
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub(super) async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        blocking(move || work(&store)).await
     }
 
     pub(super) async fn fetch_image(&self, image: Digest) -> Result<()> {
-        self.fetch(&format!("{}{image}", fleet::IMAGES_PATH), image).await
+        let from = format!("{}{image}", fleet::IMAGES_PATH);
+        self.objects.fetch(&self.client, &from, image, MAX_OBJECT_BYTES).await
     }
 
-    /// An object whose size is not known.
-    pub(super) async fn fetch(&self, from: &str, digest: Digest) -> Result<()> {
-        self.objects.fetch(&self.client, from, digest, MAX_OBJECT_BYTES).await
-    }
-
-    /// Fetches what is missing from `source`, or with `None` makes do with what is on the disk. A closed
-    /// deploy gives nothing.
+    /// From what is on the disk, unless it is in use already.
     pub(super) async fn build(
-        &self,
+        self: &Arc<Self>,
         recipe: &Arc<Recipe>,
-        source: Option<(&SiteView, &DeployView)>,
-    ) -> Result<Option<P::Deploy>, BuildError> {
-        let manifest = self.gather(recipe, source).await?;
-        if recipe.closed && recipe.skew_until.is_none() {
-            return Ok(None);
-        }
-        let variables = self.variables_of(recipe, source.is_some()).await?;
-        self.compile(recipe.clone(), manifest, variables).await.map(Some)
-    }
-
-    pub(super) async fn compile(
-        &self,
-        recipe: Arc<Recipe>,
-        manifest: Manifest,
         variables: Variables,
-    ) -> Result<P::Deploy, BuildError> {
-        let proxy = self.proxy.clone();
-        let _turn = self.compiling.acquire().await;
-        let deploy = blocking(move || proxy.compile(&recipe, manifest, variables));
-        deploy.await.map_err(BuildError::Unusable)
-    }
-
-    pub(super) async fn variables_of(&self, recipe: &Recipe, may_fetch: bool) -> Result<Variables> {
-        if let Some(known) = self.variables.lock().get(&recipe.variables) {
-            return Ok(known.clone());
+    ) -> Result<Arc<Built<P::Deploy>>, BuildError> {
+        if let Some(built) = self.built.lock().get(recipe).and_then(Weak::upgrade) {
+            return Ok(built);
         }
-        ensure!(may_fetch, "its variables are gone");
-        let path = format!("{}{}", fleet::VARIABLES_PATH, recipe.variables);
-        let variables: Variables = self.client.get(&path).await.context("its variables")?;
-        self.variables.lock().insert(recipe.variables, variables.clone());
-        Ok(variables)
+        let new = Arc::new(match recipe.closed && recipe.skew_until.is_none() {
+            true => Built { deploy: None, manifest_bytes: 0 },
+            false => self.compile(recipe.clone(), variables).await?,
+        });
+        let mut built = self.built.lock();
+        if built.len() == built.capacity() {
+            built.retain(|_, built| built.strong_count() > 0);
+        }
+        let known = built.entry(recipe.clone()).or_default();
+        Ok(known.upgrade().unwrap_or_else(|| {
+            *known = Arc::downgrade(&new);
+            new
+        }))
     }
 
-    /// Its manifest, once all that it names is here.
-    pub(super) async fn gather(
+    /// For the caller alone.
+    pub(super) async fn compile(
+        self: &Arc<Self>,
+        recipe: Arc<Recipe>,
+        variables: Variables,
+    ) -> Result<Built<P::Deploy>, BuildError> {
+        let (builder, digest) = (self.clone(), recipe.manifest);
+        self.with_manifest(digest, move |manifest, manifest_bytes| {
+            let deploy = builder.proxy.compile(&recipe, manifest, variables);
+            Ok(Built { deploy: Some(deploy.map_err(BuildError::Unusable)?), manifest_bytes })
+        })
+        .await
+    }
+
+    /// Fetches whatever of the deploy is not on the disk. It fetches nothing that would not fit.
+    pub(super) async fn gather(&self, recipe: &Recipe) -> Result<(), BuildError> {
+        let (site, digest) = (recipe.site_id.clone(), recipe.manifest);
+        self.fetch_manifest(recipe).await?;
+        let (store, objects) = (self.store.clone(), self.objects.clone());
+        let missing = self.with_manifest(digest, move |manifest, _| {
+            let mut parts: HashMap<_, _> = parts(&manifest).collect();
+            store.claim(&site, &parts.keys().copied().chain([digest]).collect::<Vec<_>>())?;
+            parts.retain(|&digest, _| !objects.has(digest));
+            Ok(parts)
+        });
+        let missing = missing.await?;
+        if !missing.is_empty() {
+            self.objects.require_room(missing.values().flatten().sum())?;
+        }
+        let fetch = async |(digest, size): (Digest, Option<u64>)| {
+            let from = fleet::object_path(&recipe.site_id, digest);
+            self.objects.fetch(&self.client, &from, digest, size.unwrap_or(MAX_OBJECT_BYTES)).await
+        };
+        Ok(stream::iter(missing).map(fetch).buffer_unordered(MAX_DOWNLOADS).try_collect().await?)
+    }
+
+    pub(super) async fn fetch_manifest(&self, recipe: &Recipe) -> Result<()> {
+        let from = fleet::manifest_path(&recipe.site_id, recipe.deploy, recipe.manifest);
+        self.objects.fetch(&self.client, &from, recipe.manifest, MAX_OBJECT_BYTES).await
+    }
+
+    /// Runs `work` on a thread that may block. It gets the manifest, and the length of its JSON.
+    pub(super) async fn with_manifest<T: Send + 'static>(
         &self,
-        recipe: &Recipe,
-        source: Option<(&SiteView, &DeployView)>,
-    ) -> Result<Manifest, BuildError> {
-        if let Some((site, deploy)) = source {
-            self.fetch(&site.manifest_path(deploy), recipe.manifest).await?;
-        }
-        let (manifest, missing) = {
-            let _turn = self.compiling.acquire().await;
-            let (objects, digest) = (self.objects.clone(), recipe.manifest);
-            blocking(move || Ok(read_manifest(&objects, digest))).await??
+        digest: Digest,
+        work: impl FnOnce(Manifest, usize) -> Result<T, BuildError> + Send + 'static,
+    ) -> Result<T, BuildError> {
+        let path = self.objects.path(digest);
+        let is_large = fs::metadata(&path).is_ok_and(|it| it.len() > LARGE_MANIFEST_BYTES as u64);
+        let _turn = if is_large { Some(self.compiling.acquire().await) } else { None };
+        let read = move || {
+            let json = fs::read(&path).context("cannot read its manifest")?;
+            if Digest::of(&json) != digest {
+                fs::remove_file(&path).context("cannot remove its damaged manifest")?;
+                return Err(anyhow!("the copy of its manifest was damaged").into());
+            }
+            let manifest = serde_json::from_slice(&json).context("cannot read its manifest");
+            work(manifest.map_err(BuildError::Unusable)?, json.len())
         };
-        self.parts.lock().insert(recipe.manifest, parts(&manifest).map(|(part, _)| part).collect());
-        // A file that is gone fails alone, until it is fetched again.
-        let Some((site, _)) = source else { return Ok(manifest) };
-
-        let fetch = async |(digest, limit)| {
-            self.objects.fetch(&self.client, &site.object_path(&digest), digest, limit).await
-        };
-        stream::iter(missing)
-            .map(fetch)
-            .buffer_unordered(MAX_DOWNLOADS)
-            .try_collect::<()>()
-            .await?;
-        Ok(manifest)
+        blocking(move || Ok(read())).await?
     }
 }
 
-/// Each object that `manifest` names, and how long it may be.
-fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, u64)> {
-    let files = manifest.files.values().map(|file| (file.digest, file.size));
-    manifest.images().map(|image| (image, MAX_OBJECT_BYTES)).chain(files)
-}
-
-/// With those of its parts that are not here. A damaged copy is removed, so that it is fetched again.
-fn read_manifest(
-    objects: &Objects,
-    digest: Digest,
-) -> Result<(Manifest, HashMap<Digest, u64>), BuildError> {
-    let json = fs::read(objects.path(digest)).context("cannot read its manifest")?;
-    if Digest::of(&json) != digest {
-        fs::remove_file(objects.path(digest)).context("cannot remove its damaged manifest")?;
-        return Err(anyhow!("the copy of its manifest was damaged").into());
-    }
-    let manifest = serde_json::from_slice(&json).context("cannot read its manifest");
-    let manifest = manifest.map_err(BuildError::Unusable)?;
-    let missing = parts(&manifest).filter(|&(digest, _)| !objects.has(digest)).collect();
-    Ok((manifest, missing))
+/// Each object that `manifest` names, with its size if it is a file.
+pub(super) fn parts(manifest: &Manifest) -> impl Iterator<Item = (Digest, Option<u64>)> {
+    let files = manifest.files.values().map(|file| (file.digest, Some(file.size)));
+    manifest.images().map(|image| (image, None)).chain(files)
 }

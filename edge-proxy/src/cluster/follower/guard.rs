@@ -18,8 +18,8 @@ pub(super) enum Refusal {
     #[error("it is invalid: {0}")]
     Invalid(String),
     /// Worth judging again at `until`, if no better view has come.
-    #[error("it has {now} {what} where there were {before}, so it must last to be believed")]
-    NearEmpty { what: &'static str, before: usize, now: usize, until: Instant },
+    #[error("it has {now} nodes where there were {before}, so it must last to be believed")]
+    NearEmpty { before: usize, now: usize, until: Instant },
 }
 
 pub(super) struct Guard {
@@ -44,10 +44,11 @@ impl Guard {
             return Err(Refusal::Older(current.version));
         }
         validate(next).map_err(Refusal::Invalid)?;
-        if let Some((what, before, left)) = collapse(current, next) {
+        let (before, left) = (serving(current), next.nodes.len());
+        if left * COLLAPSE < before {
             let until = *self.doubting.get_or_insert(now) + self.doubt;
             if now < until {
-                return Err(Refusal::NearEmpty { what, before, now: left, until });
+                return Err(Refusal::NearEmpty { before, now: left, until });
             }
         }
         self.doubting = None;
@@ -55,16 +56,14 @@ impl Guard {
     }
 }
 
-/// Nodes that had begun to drain are expected to go, and an owner may well delete a few sites at once.
-fn collapse(current: &View, next: &View) -> Option<(&'static str, usize, usize)> {
-    let serving = current.nodes.iter().filter(|node| !node.draining).count();
-    let sites = current.sites.len();
-    let counts =
-        [("nodes", serving, next.nodes.len(), 1), ("sites", sites, next.sites.len(), COLLAPSE)];
-    let found = counts
-        .into_iter()
-        .find(|&(_, before, now, fewest)| before >= fewest && now * COLLAPSE < before);
-    found.map(|(what, before, now, _)| (what, before, now))
+/// Nodes that had begun to drain are expected to go.
+fn serving(view: &View) -> usize {
+    view.nodes.iter().filter(|node| !node.draining).count()
+}
+
+/// Of the sites that go unmentioned when the feed begins again. An owner may well have deleted a few.
+pub(super) fn is_collapse_of_sites(before: usize, now: usize) -> bool {
+    before >= COLLAPSE && now * COLLAPSE < before
 }
 
 fn validate(view: &View) -> Result<(), String> {
@@ -83,32 +82,18 @@ fn validate(view: &View) -> Result<(), String> {
     for shift in &view.shifts {
         require(shift.percent <= 100, &shift.from, "shifts over 100%")?;
     }
-    let (mut sites, mut hosts) = (HashSet::new(), HashSet::new());
-    for site in &view.sites {
-        require(sites.insert(&site.id), &site.id, "names two sites")?;
-        let listed = |id| site.deploys.iter().any(|deploy| deploy.id == id);
-        require(
-            site.published.is_none_or(listed),
-            site.name.as_str(),
-            "lacks its published deploy",
-        )?;
-        for host in site.hosts.iter().chain(site.deploys.iter().map(|deploy| &deploy.host)) {
-            require(hosts.insert(host), host, "has two owners")?;
-        }
-    }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::follower::tests::{node, site};
+    use crate::cluster::follower::tests::node;
 
     const DOUBT: Duration = Duration::from_secs(30);
 
-    fn view(version: u64, nodes: u8, sites: u8) -> View {
-        let (nodes, sites) = ((0..nodes).map(node).collect(), (0..sites).map(site).collect());
-        View { version, nodes, sites, ..View::default() }
+    fn view(version: u64, nodes: u8) -> View {
+        View { version, nodes: (0..nodes).map(node).collect(), ..View::default() }
     }
 
     fn judge(current: &View, next: &View) -> Result<(), Refusal> {
@@ -117,13 +102,13 @@ mod tests {
 
     #[test]
     fn versions_only_rise() {
-        let verdicts = [4, 5, 6].map(|version| judge(&view(5, 1, 1), &view(version, 1, 1)));
+        let verdicts = [4, 5, 6].map(|version| judge(&view(5, 1), &view(version, 1)));
         assert_eq!(verdicts, [Err(Refusal::Older(5)), Err(Refusal::Older(5)), Ok(())]);
     }
 
     #[test]
     fn each_kind_of_invalid_view_is_refused() {
-        let faults: [fn(&mut View); 8] = [
+        let faults: [fn(&mut View); 5] = [
             |view| view.nodes[0].id = "Not a name".into(),
             |view| view.nodes[0].id = view.nodes[1].id.clone(),
             |view| view.nodes[0].endpoint = "unix:/run/other.sock".into(),
@@ -135,50 +120,39 @@ mod tests {
                     percent: 101,
                 })
             },
-            |view| view.sites[0].id = view.sites[1].id.clone(),
-            |view| view.sites[0].published = Some(tindra_protocol::api::DeployId([9; 6])),
-            |view| view.sites[0].hosts = view.sites[1].hosts.clone(),
         ];
         for (number, fault) in faults.iter().enumerate() {
-            let mut next = view(2, 2, 2);
+            let mut next = view(2, 2);
             fault(&mut next);
-            assert!(matches!(judge(&view(1, 2, 2), &next), Err(Refusal::Invalid(_))), "{number}");
+            assert!(matches!(judge(&view(1, 2), &next), Err(Refusal::Invalid(_))), "{number}");
         }
     }
 
     #[test]
     fn near_empty_means_under_a_quarter() {
-        for (before, after, believed) in [
-            ((8, 0), (2, 0), true),
-            ((8, 0), (1, 0), false),
-            ((1, 0), (0, 0), false),
-            ((0, 8), (0, 2), true),
-            ((0, 8), (0, 1), false),
-            ((0, 4), (0, 0), false),
-            ((0, 3), (0, 0), true),
-        ] {
-            let verdict = judge(&view(1, before.0, before.1), &view(2, after.0, after.1));
-            assert_eq!(verdict.is_ok(), believed, "{before:?} to {after:?}");
-        }
+        let believed = |(before, after)| judge(&view(1, before), &view(2, after)).is_ok();
+        assert_eq!([(8, 2), (8, 1), (1, 0)].map(believed), [true, false, false]);
+        let doubted = |(before, after)| is_collapse_of_sites(before, after);
+        assert_eq!([(8, 2), (8, 1), (4, 0), (3, 0)].map(doubted), [false, true, true, false]);
     }
 
     #[test]
     fn nodes_that_were_draining_may_all_go() {
-        let mut current = view(1, 8, 0);
+        let mut current = view(1, 8);
         current.nodes.iter_mut().for_each(|node| node.draining = true);
-        assert_eq!(judge(&current, &view(2, 0, 0)), Ok(()));
+        assert_eq!(judge(&current, &view(2, 0)), Ok(()));
     }
 
     #[test]
     fn emptiness_is_believed_once_it_has_lasted_without_a_break() {
-        let (mut guard, start, full) = (Guard::new(DOUBT), Instant::now(), view(1, 8, 8));
+        let (mut guard, start, full) = (Guard::new(DOUBT), Instant::now(), view(1, 8));
         let mut believes = |next: View, seconds| {
             guard.judge(&full, &next, start + Duration::from_secs(seconds)).is_ok()
         };
-        assert!(!believes(view(2, 0, 8), 0));
-        assert!(believes(view(3, 8, 8), 20));
-        assert!(!believes(view(4, 0, 8), 31));
-        assert!(!believes(view(5, 1, 8), 60));
-        assert!(believes(view(5, 1, 8), 61));
+        assert!(!believes(view(2, 0), 0));
+        assert!(believes(view(3, 8), 20));
+        assert!(!believes(view(4, 0), 31));
+        assert!(!believes(view(5, 1), 60));
+        assert!(believes(view(5, 1), 61));
     }
 }

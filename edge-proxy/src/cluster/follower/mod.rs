@@ -1,221 +1,194 @@
-//! An edge's copy of the cluster's view.
+//! An edge's copy of the cluster's view, and of every site.
 //!
-//! This file polls, `guard` decides which views to believe, `mirror` makes the edge serve them, and `repair`
-//! replaces files that are lost. No request waits for any of it.
+//! `poll` writes what changes into the `store`, if the `guard` believes it. The `mirror` then has each changed
+//! site fetched, and the `loader` compiles a deploy when a request needs it. No request waits for the control
+//! plane.
 
 mod builder;
 mod guard;
+mod import;
+mod loader;
 mod mirror;
 mod objects;
-mod progress;
+mod outbox;
+mod poll;
 mod proxy;
 mod recipe;
 mod repair;
+mod routes;
 mod settings;
+mod settle;
+mod store;
+mod sweep;
 #[cfg(test)]
 mod tests;
+mod uses;
 
 use std::{
-    collections::HashMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
-use tindra_cluster::{Backoff, ControlClient};
+use tindra_cluster::ControlClient;
+use tindra_daemon::blocking;
 use tindra_protocol::{
     SiteName,
     api::DeployId,
-    fleet::{self, EdgeReport, Poll, Trial, View},
+    fleet::{Trial, View},
 };
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 pub use self::settings::Following;
-pub(crate) use self::{
-    builder::BuildError,
-    proxy::{Proxy, Route},
-    recipe::Recipe,
-};
 use self::{
     builder::Builder,
-    guard::{Guard, Refusal},
-    mirror::Mirror,
+    mirror::{Mirror, Progress},
     objects::Objects,
-    progress::Progress,
+    poll::Poller,
 };
-use super::vault::Vault;
+pub(super) use self::{
+    builder::{BuildError, Built},
+    loader::Loader,
+    proxy::Proxy,
+    recipe::Recipe,
+    store::Store,
+};
+use super::vault::{Seal, Vault};
 
-const MAX_BACKOFF: Duration = Duration::from_secs(2);
-/// How much longer than it was asked to the control plane may hold a poll.
-const POLL_SLACK: Duration = Duration::from_secs(10);
-/// Most views are applied within this. Waiting for that saves breaking off a poll to report it.
-const QUICK_APPLY: Duration = Duration::from_millis(100);
-/// How long an edge that has lost part of its last good state keeps visitors waiting while it gets it back.
-const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
-/// For a call from the control plane that names a view still on its way.
+/// For a call from the control plane that names a version still on its way.
 const VIEW_TIMEOUT: Duration = Duration::from_secs(300);
+/// Updates that wait for the mirror.
+const MAX_STIRS: usize = 64;
 
-/// Follows the view until it is dropped.
-pub(crate) struct Follower<P: Proxy> {
-    builder: Arc<Builder<P>>,
+/// Follows the cluster until it is dropped.
+pub(super) struct Follower<P: Proxy> {
+    pub(super) loader: Arc<Loader<P>>,
+    pub(super) store: Arc<Store>,
     views: watch::Receiver<Arc<View>>,
-    progress: watch::Receiver<Progress<P::Deploy>>,
-    /// The longest that [`Self::ready`] waits for a view.
-    timeout: Duration,
+    progress: watch::Receiver<Progress>,
+    /// An earlier run left something to serve.
+    has_state: bool,
     _tasks: JoinSet<()>,
 }
 
 impl<P: Proxy> Follower<P> {
-    /// Returns once `proxy` serves the state in `vault`, if there is one. It needs no control plane for that.
-    pub(crate) async fn start(
+    /// Its loader at once serves what is in `state`. It needs no control plane for that.
+    pub(super) async fn start(
         proxy: P,
         client: ControlClient,
         objects: PathBuf,
-        vault: Vault,
+        (state, secret): (&Path, &[u8]),
         settings: Following,
     ) -> Result<Self> {
-        let objects = Objects::open(objects.clone())
-            .with_context(|| format!("cannot use {}", objects.display()))?;
-        let builder = Arc::new(Builder::new(proxy, client.clone(), objects));
-        let proxy = builder.proxy.clone();
-        let mirror = Mirror::restore(builder.clone(), vault, settings.clone()).await;
-
-        let timeout = match mirror.view().version {
-            0 => Duration::MAX,
-            _ if mirror.is_whole() => Duration::ZERO,
-            _ => RESTORE_TIMEOUT,
-        };
-        let (believed, views) = watch::channel(mirror.view());
-        let (tell, progress) = watch::channel(Progress {
-            applied: 0,
-            saved: 0,
-            deploys: HashMap::new(),
-            unserved: Vec::new(),
+        let (path, seal) = (state.join("sites.db"), Seal::new(secret, "sites"));
+        let earlier = Vault::new(state, "view", secret);
+        let store = blocking(move || {
+            let store = Store::open(&path, &seal)?;
+            if let Err(error) = import::import(&earlier, &store) {
+                tracing::warn!("cannot use the saved view: {error:#}");
+            }
+            Ok(Arc::new(store))
         });
+        let store = store.await?;
+        let (view, bookmark) = store.state()?;
+        let has_state = view.version > 0;
+        if has_state {
+            tracing::info!("Serving view {} from the disk", view.version);
+        }
+
+        let objects = Objects::open(objects)?;
+        let builder = Arc::new(Builder::new(proxy, client.clone(), objects, store.clone()));
+        let loader = Arc::new(Loader::new(builder.clone()));
+        let mirror = Mirror::new(loader.clone(), settings.clone(), view.clone());
+        let ((believed, views), (tell, progress)) =
+            (watch::channel(view), watch::channel(Progress::default()));
+        let (stirs, stirred) = mpsc::channel(MAX_STIRS);
         let mut tasks = JoinSet::new();
-        tasks.spawn(mirror.run(views.clone(), tell));
-        tasks.spawn(repair::run(builder.clone(), views.clone(), progress.clone()));
-        tasks.spawn(poll(proxy, client, settings, believed, progress.clone()));
-        Ok(Self { builder, views, progress, timeout, _tasks: tasks })
+        tasks.spawn(mirror.run(views.clone(), stirred, tell));
+        tasks.spawn(repair::run(builder.clone(), stirs.clone()));
+        tasks.spawn(sweep::run(builder, settings.clone(), views.clone(), progress.clone()));
+        let poller = Poller {
+            loader: loader.clone(),
+            client,
+            settings,
+            believed,
+            stirs,
+            progress: progress.clone(),
+            bookmark,
+        };
+        tasks.spawn(poller.run());
+        Ok(Self { loader, store, views, progress, has_state, _tasks: tasks })
     }
 
-    /// Returns once the edge has something to serve: its last good state, or a first view.
-    pub(crate) async fn ready(&self) {
-        _ = timeout(self.timeout, self.applied(1)).await;
+    /// Returns once the edge has something to serve: its last good state, or every site.
+    pub(super) async fn ready(&self) {
+        if !self.has_state {
+            _ = self.progress.clone().wait_for(|progress| progress.applied > 0).await;
+        }
     }
 
-    /// Returns once the edge serves this version of the view, or a later one.
-    pub(crate) async fn applied(&self, version: u64) {
-        _ = self.progress.clone().wait_for(|progress| progress.applied >= version).await;
+    /// Returns once the edge has this version or a later one of the view, and of `site`.
+    pub(super) async fn caught_up(&self, version: u64, site: Option<&SiteName>) {
+        let has_it = |progress: &Progress| {
+            progress.received >= version && site.is_none_or(|site| !progress.pending.contains(site))
+        };
+        _ = self.progress.clone().wait_for(has_it).await;
     }
 
     /// Each view that the edge believes, before it is applied. Version 0 stands for none.
-    pub(crate) fn views(&self) -> watch::Receiver<Arc<View>> {
+    pub(super) fn views(&self) -> watch::Receiver<Arc<View>> {
         self.views.clone()
     }
 
-    /// A deploy that the control plane asks about, as of `version` of the view or later. One that is on
-    /// `trial` or closed is compiled for the caller alone.
-    pub(crate) async fn deploy(
+    /// A deploy that the control plane asks about, as of `version` or later. One that is on `trial` or closed
+    /// is compiled for the caller alone.
+    pub(super) async fn deploy(
         &self,
         version: u64,
-        site: &SiteName,
+        name: &SiteName,
         id: DeployId,
         trial: Option<Trial>,
     ) -> Result<P::Deploy, BuildError> {
-        let applied = timeout(VIEW_TIMEOUT, self.applied(version)).await;
-        applied.with_context(|| format!("the edge has not applied view {version}"))?;
-        let absent = || format!("the view has no deploy {id} of {site}");
-        if trial.is_none() {
-            let found = self.progress.borrow().deploys.get(&(site.clone(), id)).cloned();
-            let unserved = |cause| anyhow!("the edge cannot serve deploy {id} of {site}: {cause}");
-            if let Some(served) = found.with_context(absent)?.map_err(unserved)? {
-                return Ok(served);
-            }
+        let caught_up = timeout(VIEW_TIMEOUT, self.caught_up(version, Some(name))).await;
+        caught_up.with_context(|| format!("the edge has not applied view {version}"))?;
+        let failed = self
+            .progress
+            .borrow()
+            .unserved
+            .iter()
+            .find(|it| it.site == *name && it.deploy == id)
+            .cloned();
+        if let Some(failed) = failed.filter(|_| trial.is_none()) {
+            return Err(
+                anyhow!("the edge cannot serve deploy {id} of {name}: {}", failed.cause).into()
+            );
         }
-        let view = self.views.borrow().clone();
-        let site = view.sites.iter().find(|known| known.name == *site).with_context(absent)?;
-        let deploy = site.deploys.iter().find(|known| known.id == id).with_context(absent)?;
-        let recipe = Recipe::new(site, deploy);
-        let manifest = self.builder.gather(&recipe, Some((site, deploy))).await?;
-        let (recipe, variables) = match trial {
-            Some(Trial { published: true, variables }) => (recipe.into_published(), variables),
-            Some(Trial { variables, .. }) => (recipe, variables),
-            None => {
-                let variables = self.builder.variables_of(&recipe, true).await?;
-                (recipe, variables)
-            }
-        };
-        self.builder.compile(Arc::new(recipe), manifest, variables).await
-    }
-}
 
-async fn poll<P: Proxy>(
-    proxy: Arc<P>,
-    client: ControlClient,
-    settings: Following,
-    believed: watch::Sender<Arc<View>>,
-    mut progress: watch::Receiver<Progress<P::Deploy>>,
-) {
-    let mut backoff = Backoff::new("follow the view", MAX_BACKOFF);
-    let mut guard = Guard::new(settings.doubt);
-    let mut seen = believed.borrow().version;
-    let mut doubted: Option<(View, Instant)> = None;
-    loop {
-        let (applied, unserved) = {
-            let progress = progress.borrow_and_update();
-            (progress.saved, progress.unserved.clone())
-        };
-        let doubt_left =
-            doubted.as_ref().map(|(_, until)| until.saturating_duration_since(Instant::now()));
-        let wait = doubt_left.unwrap_or(Duration::MAX).min(settings.poll_wait);
-        let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX).max(1);
-        let request =
-            Poll { seen, wait_ms, report: EdgeReport { applied, unserved, ..proxy.report() } };
-        let answer = tokio::select! {
-            answer = client.post::<View>(fleet::VIEW_PATH, &request, wait + POLL_SLACK) => answer,
-            Ok(()) = progress.changed() => continue,
-        };
-        client.status().called(answer.is_ok());
-        let view = match answer {
-            Ok(view) => view,
-            Err(error) => {
-                sleep(backoff.failed(anyhow::Error::new(error))).await;
-                continue;
-            }
-        };
-        // A doubted view counts as having lasted only while the control plane answers and has no other.
-        let lasted =
-            || doubted.take_if(|(_, until)| *until <= Instant::now()).map(|(view, _)| view);
-        let Some(view) = view.or_else(lasted) else {
-            backoff.succeeded();
-            continue;
-        };
-
-        let version = view.version;
-        let verdict = guard.judge(&believed.borrow(), &view, Instant::now());
-        if let Err(refusal @ Refusal::Older(_)) = &verdict {
-            sleep(backoff.failed(format!("refused view {version}: {refusal}"))).await;
-            continue;
+        let (builder, site) = (&self.loader.builder, name.clone());
+        let absent = || format!("the edge has no deploy {id} of {name}");
+        let stored =
+            builder.with_store(move |store| store.site_named(&site)).await?.with_context(absent)?;
+        let mut record = stored.record;
+        let deploy =
+            record.site.deploys.iter().find(|known| known.id == id).with_context(absent)?;
+        let recipe = Recipe::new(&record.site, deploy);
+        let variables = record.variables.remove(&recipe.variables).unwrap_or_default();
+        if !stored.routes.has_files_of(&recipe) {
+            builder.gather(&recipe).await?;
         }
-        backoff.succeeded();
-        (seen, doubted) = (seen.max(version), None);
-        match verdict {
-            Ok(()) => {
-                believed.send_replace(Arc::new(view));
-                _ = timeout(QUICK_APPLY, progress.changed()).await;
+        let built = match trial {
+            Some(Trial { published, variables }) => {
+                let recipe = if published { recipe.into_published() } else { recipe };
+                Arc::new(builder.compile(recipe.into(), variables).await?)
             }
-            Err(refusal) => {
-                tracing::warn!("refused view {version}: {refusal}");
-                if let Refusal::NearEmpty { until, .. } = refusal {
-                    doubted = Some((view, until));
-                }
-            }
-        }
+            None if recipe.closed => Arc::new(builder.compile(recipe.into(), variables).await?),
+            None => builder.build(&recipe.into(), variables).await?,
+        };
+        Ok(built.deploy.clone().with_context(absent)?)
     }
 }

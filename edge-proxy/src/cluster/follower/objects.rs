@@ -1,11 +1,9 @@
 //! An edge's own copies of images, files and manifests, each under its digest.
 
 use std::{
-    collections::HashSet,
     fs,
     io::{self, Write},
-    path::PathBuf,
-    time::SystemTime,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,17 +11,18 @@ use http::Request;
 use http_body_util::BodyExt;
 use tempfile::NamedTempFile;
 use tindra_cluster::{CALL_TIMEOUT, ControlClient};
-use tindra_daemon::blocking;
+use tindra_daemon::{blocking, disk};
 use tindra_net::body;
 use tindra_protocol::{Digest, Hasher};
 use tokio::{sync::Semaphore, time::timeout};
 
-/// Downloads at once, for all sites together.
-pub(super) const MAX_DOWNLOADS: usize = 8;
+/// Downloads at once, for all sites together. They take turns, and one site has only a few of them.
+const MAX_DOWNLOADS: usize = 32;
 /// One object whose size no manifest gives: an image, or a manifest itself.
 pub(super) const MAX_OBJECT_BYTES: u64 = 4 << 30;
 const WRITE_BYTES: usize = 1 << 20;
-const DRAFT_PREFIX: &str = ".download-";
+/// In the folder. It holds downloads until they are whole.
+const DRAFTS: &str = ".downloads";
 
 pub(super) struct Objects {
     folder: PathBuf,
@@ -32,14 +31,18 @@ pub(super) struct Objects {
 
 impl Objects {
     /// Also removes the downloads that a crash left unfinished.
-    pub(super) fn open(folder: PathBuf) -> io::Result<Self> {
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
-                fs::remove_file(entry.path())?;
-            }
-        }
+    pub(super) fn open(folder: PathBuf) -> Result<Self> {
+        let drafts = folder.join(DRAFTS);
+        let clear = || {
+            fs::create_dir_all(&drafts)?;
+            fs::read_dir(&drafts)?.try_for_each(|entry| fs::remove_file(entry?.path()))
+        };
+        clear().with_context(|| format!("cannot use {}", drafts.display()))?;
         Ok(Self { folder, downloads: Semaphore::new(MAX_DOWNLOADS) })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub(super) fn path(&self, digest: Digest) -> PathBuf {
@@ -50,17 +53,13 @@ impl Objects {
         self.path(digest).is_file()
     }
 
-    pub(super) fn list(&self) -> io::Result<HashSet<Digest>> {
-        let mut found = HashSet::new();
-        for entry in fs::read_dir(&self.folder)? {
-            found.extend(entry?.file_name().to_str().and_then(|name| name.parse::<Digest>().ok()));
-        }
-        Ok(found)
+    pub(super) fn list(&self) -> io::Result<impl Iterator<Item = Digest>> {
+        let entries = fs::read_dir(&self.folder)?.flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
     }
 
-    /// When an object last came or went.
-    pub(super) fn changed_at(&self) -> Option<SystemTime> {
-        fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok()
+    pub(super) fn require_room(&self, bytes: u64) -> Result<()> {
+        disk::require_room(&self.folder, bytes).context("the edge's disk is full")
     }
 
     /// Downloads `from` unless the object is here. It gets its name only when it is whole and on the disk.
@@ -78,6 +77,7 @@ impl Objects {
         if self.has(digest) {
             return Ok(());
         }
+        self.require_room(0)?;
         self.download(client, from, digest, limit).await.with_context(|| format!("GET {from}"))
     }
 
@@ -90,7 +90,7 @@ impl Objects {
     ) -> Result<()> {
         let mut body =
             client.send(Request::get(from), body::empty(), CALL_TIMEOUT).await?.into_body();
-        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder);
+        let file = NamedTempFile::new_in(self.folder.join(DRAFTS));
         // The error names the draft, so each try would look like a new cause, and be logged.
         let file = file.map_err(|error| io::Error::from(error.kind()));
         let file = file.with_context(|| format!("cannot write in {}", self.folder.display()))?;
@@ -121,22 +121,11 @@ impl Objects {
         fs::File::open(&self.folder)?.sync_all()
     }
 
-    /// Removes the objects that are not `used` and were not at the last sweep either, which leaves requests in
-    /// progress the time between two sweeps. Returns those to pass as `unused` next time.
-    pub(super) fn sweep(
-        &self,
-        used: &HashSet<Digest>,
-        unused: &HashSet<Digest>,
-    ) -> io::Result<HashSet<Digest>> {
-        let mut spared = HashSet::new();
-        for &digest in self.list()?.difference(used) {
-            if unused.contains(&digest) {
-                fs::remove_file(self.path(digest))?;
-            } else {
-                spared.insert(digest);
-            }
+    pub(super) fn remove(&self, digest: Digest) -> io::Result<()> {
+        match fs::remove_file(self.path(digest)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
         }
-        Ok(spared)
     }
 }
 

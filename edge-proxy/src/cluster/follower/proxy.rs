@@ -21,15 +21,6 @@ pub(crate) trait Proxy: Send + Sync + 'static {
         manifest: Manifest,
         variables: Variables,
     ) -> Result<Self::Deploy>;
-    fn route(&self, hosts: Vec<String>, route: Route<'_, Self::Deploy>);
     /// All but how far it has got with the view.
     fn report(&self) -> EdgeReport;
-}
-
-/// Where some hosts lead.
-pub(crate) enum Route<'d, D> {
-    To(&'d D),
-    /// To a deploy that is closed.
-    Closed,
-    Nowhere,
 }

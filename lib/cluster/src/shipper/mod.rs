@@ -6,7 +6,6 @@
 mod queues;
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,11 +15,11 @@ use serde::de::IgnoredAny;
 use tindra_net::unix_millis;
 use tindra_protocol::{
     SiteName,
-    fleet::{self, Line, Shipment, SiteCounts, View},
+    fleet::{self, Line, Shipment, SiteCounts},
     guest::LogLine,
 };
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -99,7 +98,8 @@ fn clip(text: String, limit: usize) -> String {
 /// Ships until it is dropped.
 pub struct Shipper {
     outbox: Outbox,
-    tally: Option<Arc<Mutex<Tally>>>,
+    /// Queues the counts so far.
+    tally: Option<Arc<dyn Fn() + Send + Sync>>,
     tasks: JoinSet<()>,
 }
 
@@ -114,68 +114,36 @@ impl Shipper {
         self.outbox.clone()
     }
 
-    /// Ships an edge's counts too. `take` gives those since it was last called.
+    /// Ships an edge's counts too. `take` gives each site's name, ID and counts since it was last called.
     pub fn count(
         &mut self,
-        mut views: watch::Receiver<Arc<View>>,
-        take: impl Fn() -> Vec<(SiteName, SiteCounts)> + Send + 'static,
+        take: impl Fn() -> Vec<(SiteName, String, SiteCounts)> + Send + Sync + 'static,
     ) {
-        let ids = site_ids(&views.borrow_and_update());
-        let tally = Tally { outbox: self.outbox(), take: Box::new(take), ids };
-        let tally = self.tally.insert(Arc::new(Mutex::new(tally))).clone();
+        let outbox = self.outbox();
+        let tally = self.tally.insert(Arc::new(move || {
+            for (site, id, counts) in take() {
+                outbox.0.queues.lock().count(site, id, &counts, unix_millis());
+                outbox.0.filled.notify_one();
+            }
+        }));
+        let tally = tally.clone();
         self.tasks.spawn(async move {
             loop {
-                tokio::select! {
-                    biased;
-                    Ok(()) = views.changed() => {
-                        let ids = site_ids(&views.borrow_and_update());
-                        let mut tally = tally.lock();
-                        tally.queue(&ids);
-                        tally.ids = ids;
-                    }
-                    () = sleep(COUNT_INTERVAL) => tally.lock().queue(&HashMap::new()),
-                }
+                sleep(COUNT_INTERVAL).await;
+                tally();
             }
         });
     }
 
     /// Waits, briefly, until all so far is stored.
     pub async fn flush(&self) {
-        if let Some(tally) = &self.tally {
-            tally.lock().queue(&HashMap::new());
-        }
+        self.tally.iter().for_each(|tally| tally());
         let emptied = self.outbox.0.emptied.notified();
         self.outbox.0.filled.notify_one();
         if timeout(FLUSH_TIMEOUT, emptied).await.is_err() {
             tracing::warn!("some of the sites' last log lines and counts were not stored");
         }
     }
-}
-
-/// An edge counts by name. The counts are taken at each new view, so that a deleted site's never pass
-/// to its namesake.
-struct Tally {
-    outbox: Outbox,
-    take: Box<dyn Fn() -> Vec<(SiteName, SiteCounts)> + Send>,
-    /// As of the view in which the counting began.
-    ids: HashMap<SiteName, String>,
-}
-
-impl Tally {
-    /// `newer` has the sites that have come since.
-    fn queue(&self, newer: &HashMap<SiteName, String>) {
-        let now = unix_millis();
-        for (site, counts) in (self.take)() {
-            if let Some(id) = self.ids.get(&site).or_else(|| newer.get(&site)).cloned() {
-                self.outbox.0.queues.lock().count(site, id, &counts, now);
-                self.outbox.0.filled.notify_one();
-            }
-        }
-    }
-}
-
-fn site_ids(view: &View) -> HashMap<SiteName, String> {
-    view.sites.iter().map(|site| (site.name.clone(), site.id.clone())).collect()
 }
 
 async fn ship(shared: Arc<Shared>, client: ControlClient) {

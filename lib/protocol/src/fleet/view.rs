@@ -1,12 +1,12 @@
-//! All that an edge needs to know of the cluster. It holds no secret.
+//! What an edge needs to know of the cluster, and of each site. It holds no secret.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{IsolationKind, MANIFESTS_PATH, OBJECTS_PATH};
-use crate::{Digest, FunctionLimits, Limits, Release, SiteName, api::DeployId};
+use crate::{Digest, FunctionLimits, Limits, Release, SiteName, deploy_id::DeployId};
 
+/// All but the sites.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     /// From 1. It only rises, and one version is the same view on every replica.
@@ -16,11 +16,18 @@ pub struct View {
     /// listed: then all nodes serve as one fleet.
     pub shares: BTreeMap<String, u32>,
     pub shifts: Vec<RegionShift>,
-    pub sites: Vec<SiteView>,
     /// The version of the certificate for each host name.
     pub certificates: BTreeMap<String, Digest>,
     /// The key authorisation for each token of an ACME HTTP-01 challenge.
     pub challenges: BTreeMap<String, String>,
+}
+
+/// What edges of the first release are sent, and have saved.
+#[derive(Serialize, Deserialize)]
+pub struct WholeView {
+    #[serde(flatten)]
+    pub view: View,
+    pub sites: Vec<SiteView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +44,21 @@ pub struct NodeView {
     pub draining: bool,
     #[serde(default)]
     pub isolation: Option<IsolationKind>,
+}
+
+/// What a node's functions run in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum IsolationKind {
+    Firecracker,
+    Process,
+}
+
+impl fmt::Display for IsolationKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Edges in `from` send this percentage of their traffic to the nodes of `to`.
@@ -96,14 +118,4 @@ pub struct DeployView {
 
 pub fn preview_password_message(site_id: &str, password: &[u8]) -> Vec<u8> {
     [b"preview password\n", site_id.as_bytes(), b"\n", password].concat()
-}
-
-impl SiteView {
-    pub fn object_path(&self, digest: &Digest) -> String {
-        format!("{OBJECTS_PATH}{}/{digest}", self.id)
-    }
-
-    pub fn manifest_path(&self, deploy: &DeployView) -> String {
-        format!("{MANIFESTS_PATH}{}/{}/{}", self.id, deploy.id, deploy.manifest)
-    }
 }

@@ -91,7 +91,7 @@ impl Site {
     /// Asserts that the build succeeds with warnings that hold each of `parts`.
     #[track_caller]
     pub(crate) fn warns(&self, parts: &[&str]) -> Manifest {
-        let Build { manifest, warnings } = self.build();
+        let Build { manifest, warnings, .. } = self.build();
         assert_holds(&warnings.iter().map(|it| format!("{it}\n")).collect::<String>(), parts);
         manifest
     }

@@ -3,19 +3,23 @@
 
 use std::{
     env, fs, mem,
+    path::Path,
     sync::{Arc, Mutex},
 };
 
 use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Bytes;
 use serde_json::{Value, json};
-use tindra_net::{Body, Endpoint, Mux, body, serve_link};
+use tindra_net::{Body, Endpoint, Listener, Mux, body, serve_link};
+use tindra_protocol::fleet::Role;
+use tokio::net::TcpListener;
 
 use super::{fixtures, fixtures_of, messages::covers, write_calls};
-use crate::harness::{Site, deadline};
+use crate::harness::{Cluster, Site, deadline};
 
 /// They differ from run to run.
-const UNRECORDED: [&str; 3] = ["x-tindra-service", "x-tindra-start", "x-tindra-timing"];
+const UNRECORDED: [&str; 4] =
+    ["x-tindra-busy", "x-tindra-service", "x-tindra-start", "x-tindra-timing"];
 
 #[test]
 fn what_each_releases_edge_sent_is_answered_as_it_expects() {
@@ -36,14 +40,23 @@ fn what_each_releases_edge_sent_is_answered_as_it_expects() {
 pub(super) fn play(mut script: Value) -> Value {
     let source = script["function"].as_str().unwrap();
     let site = Site::new().function("subject", "/*", source);
-    let _dev = site.serve(&[]);
-    let spec = spec(script["spec"].as_str().unwrap(), &site);
-    let edge = Endpoint::unix(site.root().join("edge.sock"));
-    let agent = Mux::new(Endpoint::unix(site.data_dir().join("run/agent.sock")));
+    let cluster = Cluster::start(1);
+    cluster.deploy(&site, "shop");
+    let node = cluster.status()["nodes"][0].take();
+    let spec = spec(script["spec"].as_str().unwrap(), &node, &cluster.edges[0].data_dir());
     let (answers, heard) = (Arc::new(script["answers"].clone()), Arc::<Mutex<Vec<_>>>::default());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let listener = runtime.block_on(async { edge.listen() }).unwrap();
+    let member = super::edge_in(&cluster.edges[0].data_dir()).unwrap();
+    let agent: Endpoint = node["endpoint"].as_str().unwrap().parse().unwrap();
+    let agent = Mux::new(agent.secured(member.credentials(), Role::Agent));
+    let (edge, [listener]) = runtime.block_on(async {
+        let tcp = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        (
+            tcp.local_addr().unwrap(),
+            Listener::mutual_tls(tcp, member.credentials(), [&[Role::Agent]]),
+        )
+    });
     let log = heard.clone();
     runtime.spawn(async move {
         loop {
@@ -70,15 +83,19 @@ pub(super) fn play(mut script: Value) -> Value {
     script
 }
 
-/// An edge names the images that the node announced. They are the only objects of a site with no files.
-fn spec(template: &str, site: &Site) -> String {
-    let objects = fs::read_dir(site.data_dir().join("blobs")).unwrap().map(Result::unwrap);
-    let mut objects: Vec<_> = objects.collect();
-    objects.sort_by_key(|object| object.metadata().unwrap().len());
-    assert_eq!(objects.len(), 3);
-    let images = ["FUNCTION", "PLATFORM", "RUNTIME"].into_iter().zip(objects);
-    images.fold(template.into(), |spec: String, (name, object)| {
-        spec.replace(name, object.file_name().to_str().unwrap())
+/// An edge names the images that the node announced, and the one in the only manifest that it has.
+fn spec(template: &str, node: &Value, edge_data: &Path) -> String {
+    let objects = fs::read_dir(edge_data.join("blobs")).unwrap().map(Result::unwrap);
+    let mut small = objects.filter(|object| object.metadata().unwrap().len() < 1 << 20);
+    let read = |object: fs::DirEntry| serde_json::from_slice(&fs::read(object.path()).ok()?).ok();
+    let manifest: Value = small.find_map(read).unwrap();
+    let images = [
+        ("FUNCTION", &manifest["image"]),
+        ("PLATFORM", &node["platform"]),
+        ("RUNTIME", &node["runtime"]),
+    ];
+    images.iter().fold(template.into(), |spec: String, (name, digest)| {
+        spec.replace(name, digest.as_str().unwrap())
     })
 }
 

@@ -9,7 +9,7 @@ use tindra_net::{body, serve_link};
 use tindra_protocol::{
     MachineSpec, Variables,
     api::{CertificatePair, EdgeInquiry, Explanation, Problem, PurgeExchange, PurgeNews},
-    fleet::{Heartbeat, HeartbeatReply, Issued, Join, Load, Poll, Renew, Shipment, View},
+    fleet::{Heartbeat, HeartbeatReply, Issued, Join, Load, Poll, Renew, Shipment, WholeView},
     guest::{Order, Relay, Report},
     manifest::Manifest,
 };
@@ -45,7 +45,7 @@ fn each_releases_messages_are_read_and_written_back_whole() {
         survives::<Heartbeat>(&old["heartbeat"]);
         survives::<HeartbeatReply>(&old["heartbeat_reply"]);
         survives::<Poll>(&old["poll"]);
-        survives::<View>(&old["view"]);
+        survives::<WholeView>(&old["view"]);
         survives::<Shipment>(&old["shipment"]);
         survives::<Load>(&old["load"]);
         survives::<Renew>(&old["renew"]);

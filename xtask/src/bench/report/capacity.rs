@@ -8,8 +8,6 @@ use super::{
 
 const SITES: f64 = 1e6;
 const NODES: f64 = 1e3;
-/// The largest answer that an edge reads from the control plane.
-const MAX_VIEW_MIB: f64 = 128.0;
 const MEMORY_GIB: f64 = 16.0;
 
 struct Row {
@@ -53,7 +51,6 @@ pub(super) fn model(figures: &Figures) -> Option<String> {
 fn rows(figures: &Figures) -> Option<Vec<Row>> {
     let of = |key: &str| figures.median(&format!("scale/{key}"));
     let (times_sites, times_nodes) = (SITES / of("sites")?, NODES / of("nodes")?);
-    let view_bytes = of("view-bytes-per-site")? * SITES + of("view-bytes-per-node")? * NODES;
     let (kib_in_gib, by_sites, by_nodes) = (1024.0 * 1024.0, (SITES, "sites"), (NODES, "nodes"));
     let row = |what, cost, unit, (limit, because), grows_with| Row {
         what,
@@ -63,13 +60,12 @@ fn rows(figures: &Figures) -> Option<Vec<Row>> {
         because,
         grows_with,
     };
-    let (change, memory) = ((1.0, "a change a second"), (MEMORY_GIB, "a common server"));
+    let memory = (MEMORY_GIB, "a common server");
     let core = (1.0, "a whole core");
     #[rustfmt::skip]
     let mut rows = vec![
-        row("The size of the view", view_bytes / 1024.0 / 1024.0, "MiB", (MAX_VIEW_MIB, "the most that an edge reads"), by_sites),
-        row("The control plane's CPU time for one change", of("control-change-ms")? * times_sites / 1e3, "s", change, by_sites),
-        row("Each edge's CPU time for one change", of("edge-change-ms")? * times_sites / 1e3, "s", change, by_sites),
+        row("A new edge's time until it has every site", of("edge-load-seconds")? * times_sites / 60.0, "min", (60.0, "an hour"), by_sites),
+        row("Each edge's store, without sites' files", of("edge-disk-kib-per-site")? * SITES / kib_in_gib, "GiB", (100.0, "a small disk"), by_sites),
         row("Each edge's memory", of("edge-kib-per-site")? * SITES / kib_in_gib, "GiB", memory, by_sites),
         row("The control plane's memory", of("control-kib-per-site")? * SITES / kib_in_gib, "GiB", memory, by_sites),
         row("The control plane's CPU time for heartbeats", of("control-idle-ms")? * times_nodes / 1e3, "s/s", core, by_nodes),
@@ -99,10 +95,8 @@ mod tests {
         for (key, value) in [
             ("sites", 10_000.0),
             ("nodes", 200.0),
-            ("view-bytes-per-site", 500.0),
-            ("view-bytes-per-node", 300.0),
-            ("control-change-ms", 30.0),
-            ("edge-change-ms", 80.0),
+            ("edge-load-seconds", 300.0),
+            ("edge-disk-kib-per-site", 4.0),
             ("edge-kib-per-site", 10.0),
             ("control-kib-per-site", -1.0),
             ("control-idle-ms", 10.0),
@@ -112,8 +106,8 @@ mod tests {
         }
         let text = model(&figures).unwrap();
         for part in [
-            "is each edge's CPU time for one change, at about 120,000 sites",
-            "| 477 MiB | 128 MiB: the most that an edge reads | 260,000 sites |",
+            "is a new edge's time until it has every site, at about 120,000 sites",
+            "| 9.54 GiB | 16 GiB: a common server | 1,600,000 sites |",
             "| 0.10 s/s | 1 s/s: a whole core | 10,000 nodes |",
         ] {
             assert!(text.contains(part), "{part} is not in\n{text}");

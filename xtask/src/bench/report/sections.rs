@@ -25,12 +25,13 @@ type Make = fn(&Figures) -> Option<(String, Vec<Panel<'_>>)>;
 
 /// A section that has no figures says so.
 pub(super) fn all(figures: &Figures) -> Vec<Section> {
-    let sections: [(_, _, Make); 9] = [
+    let sections: [(_, _, Make); 10] = [
         ("targets", "", |figures| Some((targets::table(figures), Vec::new()))),
         ("warm", "Requests a second for each workload, and hello's latency", warm),
         ("cpu", "CPU time of each process for one request", cpu),
         ("https", "", https),
         ("sites", "", sites),
+        ("redeploy", "", redeploy),
         ("starts", "Time to the first byte from nothing", starts),
         ("slow-reader", "Memory before and during the stream", slow_reader),
         ("scale", "The edge's CPU time for one request", scale),
@@ -52,6 +53,18 @@ fn https(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     };
     let head = "Server | Requests/s | p50, one request at a time, µs";
     Some((table(head, Peer::ALL.into_iter().filter_map(row))?, Vec::new()))
+}
+
+fn redeploy(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
+    let rows = [
+        ("The first of 50,000 files", "first"),
+        ("One changed file of 50,000", "large"),
+        ("One changed file of 5,000", "small"),
+        ("A site of one file", "other"),
+        ("The same, during that first deploy of 50,000", "beside"),
+    ];
+    let row = |(what, key)| Some(format!("{what} | {}", figures.get(&format!("redeploy/{key}"))?));
+    Some((table("`tindra deploy --prod` | Seconds", rows.into_iter().filter_map(row))?, Vec::new()))
 }
 
 fn sites(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
@@ -209,7 +222,7 @@ fn scale(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     ];
     let files = [
         bar(figures, "Small", false, "scale/file/small"),
-        bar(figures, "Large, every site in turn", true, "scale/file/many"),
+        bar(figures, "Large, 10,000 sites in turn", true, "scale/file/many"),
     ];
     let (mut rows, mut panels) = (Vec::new(), Vec::new());
     for (name, bars) in [
@@ -223,17 +236,24 @@ fn scale(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     }
     let requests = table("Workload | Cluster | Edge CPU time per request, µs", rows);
 
+    let both = |(what, key)| {
+        let [few, many] = ["few", "many"].map(|size| figures.get(&format!("scale/{key}/{size}")));
+        Some(format!("{what} | {} | {}", few?, many?))
+    };
+    let compared = [
+        ("A change to one site, until the edge serves it", "change-ms"),
+        ("Its CPU time in the control plane", "control-change-ms"),
+        ("Its CPU time in the edge", "edge-change-ms"),
+        ("A restarted edge, until it serves", "restart-ms"),
+    ];
+    let compared =
+        table("Time, ms | 100 sites, one node | Large", compared.into_iter().filter_map(both));
     let costs = [
-        ("The view, bytes per site", "view-bytes-per-site"),
-        ("The view, bytes per node", "view-bytes-per-node"),
-        ("Edge memory per site, KiB", "edge-kib-per-site"),
+        ("Edge memory per site that nobody visits, KiB", "edge-kib-per-site"),
+        ("Edge store per site, without its files, KiB", "edge-disk-kib-per-site"),
         ("Control plane memory per site, KiB", "control-kib-per-site"),
-        ("A change to one site, until the edge serves it, ms", "change-ms"),
-        (
-            "CPU time of that change in the control plane, which rebuilds the view, ms",
-            "control-change-ms",
-        ),
-        ("CPU time of that change in the edge, ms", "edge-change-ms"),
+        ("The first request to a site, for a file, µs", "unloaded-micros"),
+        ("The second, µs", "loaded-micros"),
         ("A new edge, until it serves every site, s", "edge-load-seconds"),
         ("An idle control plane, which takes heartbeats, CPU ms per second", "control-idle-ms"),
         ("An idle edge, which probes every node, CPU ms per second", "edge-idle-ms"),
@@ -241,8 +261,9 @@ fn scale(figures: &Figures) -> Option<(String, Vec<Panel<'_>>)> {
     let row = |(what, key)| Some(format!("{what} | {}", figures.get(&format!("scale/{key}"))?));
     let costs = table("In the large cluster | Cost", costs.into_iter().filter_map(row));
     let text = format!(
-        "The large cluster has {sites} sites and {nodes} nodes.\n\n{}\n{}",
+        "The large cluster has {sites} sites and {nodes} nodes.\n\n{}\n{}\n{}",
         requests.unwrap_or_default(),
+        compared.unwrap_or_default(),
         costs?
     );
     Some((text, panels))

@@ -31,7 +31,7 @@ impl fmt::Display for Bound {
 
 /// What is compared, the keys of the two figures, and the bound on their ratio.
 #[rustfmt::skip]
-const RATIOS: [(&str, &str, &str, Bound); 16] = [
+const RATIOS: [(&str, &str, &str, Bound); 21] = [
     ("`up`: hello's p50 on one connection, against workerd", "hello/up/p50", "hello/workerd/p50", Bound::AtMost(1.0)),
     ("`up`: hello's requests/s, against workerd", "hello/up/rate", "hello/workerd/rate", Bound::AtLeast(2.0)),
     ("`up`: hello's p99, against the nginx chain at the same rate", "hello/up/p99", "hello/chain/p99", Bound::AtMost(1.0)),
@@ -44,6 +44,11 @@ const RATIOS: [(&str, &str, &str, Bound); 16] = [
     ("First request with the image to fetch, against a fresh Deno", "starts/fetch", "starts/deno", Bound::AtMost(0.2)),
     ("Burst of 100 sleeping services, against 100 fresh Denos", "starts/burst", "starts/burst-deno", Bound::AtMost(1.0)),
     ("Edge CPU per request, large cluster against small", "scale/function/many", "scale/function/small", Bound::AtMost(1.15)),
+    ("Control plane's CPU for one change, large cluster against 100 sites", "scale/control-change-ms/many", "scale/control-change-ms/few", Bound::AtMost(1.3)),
+    ("Edge's CPU for one change, large cluster against 100 sites", "scale/edge-change-ms/many", "scale/edge-change-ms/few", Bound::AtMost(1.3)),
+    ("A restarted edge until it serves, large cluster against 100 sites", "scale/restart-ms/many", "scale/restart-ms/few", Bound::AtMost(2.0)),
+    ("First request to a site that is not loaded, against a loaded one's", "scale/unloaded-micros", "scale/loaded-micros", Bound::AtMost(20.0)),
+    ("Redeploying one file of 50,000, against one of 5,000", "redeploy/large", "redeploy/small", Bound::AtMost(10.0)),
     ("Requests/s of an Astro page, against its Node adapter behind nginx", "astro/tindra", "astro/peer", Bound::AtLeast(0.9)),
     ("Requests/s of a cached Next.js page, against `next start`", "next/tindra", "next/peer", Bound::AtLeast(10.0)),
     ("Requests/s of a cached image, against a static file of its size", "next/image", "next/file", Bound::AtLeast(0.9)),
@@ -80,6 +85,8 @@ pub(super) fn table(figures: &Figures) -> String {
         "×",
         Bound::AtMost(3.0),
     );
+    let idle = figures.median("scale/edge-kib-per-site");
+    text += &row("Edge memory for a site that nobody visits", idle, " KiB", Bound::AtMost(0.5));
     let what = match figures.get("services/ran-kib") {
         Some(_) => "Agent memory per sleeping service",
         None => "Agent memory per sleeping service that has never run",
@@ -128,6 +135,6 @@ mod tests {
         ] {
             assert!(table.contains(row), "{row} is not in\n{table}");
         }
-        assert_eq!(table.matches("not measured").count(), 19);
+        assert_eq!(table.matches("not measured").count(), 25);
     }
 }

@@ -16,9 +16,8 @@ use std::{
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use tindra_protocol::fleet;
 
-use self::aliases::{Aliases, Caller, HEARTBEAT};
+use self::aliases::{Aliases, HEARTBEAT};
 pub(super) use self::setup::BUSY_SITES;
 use self::setup::in_parallel;
 use super::{
@@ -29,14 +28,22 @@ use super::{
     workloads::{FILE, HELLO},
     wrk::{self, CONNECTIONS},
 };
-use crate::cluster::{Cluster, Role};
+use crate::{
+    cluster::{Cluster, Role},
+    http::Connection,
+};
 
-const LOAD_TIMEOUT: Duration = Duration::from_mins(3);
+const LOAD_TIMEOUT: Duration = Duration::from_hours(1);
 const CALM_WITHIN: Duration = Duration::from_secs(3);
-const CHANGES: usize = 3;
+const CHANGES: usize = 25;
+const RESTARTS: usize = 5;
+/// In the cluster that the large one's costs are compared with.
+const FEW_SITES: usize = 100;
+/// No more of the large cluster's sites than this are ever asked for.
+const VISITED_SITES: usize = 10_000;
 
 pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
-    let (sites, nodes) = (bench.flags.sites.into(), usize::from(bench.flags.nodes));
+    let (sites, nodes) = (usize::try_from(bench.flags.sites)?, usize::from(bench.flags.nodes));
     figures.push("scale/sites", sites as f64);
     figures.push("scale/nodes", nodes as f64);
     let (mut small, mut large) = (one_site(bench)?, one_site(bench)?);
@@ -47,9 +54,6 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let original = Build::of(&large, &seed::site_name(0))?;
     large.stop(Role::Edge, Signal::SIGTERM);
     let _aliases = Aliases::register(&large, &bench.programs.tindra, nodes - 1)?;
-    let without_sites = view_bytes(&large)?;
-    figures.push("scale/view-bytes-per-node", without_sites / nodes as f64);
-
     seed::add_sites(&mut large, &bench.programs, sites, |number| {
         match number < BUSY_SITES || bench.flags.run_services {
             true => original.copy(number),
@@ -57,28 +61,37 @@ pub(super) fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
         }
     })?;
     large.start_again(Role::Control)?;
-    let per_site = |total: f64| total / (sites - 1) as f64;
-    figures.push("scale/view-bytes-per-site", per_site(view_bytes(&large)? - without_sites));
     let began = Instant::now();
     large.start_again(Role::Edge)?;
     wait_until_applied(bench, &large, nodes)?;
     figures.push("scale/edge-load-seconds", began.elapsed().as_secs_f64());
 
-    let hosts: Vec<_> = (0..sites).map(|number| seed::site_name(number) + ".localhost").collect();
-    let [control, edge] = [Role::Control, Role::Edge].map(|role| process(&large, role));
-    let processes = [("control", control?), ("edge", edge?)];
+    let hosts = (0..sites.min(VISITED_SITES)).map(|number| seed::site_name(number) + ".localhost");
+    let hosts: Vec<_> = hosts.collect();
     if bench.flags.run_services {
         return sleepers::measure(bench, &mut large, &hosts, figures);
     }
-    idle_costs(&processes, figures);
-    change_costs(&large, &processes, figures)?;
-    for ((name, group), role) in processes.into_iter().zip([Role::Control, Role::Edge]) {
-        let more = group.private_kib()? - process(&small, role)?.private_kib()?;
-        figures.push(format!("scale/{name}-kib-per-site"), per_site(more));
+    let mut few = one_node(bench, &original)?;
+    idle_costs(&processes(&large)?, figures);
+    for ((name, many), (_, few)) in processes(&large)?.into_iter().zip(processes(&few)?) {
+        let more = many.private_kib()? - few.private_kib()?;
+        figures.push(format!("scale/{name}-kib-per-site"), more / (sites - FEW_SITES) as f64);
     }
-    let requests = one_node(bench, &original)
-        .and_then(|busy| request_costs(bench, [&small, &busy, &large], &hosts, figures));
-    drop(small);
+    let stored = std::fs::metadata(large.data_dir(Role::Edge).join("state/sites.db"))?.len();
+    figures.push("scale/edge-disk-kib-per-site", stored as f64 / 1024.0 / sites as f64);
+    for number in 0..CHANGES {
+        change_costs(&few, "few", number, figures)?;
+        change_costs(&large, "many", number, figures)?;
+    }
+    first_requests(&large, &hosts[hosts.len() - 200..], figures)?;
+    for _ in 0..RESTARTS {
+        restart(&mut few, "few", figures)?;
+        restart(&mut large, "many", figures)?;
+    }
+    wait_until_applied(bench, &large, nodes)?;
+    process(&large, Role::Edge)?.wait_until_calm(5 * CALM_WITHIN);
+    let requests = request_costs(bench, [&small, &few, &large], &hosts, figures);
+    drop((small, few));
     requests.and(sleepers::measure(bench, &mut large, &hosts, figures))
 }
 
@@ -92,11 +105,11 @@ fn one_site(bench: &Bench) -> Result<Cluster> {
     Ok(cluster)
 }
 
-/// The busy sites and no others, on one node: what they cost an edge without the cluster's size.
+/// The busy sites and a few others, on one node: what things cost without the cluster's size.
 fn one_node(bench: &Bench, original: &Build) -> Result<Cluster> {
     let mut cluster = one_site(bench)?;
     cluster.stop(Role::Edge, Signal::SIGTERM);
-    seed::add_sites(&mut cluster, &bench.programs, BUSY_SITES, |number| original.copy(number))?;
+    seed::add_sites(&mut cluster, &bench.programs, FEW_SITES, |number| original.copy(number))?;
     cluster.start_again(Role::Control)?;
     cluster.start_again(Role::Edge)?;
     wait_until_applied(bench, &cluster, 1)?;
@@ -107,11 +120,8 @@ fn process(cluster: &Cluster, role: Role) -> Result<Group> {
     cluster.pid(role).map(Group::Only)
 }
 
-/// It polls in the name of the edge, which must be stopped.
-fn view_bytes(cluster: &Cluster) -> Result<f64> {
-    let mut edge = Caller::new(cluster.internal, cluster.data_dir(Role::Edge), fleet::Role::Edge)?;
-    let poll = json!({ "seen": 0, "wait_ms": 1000, "report": { "id": "edge" } });
-    Ok(edge.post(fleet::VIEW_PATH, &poll)?.len() as f64)
+fn processes(cluster: &Cluster) -> Result<[(&'static str, Group); 2]> {
+    Ok([("control", process(cluster, Role::Control)?), ("edge", process(cluster, Role::Edge)?)])
 }
 
 /// Until the edge serves the newest view, which has every node.
@@ -148,21 +158,39 @@ fn idle_costs(processes: &[(&str, Group)], figures: &mut Figures) {
 }
 
 /// A change to one site, which returns when the edge serves it.
-fn change_costs(
-    cluster: &Cluster,
-    processes: &[(&str, Group)],
-    figures: &mut Figures,
-) -> Result<()> {
-    let path = format!("/v1/sites/{}/variables", seed::site_name(BUSY_SITES));
-    for number in 0..CHANGES {
-        let meters: Vec<_> = processes.iter().map(|(name, group)| (name, group.meter())).collect();
-        let began = Instant::now();
-        cluster.admin().call("PATCH", &path, &json!({ "NUMBER": number.to_string() }))?;
-        figures.push("scale/change-ms", began.elapsed().as_secs_f64() * 1e3);
-        for (name, meter) in meters {
-            figures.push(format!("scale/{name}-change-ms"), meter.micros() / 1e3);
+fn change_costs(cluster: &Cluster, size: &str, number: usize, figures: &mut Figures) -> Result<()> {
+    let path = format!("/v1/sites/{}/settings", seed::site_name(BUSY_SITES + number));
+    let processes = processes(cluster)?;
+    let meters: Vec<_> = processes.iter().map(|(name, group)| (name, group.meter())).collect();
+    let began = Instant::now();
+    cluster.admin().call("PUT", &path, &json!({ "server_timing": true }))?;
+    figures.push(format!("scale/change-ms/{size}"), began.elapsed().as_secs_f64() * 1e3);
+    for (name, meter) in meters {
+        figures.push(format!("scale/{name}-change-ms/{size}"), meter.micros() / 1e3);
+    }
+    Ok(())
+}
+
+/// For a file of each site that nobody has asked for, and then for the same again.
+fn first_requests(cluster: &Cluster, hosts: &[String], figures: &mut Figures) -> Result<()> {
+    let mut connection = Connection::open(cluster.edge)?;
+    for host in hosts {
+        for key in ["scale/unloaded-micros", "scale/loaded-micros"] {
+            let began = Instant::now();
+            ensure!(connection.get(host, FILE.path)?.status == 200, "{host} has no file");
+            figures.push(key, began.elapsed().as_secs_f64() * 1e6);
         }
     }
+    Ok(())
+}
+
+/// From starting the edge's process to its first file.
+fn restart(cluster: &mut Cluster, size: &str, figures: &mut Figures) -> Result<()> {
+    cluster.stop(Role::Edge, Signal::SIGTERM);
+    let began = Instant::now();
+    cluster.start_again(Role::Edge)?;
+    client::get_from(cluster.edge, &format!("{}.localhost", seed::site_name(1)), &FILE)?;
+    figures.push(format!("scale/restart-ms/{size}"), began.elapsed().as_secs_f64() * 1e3);
     Ok(())
 }
 

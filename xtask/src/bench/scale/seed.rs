@@ -1,6 +1,6 @@
 //! Puts thousands of sites into a control plane's store.
 //!
-//! Through the API each would rebuild the whole view several times, which takes hours. So this knows how the
+//! Through the API each takes a dozen calls and commits, which would take hours. So this knows how the
 //! store is laid out. If that changes, the control plane refuses to start or the edge serves no copy.
 
 use std::fs;
@@ -56,6 +56,7 @@ pub(super) fn add_sites(
         rows.push(json!({
             "sites": { "id": id, "name": site_name(number), "variables": no_variables(&key, &id)? },
             "deploys": { "site": id, "manifest": Digest::of(&manifest) },
+            "site_changes": { "site": id, "version": number },
             "blobs": { "site": id, "digest": image_digest, "size": image.len() },
         }));
     }
