@@ -67,6 +67,9 @@ pub(crate) struct RestoreFlags {
     /// The master.key of the control plane that was backed up, unless the archive includes it
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Let the backup's tokens work again, even any that have been revoked since
+    #[arg(long)]
+    keep_tokens: bool,
     /// Only check the archive, and the key if one is given
     #[arg(long, conflicts_with_all = ["data_dir", "config"])]
     check: bool,
@@ -122,12 +125,15 @@ pub(crate) fn restore(flags: &RestoreFlags) -> Result<()> {
     } else {
         spinner.set_message("Restoring");
         tindra_daemon::run(async |mut stop| {
-            let restored = stop.or(backup.restore(&config, flags.key_file.as_deref())).await;
+            let restored = stop
+                .or(backup.restore(&config, flags.key_file.as_deref(), flags.keep_tokens))
+                .await;
             Ok(restored.context("stopped: run the same command again to start over")??)
         })?;
         let token = place_token(&config, flags.store.config.is_none())?;
+        let tokens = if flags.keep_tokens { "still work" } else { "no longer work" };
         format!(
-            "Restored {held}, as of {made}. Its tokens still work, and a new admin token is in {}.\n\
+            "Restored {held}, as of {made}. Its tokens {tokens}, and a new admin token is in {}.\n\
              Start it with: {command}",
             token.display()
         )

@@ -69,6 +69,7 @@ tindra tokens list
 tindra tokens create ci --site shop --ttl 90d
 tindra tokens create laptop --admin
 tindra tokens revoke 5be07c21d94a
+tindra audit --site shop --limit 20
 tindra up
 tindra up --tls-listen 8443
 tindra up --data-dir /var/lib/tindra --listen 0.0.0.0:80 --domain sites.example.com

@@ -88,6 +88,8 @@ enum Command {
     Whoami(Box<client::ApiFlags>),
     /// List, create or revoke tokens for the API
     Tokens(Box<client::tokens::Flags>),
+    /// Show who changed what, newest first
+    Audit(Box<client::audit::Flags>),
     /// Print a script that completes commands and flags in a shell
     Completions {
         /// The shell
@@ -178,6 +180,7 @@ fn run(command: Command) -> Result<()> {
         Command::Purge(flags) => client::purge::run(&flags),
         Command::Sites(flags) => client::sites::run(&flags),
         Command::Tokens(flags) => client::tokens::run(&flags),
+        Command::Audit(flags) => client::audit::run(&flags),
         Command::Login(flags) => client::login::login(&flags),
         Command::Logout(flags) => client::login::logout(&flags),
         Command::Whoami(flags) => client::login::whoami(&flags),

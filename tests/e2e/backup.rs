@@ -51,15 +51,24 @@ fn a_destroyed_server_comes_back_from_its_backup_through_either_kind_of_store() 
     let up = Up::start(&home);
     assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), format!("two {SECRET}"));
     assert!(up.visit("shop.localhost", "/large.bin").send().body == saved.large);
-    let blob =
-        |key| up.api(&saved.owner, "GET", &format!("/api/v1/blobs/shop/site:notes/{key}")).send();
+    let token = up.token();
+    let blob = |key| up.api(&token, "GET", &format!("/api/v1/blobs/shop/site:notes/{key}")).send();
     assert!(blob("small").ok() == "note" && blob("large").body == saved.large);
-    for token in [&saved.admin, &up.token()] {
-        assert_eq!(up.api(token, "GET", "/v1/tokens").send().status, 200);
+    for old in [&saved.admin, &saved.owner] {
+        assert_eq!(up.api(old, "GET", "/v1/whoami").send().status, 401);
     }
-    let mut rollback = tindra();
-    rollback.args(["rollback", "--site", "shop"]).env("TINDRA_TOKEN", &saved.owner);
-    succeed(rollback.env("TINDRA_API", format!("http://{}", up.printed("API on"))));
+    let client = |words: &str| {
+        let mut command = tindra();
+        command.args(words.split(' ')).env("TINDRA_TOKEN", &token);
+        command.env("TINDRA_API", format!("http://{}", up.printed("API on")));
+        command
+    };
+    let (all, of_shop) =
+        (succeed(&mut client("audit")), succeed(&mut client("audit --site shop --before 20")));
+    assert!(all.contains("backup.restore") && !of_shop.contains("backup.restore"), "{all}");
+    assert!(of_shop.contains("site.create"), "{of_shop}");
+    assert!(fail(&mut client("tokens create ci --site shop --site blog")).contains("one site"));
+    succeed(&mut client("rollback --site shop"));
     assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), format!("one {SECRET}"));
 
     let again =
@@ -199,7 +208,7 @@ fn pass_through_postgresql_and_s3(saved: &Saved, shelf: &Path) -> Option<PathBuf
     let restore = |file: &Path| {
         let mut command = tindra();
         command.arg("restore").arg(&saved.archive).arg("--config").arg(file);
-        command.arg("--key-file").arg(&saved.key);
+        command.args(["--keep-tokens", "--key-file"]).arg(&saved.key);
         command
     };
     let file = settings("shared");

@@ -3,6 +3,7 @@
 mod account;
 mod address;
 mod api;
+pub(crate) mod audit;
 pub(crate) mod blobs;
 pub(crate) mod build;
 pub(crate) mod deploy;

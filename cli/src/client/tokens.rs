@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tindra_protocol::{
     SiteName,
@@ -34,7 +34,7 @@ enum Command {
         name: String,
         /// The site [default: TINDRA_SITE, or the one that `tindra init` noted for this folder]
         #[arg(long, value_name = "NAME")]
-        site: Option<SiteName>,
+        site: Vec<SiteName>,
         /// Let it do everything, to every site and to the cluster
         #[arg(long, conflicts_with = "site")]
         admin: bool,
@@ -63,7 +63,8 @@ pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {
             api.print(&tokens, table(heads, tokens.iter().map(row)))
         }
         Command::Create { name, site, admin, ttl } => {
-            let site = || site.clone().map_or_else(SiteFlag::implied, Ok);
+            ensure!(site.len() <= 1, "a token is for one site: create one for each");
+            let site = || site.first().cloned().map_or_else(SiteFlag::implied, Ok);
             let site = || site().context("a token needs a site, or else --admin");
             let new = NewToken {
                 name: name.clone(),

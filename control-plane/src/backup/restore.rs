@@ -72,8 +72,14 @@ impl Backup {
     }
 
     /// The key is the one in `key_file`, or else the backup's own, or else the one that `config` names.
-    /// A new admin token is written to `admin.token` in the data folder.
-    pub async fn restore(&self, config: &Config, key_file: Option<&Path>) -> Result<()> {
+    /// A new admin token is written to `admin.token` in the data folder. The backup's own tokens are left out
+    /// unless `keep_tokens`, as it cannot know which have been revoked since.
+    pub async fn restore(
+        &self,
+        config: &Config,
+        key_file: Option<&Path>,
+        keep_tokens: bool,
+    ) -> Result<()> {
         let key_place = config.key_file();
         refuse_used_database(config).await?;
         let in_place = key_place.exists().then(|| self.read_key(&key_place)).transpose()?;
@@ -103,7 +109,7 @@ impl Backup {
             }
             objects.delete_under(SITES).await?;
             self.copy_objects(&objects).await?;
-            self.load_tables(config).await
+            self.load_tables(config, keep_tokens).await
         };
         match fill.await {
             // A commit that fails may still have happened, so from here on nothing is undone.
@@ -178,7 +184,7 @@ impl Backup {
     }
 
     /// Leaves the transaction open.
-    async fn load_tables(&self, config: &Config) -> Result<Database> {
+    async fn load_tables(&self, config: &Config, keep_tokens: bool) -> Result<Database> {
         let mut database = Database::open(config, SQLITE_FILE).await?;
         database.begin().await?;
         database.create(&MAIN, self.summary.schema).await?;
@@ -190,14 +196,16 @@ impl Backup {
             let mut data = Database::open(config, SQLITE_DATA_FILE).await?;
             data.begin().await?;
             data.create(&DATA, self.summary.data_schema).await?;
-            self.fill(&mut data).await?;
+            self.fill(&mut data, keep_tokens).await?;
             data.commit().await?;
         }
-        self.fill(&mut database).await.map(|()| database)
+        self.fill(&mut database, keep_tokens).await.map(|()| database)
     }
 
-    async fn fill(&self, database: &mut Database) -> Result<()> {
-        for table in &database.tables().await? {
+    async fn fill(&self, database: &mut Database, keep_tokens: bool) -> Result<()> {
+        for table in
+            database.tables().await?.iter().filter(|&table| keep_tokens || table != "tokens")
+        {
             let missing = || Error::file("use", &self.path, format!("it has no table {table}"));
             let rows = self.archive.read(self.entry(&table_entry(table)).ok_or_else(missing)?);
             database.load(table, BufReader::new(rows.map_err(self.unreadable())?)).await?;
@@ -205,8 +213,7 @@ impl Backup {
         Ok(())
     }
 
-    /// The backup has only digests of tokens, and the first may have been lost with its machine. Opening the
-    /// store also brings an older backup's schema up to date.
+    /// Opening the store also brings an older backup's schema up to date.
     async fn add_admin(&self, config: &Config) -> Result<()> {
         let store = Store::open(config).await?;
         let mut tx = store.write().await?;

@@ -60,7 +60,7 @@ async fn a_failed_restore_leaves_room_for_the_next_and_an_older_backup_is_migrat
         ("object", "images/other", good, "no site's object"),
     ] {
         let backup = first_schema(&dir.path().join(name), object, domains);
-        let error = backup.restore(&config, None).await.unwrap_err().to_string();
+        let error = backup.restore(&config, None, false).await.unwrap_err().to_string();
         assert!(error.contains(why), "{error}");
         assert!(!config.key_file().exists() && !objects.join(object).exists());
     }
@@ -71,7 +71,10 @@ async fn a_failed_restore_leaves_room_for_the_next_and_an_older_backup_is_migrat
     for file in [&stale, &objects.join("restoring")] {
         fs::write(file, "").unwrap();
     }
-    first_schema(&dir.path().join("good"), &page, good).restore(&config, None).await.unwrap();
+    first_schema(&dir.path().join("good"), &page, good)
+        .restore(&config, None, false)
+        .await
+        .unwrap();
     assert!(objects.join(page).exists() && !stale.exists() && !objects.join("restoring").exists());
 
     let mut database = database::Database::open(&config, crate::store::SQLITE_FILE).await.unwrap();

@@ -101,7 +101,7 @@ fn each_releases_backup_is_restored_and_served_from_a_socket_handed_over() {
         let mut restore = client(&home);
         succeed(
             restore
-                .arg("restore")
+                .args(["restore", "--keep-tokens"])
                 .arg(home.root().join(BACKUP))
                 .arg("--data-dir")
                 .arg(home.data_dir()),

@@ -94,7 +94,13 @@ fn dump(home: &Site) -> String {
     let settings = shared::settings(home, &postgres.create_database("tindra"));
     let file = home.root().join("control.toml");
     fs::write(&file, &settings).unwrap();
-    succeed(client(home).arg("restore").arg(home.root().join(BACKUP)).arg("--config").arg(file));
+    succeed(
+        client(home)
+            .args(["restore", "--keep-tokens"])
+            .arg(home.root().join(BACKUP))
+            .arg("--config")
+            .arg(file),
+    );
     let cluster = shared::start(home, &settings);
     assert_eq!(cluster.get("shop", "/hello").ok(), ANSWER);
     wait_until("the log", || cluster.run(&["logs", "--site", "shop"]).contains(LOGGED));
