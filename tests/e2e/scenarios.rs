@@ -162,7 +162,7 @@ fn an_edge_never_serves_a_corrupt_file_and_gets_each_one_again() {
 
     // All but the release's runtime image, which would only take longer.
     let mut objects = files_in(&cluster.edges[0].data_dir().join("blobs"));
-    objects.retain(|path| path.metadata().unwrap().len() < 16 << 20);
+    objects.retain(|path| path.is_file() && path.metadata().unwrap().len() < 16 << 20);
     let corrupt = |path: &PathBuf| {
         fs::File::options().write(true).open(path).unwrap().write_all_at(b"#", 20).unwrap();
     };
