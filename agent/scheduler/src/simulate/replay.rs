@@ -72,7 +72,8 @@ pub fn replay(trace: &Trace, workload: &Workload, config: Config, epoch: Instant
         if event == now {
             match node.events.pop_first() {
                 Some((_, Event::Started(instance))) => node.scheduler.started(instance, instant),
-                Some((_, Event::Finished(grant))) => {
+                Some((_, Event::Finished(mut grant))) => {
+                    node.scheduler.responded(&mut grant, instant);
                     node.scheduler.finished(grant, instant);
                     unfinished -= 1;
                 }

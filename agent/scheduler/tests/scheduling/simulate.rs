@@ -45,6 +45,14 @@ fn a_small_trace_gives_the_figures_worked_out_by_hand() {
 }
 
 #[test]
+fn with_frozen_clones_only_each_functions_first_request_is_cold() {
+    let trace = read([INVOCATIONS, DURATIONS, MEMORY]).unwrap();
+    let config = Config { idle_timeout: secs(0), frozen_memory_mib: 8, ..Config::default() };
+    let frozen = play(&trace, 1.0, config);
+    assert_eq!((frozen.cold_share, frozen.mean_wait), (0.4, ms(20)));
+}
+
+#[test]
 fn run_times_drawn_from_percentiles_keep_the_stated_average() {
     let durations = "HashFunction,Average,percentile_Average_0,percentile_Average_75,percentile_Average_100\nf,20,1,10,400\n";
     let trace = read(["HashFunction,1\nf,20000\n", durations, MEMORY]).unwrap();
