@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tindra_control::{Config, Control};
-use tindra_daemon::{Inheritance, Service, log};
+use tindra_daemon::{Inheritance, Service, disk::Disk, log};
 
 use crate::server_flags::MonitorFlags;
 
@@ -33,6 +33,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         let internal = service.sockets.at("internal", config.listen).context("listen")?;
         let scheme =
             api_scheme(&config, api.local_addr()?, "set [api_tls]", "allow_plain_api = true")?;
+        service.monitor.add(Disk(config.data_dir.clone()));
         let Some(control) = stop.or(Control::open(config)).await.transpose()? else {
             return Ok(());
         };

@@ -14,6 +14,7 @@ tindra build my-site --context deploy-preview --offline
 tindra deploy
 tindra deploy --build --alias staging
 tindra deploy --prod --message "New prices"
+tindra deploy --prod --canary 5,25,100
 tindra deploy my-site --site shop --prod --json
 tindra rollback
 tindra rollback --site shop --to 3f9a1c0b77de
@@ -66,7 +67,8 @@ tindra logout
 tindra logout --all
 tindra whoami
 tindra tokens list
-tindra tokens create ci --site shop --ttl 90d
+tindra tokens create ci --site shop --scope publish --ttl 90d
+tindra tokens create team --site shop --site blog --scope admin
 tindra tokens create laptop --admin
 tindra tokens revoke 5be07c21d94a
 tindra audit --site shop --limit 20
@@ -77,13 +79,16 @@ tindra control control.toml
 tindra edge edge.toml
 tindra agent agent.toml
 tindra join-token agent --ttl 10m
-tindra join --control control.internal:8082 --join-token "$TOKEN"
+tindra join --control control.internal:8082 --join-token-file agent.token
 tindra fleet status
 tindra fleet roll --steps 5,25,100 --hold 2m --wait
 tindra fleet abort --wait
 tindra fleet local /var/lib/tindra/fleets --stop-all
 tindra node drain node-3 --wait
 tindra node resume node-3
+tindra node remove edge-2
+tindra rotate all
+tindra rotate ca
 tindra cert list
 tindra cert add fullchain.pem key.pem
 tindra cert remove www.example.com

@@ -186,6 +186,10 @@ pub(crate) fn host_and_port(text: &str) -> Result<Endpoint, String> {
     endpoint.ok_or_else(|| "expected HOST:PORT, with no scheme".into())
 }
 
+pub(crate) fn percentage(text: &str) -> Result<u32, &'static str> {
+    text.trim().trim_end_matches('%').parse().map_err(|_| "expected a whole percentage")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

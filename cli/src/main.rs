@@ -18,6 +18,7 @@ mod output;
 mod project;
 #[cfg(test)]
 mod reference_tests;
+mod rotate;
 mod server_flags;
 mod settings;
 mod simulate;
@@ -110,9 +111,11 @@ enum Command {
     /// Replace a cluster's nodes while it serves, or look at them
     #[command(subcommand)]
     Fleet(Box<fleet::Command>),
-    /// Take one node out of service, or put it back
+    /// Take a node out of service, put it back, or remove it for good
     #[command(subcommand)]
     Node(Box<fleet::node::Command>),
+    /// Replace the master key, the CA or the cluster key while the cluster serves
+    Rotate(Box<rotate::Flags>),
     /// List, upload or remove the certificates that edges share
     #[command(subcommand)]
     Cert(Box<certificates::Command>),
@@ -192,6 +195,7 @@ fn run(command: Command) -> Result<()> {
         Command::Join(flags) => node::join::run(&flags),
         Command::Fleet(command) => fleet::run(&command),
         Command::Node(command) => fleet::node::run(&command),
+        Command::Rotate(flags) => rotate::run(&flags),
         Command::Cert(command) => certificates::run(&command),
         Command::Explain(flags) => explain::run(*flags),
         Command::Doctor(flags) => doctor::run(*flags),
@@ -211,11 +215,6 @@ fn run(command: Command) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use tindra_protocol::{
-        Digest,
-        fleet::{JoinToken, Role},
-    };
-
     use super::*;
 
     /// The command, and all below it.
@@ -231,10 +230,8 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_and_each_of_them_parses() {
-        let secret = Digest::of("secret").to_string();
-        let token = JoinToken { role: Role::Agent, secret, ca: Digest::of("ca") }.to_string();
         for command in family(&program()) {
-            let help = command.get_after_help().unwrap().to_string().replace("$TOKEN", &token);
+            let help = command.get_after_help().unwrap().to_string();
             let lines = help.lines().filter(|line| line.starts_with("  tindra "));
             let examples: Vec<_> =
                 lines.filter_map(|line| line.trim().split("  ").next()).collect();

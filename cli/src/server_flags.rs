@@ -9,6 +9,7 @@ use tindra_daemon::{DataDir, log};
 use tindra_edge::{GeoSource, PemFiles, Sizes, Timeouts, Tls};
 use tindra_net::{Endpoint, Workers};
 use tindra_protocol::{EgressPolicy, call::Geo, fleet::IsolationKind};
+use url::Url;
 
 use crate::flag::{self, Count, OrNone, Plain, Size, Time, settings};
 
@@ -111,6 +112,12 @@ pub(crate) struct EdgeFlags {
     /// Peers whose X-Forwarded-For and X-Forwarded-Proto are believed; repeatable
     #[arg(long, value_name = "CIDR", value_parser = flag::range, value_delimiter = ',')]
     trusted_proxy: Vec<IpNet>,
+    /// Write a line to the log for each visitor's request
+    #[arg(long, help_heading = "Monitoring")]
+    access_log: bool,
+    /// Send traces to this OpenTelemetry collector over HTTP, such as http://127.0.0.1:4318
+    #[arg(long, value_name = "URL", value_parser = collector, help_heading = "Monitoring")]
+    otlp_endpoint: Option<Url>,
     #[command(flatten)]
     pub(crate) workers: WorkerFlags,
     #[command(flatten)]
@@ -119,12 +126,17 @@ pub(crate) struct EdgeFlags {
     timeouts: EdgeTimeoutFlags,
 }
 
+fn collector(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or("expected a URL that begins with http:// or https://")
+}
+
 impl EdgeFlags {
     pub(crate) fn is_behind_proxy(&self) -> bool {
         !self.trusted_proxy.is_empty()
     }
 
-    /// With a random key.
+    /// With random keys.
     pub(crate) fn config(
         &self,
         data: &DataDir,
@@ -136,6 +148,8 @@ impl EdgeFlags {
         Ok(tindra_edge::Config {
             region: self.region.clone(),
             trusted_proxies: self.trusted_proxy.clone(),
+            access_log: self.access_log,
+            otlp_endpoint: self.otlp_endpoint.clone(),
             geo: geo.or(self.geo_db.clone().map(GeoSource::Database)).unwrap_or_default(),
             egress: egress.policy(),
             name_servers: egress.name_server.clone(),

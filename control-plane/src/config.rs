@@ -49,6 +49,9 @@ pub struct Config {
     pub rollout: Rollouts,
     pub acme: Option<Acme>,
     pub timing: Timing,
+    /// The name of an edge and an agent in this process, which cannot be removed.
+    #[serde(skip)]
+    pub own_node: Option<String>,
 }
 
 impl Default for Config {
@@ -72,6 +75,7 @@ impl Default for Config {
             rollout: Rollouts::default(),
             acme: None,
             timing: Timing::default(),
+            own_node: None,
         }
     }
 }

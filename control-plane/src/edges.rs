@@ -181,11 +181,22 @@ fn no_edge() -> Error {
 }
 
 impl Control {
+    /// Versions are times. This is the first that the edge was seen to lack, and still does.
+    pub(crate) fn lagging_since(&self, report: &EdgeReport) -> Option<u64> {
+        let earlier =
+            self.reports.edges.borrow().get(&report.id).and_then(|last| last.report.lagging_since);
+        earlier
+            .into_iter()
+            .chain([self.snapshot().version])
+            .find(|&version| version > report.applied)
+    }
+
     /// The live ones, as the API shows them.
     pub(crate) fn edges(&self) -> Vec<Edge> {
         let edge = |LastReport { seen_at, report }| {
+            let lagging_since = self.lagging_since(&report);
             let EdgeReport { id, region, endpoint, applied, .. } = report;
-            Edge { id, region, endpoint, applied, seen_at }
+            Edge { id, region, endpoint, applied, lagging_since, seen_at }
         };
         self.reports.live_edges(self.config.timing.edge_timeout).into_iter().map(edge).collect()
     }

@@ -9,7 +9,7 @@ use tindra_protocol::{
 };
 use tokio::time::timeout;
 
-use crate::{Control, Error, Result, snapshot::Snapshot, store::json};
+use crate::{Control, Error, Result, authority, snapshot::Snapshot, store::json};
 
 /// One update has this many sites at most, and ends early once their records come to this size.
 const PAGE_SITES: u64 = 256;
@@ -57,6 +57,11 @@ impl Control {
             }
             let record = match self.site_record(&mut db, &id).await {
                 Err(Error::Broken(cause)) => {
+                    // A replica that has missed a rotation must not take every site for damaged.
+                    let fingerprint = authority::sealing_fingerprint(&mut db).await?;
+                    if self.keys.held(&fingerprint).is_none() {
+                        return Err(Error::Unavailable("this replica lacks the master key".into()));
+                    }
                     tracing::warn!(site_id = id, "a site is not served: {cause}");
                     None
                 }
@@ -80,7 +85,7 @@ impl Control {
         })
     }
 
-    /// It is keyed as the records' digests are, and so changes with that key too.
+    /// It is keyed as the records' digests are, so no other cluster has the same.
     fn basis(&self) -> Digest {
         let sites = &self.config.sites;
         self.keyed_digest(format!("records {RECORD_SHAPE} {}", sites.url(&sites.domain)).as_bytes())

@@ -11,7 +11,7 @@ use axum::{
 };
 use tindra_protocol::{
     SiteName, Variables,
-    api::{CertificatePair, PurgeExchange, PurgeNews, Scope},
+    api::{CertificatePair, NodeState, PurgeExchange, PurgeNews, Scope},
     fleet::{self, Heartbeat, HeartbeatReply, Identity, Issued, Join, Poll, Renew, Role},
     site_data,
 };
@@ -20,7 +20,7 @@ use crate::{
     Control, Error, Result, acme, clock,
     data::SubmissionJson,
     http::{Access, Call, Json, json_response, restrict},
-    names, objects, registry, telemetry,
+    names, objects, registry, telemetry, tokens,
 };
 
 const EDGE: Access = Access::Roles(&[Role::Edge]);
@@ -66,19 +66,49 @@ async fn join(call: Call, Json(Join { token, name, csr }): Json<Join>) -> Result
     let found = found.ok_or(Error::Unauthenticated)?;
     names::check_name("node", &name)?;
     let identity = Identity { role: token.role, name };
+    control.catch_up().await?;
     refuse_decommissioned(control, &identity)?;
-    let issued = control.authority.issue(identity, &csr)?;
+    refuse_live_name(control, &identity)?;
+    let issued = control.authority.current().issue(identity, &csr)?;
 
     let mut tx = control.store.write().await?;
     let detail = format!("{} {}", token.role, issued.identity.name);
-    tx.audit(&format!("{} ({})", found.name, found.id), "node.join", None, &detail).await?;
+    // Removing the node revokes the token, perhaps since it was read.
+    if !tx.is_token_valid(&found.id, clock::now()).await? {
+        return Err(Error::Unauthenticated);
+    }
+    tx.audit(&tokens::actor(&found), "node.join", None, &detail).await?;
     tx.commit().await?;
     Ok(Json(issued))
 }
 
 async fn renew(call: Call, Json(Renew { csr }): Json<Renew>) -> Result<Json<Issued>> {
-    refuse_decommissioned(&call.control, call.peer()?)?;
-    Ok(Json(call.control.authority.issue(call.peer()?.clone(), &csr)?))
+    let control = &call.control;
+    control.catch_up_with_view().await?;
+    // Taken before the caller is judged, so that a removal in between cannot stamp its next certificate.
+    let signer = control.authority.current();
+    let identity = &call.peer()?.identity;
+    refuse_decommissioned(control, identity)?;
+    Ok(Json(signer.issue(identity.clone(), &csr)?))
+}
+
+fn refuse_live_name(control: &Control, Identity { role, name }: &Identity) -> Result<()> {
+    let is_live = match role {
+        Role::Edge => control.live_edges().iter().any(|edge| edge.id == *name),
+        _ => {
+            control.reports.node(name).is_some()
+                && control
+                    .nodes()
+                    .iter()
+                    .any(|node| node.id == *name && node.state != NodeState::Silent)
+        }
+    };
+    if is_live {
+        return Err(Error::Conflict(format!(
+            "a running {role} is named {name}: choose another name, or end that one with `tindra node remove {name}`"
+        )));
+    }
+    Ok(())
 }
 
 fn refuse_decommissioned(control: &Control, Identity { role, name }: &Identity) -> Result<()> {
@@ -91,7 +121,7 @@ fn refuse_decommissioned(control: &Control, Identity { role, name }: &Identity) 
 
 async fn heartbeat(call: Call, Json(heartbeat): Json<Heartbeat>) -> Result<Json<HeartbeatReply>> {
     speaks_for_itself(&call, &heartbeat.id)?;
-    Ok(Json(registry::hear(&call.control, heartbeat).await?))
+    Ok(Json(registry::hear(&call.control, heartbeat, call.peer()?.stamp).await?))
 }
 
 async fn poll(
@@ -105,6 +135,8 @@ async fn poll(
         (report.received, report.pending) = (0, Vec::new());
     }
     let (control, is_leaving) = (&call.control, report.leaving);
+    report.canaries.retain(|site, _| control.snapshot().view.canaries.contains_key(site));
+    (report.stamp, report.lagging_since) = (call.peer()?.stamp, control.lagging_since(&report));
     control.reports.hear_edge(report, clock::now())?;
 
     if is_leaving {
@@ -119,7 +151,7 @@ async fn poll(
 }
 
 fn speaks_for_itself(call: &Call, id: &str) -> Result<()> {
-    match &call.peer()?.name {
+    match &call.peer()?.identity.name {
         name if name == id => Ok(()),
         name => Err(Error::Forbidden(format!("this certificate is for {name}, not {id:?}"))),
     }
@@ -181,7 +213,7 @@ async fn exchange_purges(
     call: Call,
     Json(PurgeExchange { seen, made }): Json<PurgeExchange>,
 ) -> Result<Json<PurgeNews>> {
-    let (store, edge) = (&call.control.store, &call.peer()?.name);
+    let (store, edge) = (&call.control.store, &call.peer()?.identity.name);
     if made.len() > PurgeExchange::MAX_MADE {
         return Err(Error::TooLarge(format!("send {} purges at most", PurgeExchange::MAX_MADE)));
     }

@@ -72,6 +72,7 @@ impl Control {
         let nodes = self.nodes();
         let states = [
             ("ready", NodeState::Ready),
+            ("standby", NodeState::Standby),
             ("draining", NodeState::Draining),
             ("silent", NodeState::Silent),
             ("decommissioned", NodeState::Decommissioned),

@@ -22,7 +22,7 @@ impl Control {
         let (domains, mut deploys) = (db.domains_of(id).await?, db.deploys(id).await?);
         deploys.retain(|deploy| deploy.ready);
 
-        let own = site.variables(&self.key)?;
+        let own = site.variables(&self.keys)?;
         let (mut digests, mut variables) = (BTreeMap::new(), BTreeMap::new());
         for context in deploys.iter().map(DeployRow::running_context).chain([PRODUCTION]) {
             digests.entry(context).or_insert_with(|| {
@@ -33,7 +33,7 @@ impl Control {
             });
         }
         let preview_password = site
-            .preview_password(&self.key)?
+            .preview_password(&self.keys)?
             .map(|password| self.keyed_digest(&preview_password_message(id, password.as_bytes())));
         let view = site_view(&self.config.sites, site, domains, &deploys, &digests);
         Ok(Some(SiteRecord { site: SiteView { preview_password, ..view }, variables }))
@@ -58,7 +58,7 @@ impl Control {
     }
 
     pub(crate) fn keyed_digest(&self, message: &[u8]) -> Digest {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.authority.cluster_key);
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.authority.service_key);
         Digest::of(hmac::sign(&key, message))
     }
 }
@@ -82,6 +82,7 @@ fn site_view(
             .filter(|it| *it != PRODUCTION)
             .map(|it| variables[it]),
         closed: stack.closes(deploy),
+        is_canary: deploy.running_canary().is_some(),
         alias_host: deploy.alias.as_ref().map(|alias| sites.preview_host(&site.name, alias)),
         skew_until: Some(deploy.skew_until).filter(|until| stack.closes(deploy) && *until > now),
     };

@@ -21,11 +21,12 @@ use crate::{
     data::SiteData,
     deploys::{self, Outlines, Uploads},
     http, internal,
+    keyring::Keyring,
     objects::Objects,
     registry,
     reports::Reports,
     responses::ResponseCounts,
-    rollout, schedules,
+    rollout, rotation, schedules,
     secrets::{self, MasterKey},
     store::Store,
     survey,
@@ -56,9 +57,10 @@ impl Control {
             }
             MasterKey::create(&key_file)?;
         }
-        let key = MasterKey::read(&key_file)?;
+        let keys = Keyring::read(key_file)?;
         let replica = hex::encode(secrets::random::<6>());
-        let authority = Authority::open(&mut tx, &key, &replica, config.timing.certificate).await?;
+        let authority =
+            Authority::open(&mut tx, &keys, &replica, config.timing.certificate).await?;
         if !tx.valid_tokens(clock::now()).await?.iter().any(|token| token.scope == Scope::Admin) {
             tokens::add_admin_token(&config, &mut tx, SELF_ACTOR, "first admin").await?;
         }
@@ -70,7 +72,7 @@ impl Control {
             telemetry,
             data,
             objects,
-            key,
+            keys,
             authority,
             snapshot: watch::Sender::default(),
             reports: Reports::default(),
@@ -83,7 +85,8 @@ impl Control {
             api_tls,
         }));
         control.publish_start(tx).await?;
-        control.reports.exchange(&control.store).await?;
+        control.report_self();
+        control.reports.exchange(&control.store, &control.authority.current().trust).await?;
         control.start_background_work();
         Ok(control)
     }
@@ -94,6 +97,8 @@ impl Control {
         self.spawn(survey::run(self.clone()));
         self.lead("registry", registry::review_for_ever);
         self.lead("rollouts", rollout::drive_for_ever);
+        self.lead("canaries", deploys::canary::drive_for_ever);
+        self.lead("rotations", rotation::drive_for_ever);
         if self.config.acme.is_some() {
             self.lead("certificates", acme::renew_for_ever);
         }
@@ -157,6 +162,7 @@ impl Control {
         loop {
             let tick = self.config.timing.tick;
             tokio::time::sleep(if failing { clock::jittered(tick * 8) } else { tick }).await;
+            self.report_self();
             let result = self.catch_up().await;
             match &result {
                 Ok(()) if failing => tracing::info!("the database answers again"),

@@ -1,4 +1,4 @@
-//! The last word from each edge and agent.
+//! The last word from each edge, agent and replica.
 //!
 //! A replica notes what it hears in memory. Once a tick it writes that down and reads what the others
 //! have written, in one query however many edges there are.
@@ -6,7 +6,8 @@
 use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
-use tindra_protocol::fleet::{EdgeReport, NodeLoad, Role};
+use serde::{Deserialize, Serialize};
+use tindra_protocol::fleet::{EdgeReport, NodeLoad, Removed, Role, Trust};
 use tokio::sync::watch;
 
 use crate::{
@@ -27,12 +28,35 @@ pub(crate) struct LastReport<T> {
     pub(crate) report: T,
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeReport {
+    #[serde(flatten)]
+    pub(crate) load: NodeLoad,
+    /// Of its certificate.
+    pub(crate) stamp: u64,
+    pub(crate) leaving: bool,
+    /// An operator or a rollout has taken it out of service, so it is not missed once it leaves.
+    pub(crate) drained: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReplicaReport {
+    pub(crate) host: String,
+    /// Of the trust that it uses.
+    pub(crate) version: u64,
+    /// False while a rotation needs a master key that is not in `next_file`.
+    pub(crate) has_next_key: bool,
+    pub(crate) next_file: String,
+}
+
 type ById<T> = BTreeMap<String, LastReport<T>>;
 
 #[derive(Default)]
 pub(crate) struct Reports {
     pub(crate) edges: watch::Sender<ById<EdgeReport>>,
-    nodes: Mutex<ById<NodeLoad>>,
+    pub(crate) nodes: Mutex<ById<NodeReport>>,
+    replicas: Mutex<ById<ReplicaReport>>,
     /// As JSON, by role and ID.
     unwritten: Mutex<BTreeMap<(&'static str, String), LastReport<String>>>,
     /// Since when the exchanges have not failed. Silence before that proves nothing.
@@ -57,13 +81,67 @@ impl Reports {
         fits.then_some(()).ok_or_else(full)
     }
 
-    pub(crate) fn hear_node(&self, id: &str, report: NodeLoad, now: u64) -> Result<()> {
+    pub(crate) fn hear_node(&self, id: &str, report: NodeReport, now: u64) -> Result<()> {
         self.note(Role::Agent, id, json(&report), now);
         let fits = merge(&mut self.nodes.lock(), id.into(), LastReport { seen_at: now, report });
         fits.then_some(()).ok_or_else(full)
     }
 
-    pub(crate) fn node(&self, id: &str) -> Option<LastReport<NodeLoad>> {
+    /// The same report is written down again only after `interval`.
+    pub(crate) fn hear_replica(&self, id: &str, report: ReplicaReport, interval: Duration) {
+        let (mut replicas, now) = (self.replicas.lock(), clock::now());
+        let is_fresh = |last: &LastReport<_>| {
+            last.report == report && now < last.seen_at + clock::millis(interval)
+        };
+        if !replicas.get(id).is_some_and(is_fresh) {
+            self.note(Role::Control, id, json(&report), now);
+            replicas.insert(id.into(), LastReport { seen_at: now, report });
+        }
+    }
+
+    pub(crate) fn live_replicas(&self, timeout: Duration) -> Vec<ReplicaReport> {
+        let (replicas, oldest) =
+            (self.replicas.lock(), clock::now().saturating_sub(clock::millis(timeout)));
+        replicas
+            .values()
+            .filter(|last| last.seen_at >= oldest)
+            .map(|last| last.report.clone())
+            .collect()
+    }
+
+    /// Each member that may call again, with the stamp of the certificate that it last called with.
+    pub(crate) fn stamps(&self) -> Vec<(Role, String, u64)> {
+        let edges = self.edges.borrow();
+        let mut stamps: Vec<_> =
+            edges.iter().map(|(id, last)| (Role::Edge, id.clone(), last.report.stamp)).collect();
+        drop(edges);
+        for (id, LastReport { report, .. }) in self.nodes.lock().iter() {
+            stamps.extend(
+                (!report.leaving || !report.drained)
+                    .then(|| (Role::Agent, id.clone(), report.stamp)),
+            );
+        }
+        stamps
+    }
+
+    pub(crate) fn forget_removed(&self, trust: &Trust) {
+        for Removed { identity, version } in &trust.removed {
+            let name = &identity.name;
+            if identity.role == Role::Edge {
+                self.edges.send_if_modified(|edges| {
+                    edges.get(name).is_some_and(|last| last.report.stamp < *version)
+                        && edges.remove(name).is_some()
+                });
+            } else {
+                let mut nodes = self.nodes.lock();
+                if nodes.get(name).is_some_and(|last| last.report.stamp < *version) {
+                    nodes.remove(name);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn node(&self, id: &str) -> Option<LastReport<NodeReport>> {
         self.nodes.lock().get(id).cloned()
     }
 
@@ -78,8 +156,9 @@ impl Reports {
         }
     }
 
-    pub(crate) async fn exchange(&self, store: &Store) -> Result<()> {
+    pub(crate) async fn exchange(&self, store: &Store, trust: &Trust) -> Result<()> {
         let result = self.write_and_read(store).await;
+        self.forget_removed(trust);
         let mut since = self.sound_since.lock();
         *since = result.is_ok().then(|| since.unwrap_or_else(clock::now));
         result
@@ -107,6 +186,7 @@ impl Reports {
             .collect();
         self.edges.send_modify(|edges| take_in(edges, Role::Edge, &rows, oldest));
         take_in(&mut self.nodes.lock(), Role::Agent, &rows, oldest);
+        take_in(&mut self.replicas.lock(), Role::Control, &rows, oldest);
         let newest = || self.edges.borrow().values().map(|edge| edge.seen_at).max();
         self.first_read.get_or_init(|| (clock::now(), newest().unwrap_or(0)));
         Ok(())
@@ -137,6 +217,12 @@ impl Reports {
 }
 
 impl Db {
+    pub(crate) async fn forget_pulse(&mut self, role: Role, id: &str) -> Result<()> {
+        self.execute("DELETE FROM pulses WHERE role = $1 AND id = $2", args![role.as_str(), id])
+            .await
+            .map(drop)
+    }
+
     pub(crate) async fn prune_pulses(&mut self) -> Result<()> {
         self.execute("DELETE FROM pulses WHERE seen_at < $1", args![oldest_kept()]).await.map(drop)
     }
@@ -195,7 +281,7 @@ mod tests {
     #[test]
     fn a_full_cluster_still_hears_its_members() {
         let pulses = Reports::default();
-        let hear = |number: usize| pulses.hear_node(&number.to_string(), NodeLoad::default(), 1);
+        let hear = |number: usize| pulses.hear_node(&number.to_string(), NodeReport::default(), 1);
         assert!((0..MAX_MEMBERS).all(|number| hear(number).is_ok()));
         assert!(hear(MAX_MEMBERS).is_err());
         assert!(hear(0).is_ok());

@@ -50,6 +50,11 @@ impl MasterKey {
         write_private(path, &hex::encode(random::<32>()), false)
     }
 
+    /// The fingerprint of the key that sealed this.
+    pub(crate) fn named_in(sealed: &str) -> &str {
+        sealed.split_once(':').unwrap_or_default().0
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let unreadable = |error: &dyn std::fmt::Display| Error::file("read the key", path, error);
         let bytes = fs::read(path).map_err(|error| unreadable(&error))?;
@@ -90,9 +95,7 @@ impl MasterKey {
         let (id, sealed) = sealed.split_once(':').unwrap_or_default();
         if id != self.id {
             return Err(Error::Broken(format!(
-                "the database is sealed with key {id}, not {}: set key_file to a copy of the \
-                 master.key that it was created with",
-                self.id
+                "the value for {purpose} is sealed with another key"
             )));
         }
         let open = || {
@@ -116,7 +119,6 @@ mod tests {
         assert_eq!(key.open::<String>("a", &sealed).unwrap(), "secret");
         assert!(key.open::<String>("b", &sealed).is_err());
         assert!(key.open::<String>("a", &sealed[..20]).is_err());
-        let other = MasterKey::new(&[2; 32]).open::<String>("a", &sealed).unwrap_err();
-        assert!(other.to_string().contains("key_file"));
+        assert!(MasterKey::new(&[2; 32]).open::<String>("a", &sealed).is_err());
     }
 }

@@ -17,6 +17,8 @@ use crate::store::NodeRow;
 
 /// The setting that holds the view's `shares`.
 pub(crate) const SHARES: &str = "shares";
+/// The setting that holds the fleet of each agent that a rollout has retired, oldest first.
+pub(crate) const RETIRED: &str = "retired_nodes";
 
 #[derive(Default)]
 pub(crate) struct Snapshot {

@@ -27,7 +27,7 @@ async fn look_over(control: &Control) -> Result<()> {
         let Some((last, _)) = page.last() else { return Ok(()) };
         after.clone_from(last);
         for (name, site) in page {
-            let check = |site: SiteRow| site.check_secrets(&control.key);
+            let check = |site: SiteRow| site.check_secrets(&control.keys);
             if let Err(Error::Broken(cause)) = site.and_then(check) {
                 tracing::error!(site = name, "{cause}");
             }

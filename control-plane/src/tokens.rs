@@ -19,7 +19,12 @@ pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 /// For the audit log.
 pub(crate) fn describe_token(token: &Token) -> String {
-    format!("{} ({}), scope {}", token.name, token.id, json(&token.scope))
+    format!("{}, scope {}", actor(token), json(&token.scope))
+}
+
+/// Its holder, as the audit log names them.
+pub(crate) fn actor(token: &Token) -> String {
+    format!("{} ({})", token.name, token.id)
 }
 
 pub(crate) async fn add_join_token(

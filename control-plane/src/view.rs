@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use tindra_protocol::{
     SiteName,
-    fleet::{NodeView, View},
+    api::RotationStep,
+    fleet::{CanaryView, NodeView, View},
 };
 
 use crate::{
     Control, Error, Result,
+    authority::{self, Stored},
     data::Owner,
+    secrets::MasterKey,
     snapshot::{KnownSite, SHARES, Snapshot},
-    store::{NodeRow, SiteRow, Tx},
+    store::{Db, DeployRow, NodeRow, SiteRow, Tx},
 };
 
 /// The setting that holds [`Snapshot::gaps`].
@@ -34,6 +37,7 @@ impl Snapshot {
             shifts: tx.shifts().await?,
             certificates: certificates.map(|(host, held)| (host, held.version)).collect(),
             challenges: tx.setting(crate::acme::CHALLENGES).await?.unwrap_or_default(),
+            canaries: tx.running_canaries().await?.into_iter().filter_map(canary_view).collect(),
         };
         let nodes = nodes.into_iter().map(|node| (node.announced.id.clone(), node));
         Ok(Self {
@@ -50,7 +54,20 @@ fn node_view(node: &NodeRow) -> NodeView {
     NodeView { draining: node.announced.draining || node.drained, ..node.announced.clone() }
 }
 
+fn canary_view(deploy: DeployRow) -> Option<(String, CanaryView)> {
+    let canary = deploy.canary?;
+    Some((
+        deploy.site,
+        CanaryView { deploy: deploy.id, percent: canary.share, started_at: canary.started_at },
+    ))
+}
+
 impl Control {
+    /// Ask within the transaction that stores what is sealed.
+    pub(crate) async fn sealing_key(&self, db: &mut Db) -> Result<Arc<MasterKey>> {
+        self.keys.load(&authority::sealing_fingerprint(db).await?)
+    }
+
     /// Commits a change that edges must see, either to sites or to the view, and returns its version.
     pub(crate) async fn publish(&self, mut tx: Tx) -> Result<u64> {
         tx.record_changes().await?;
@@ -73,9 +90,18 @@ impl Control {
     }
 
     async fn commit_and_adopt(&self, mut tx: Tx) -> Result<u64> {
-        let snapshot = self.snapshot().next(&mut tx).await?;
+        let before = self.snapshot();
+        let snapshot = before.next(&mut tx).await?;
         let version = snapshot.version;
+        let authority = match snapshot.view.version == before.view.version {
+            true => None,
+            false => Some(Stored::read(&mut tx, &self.keys).await?),
+        };
         tx.commit().await?;
+        // First, so that a removed node is sent nothing of this version.
+        if let Some((stored, key)) = authority {
+            self.adopt_authority(stored, &key)?;
+        }
         self.snapshot.send_if_modified(|current| {
             let newer = version > current.version;
             if newer {
@@ -86,9 +112,22 @@ impl Control {
         Ok(version)
     }
 
+    fn adopt_authority(&self, stored: Stored, key: &MasterKey) -> Result<()> {
+        let needs_both = stored
+            .rotation
+            .as_ref()
+            .is_some_and(|it| it.master_key.is_some() && it.step != RotationStep::Retiring);
+        if !needs_both && stored.version >= self.authority.current().stored.version {
+            self.keys.retire_all_but(key);
+        }
+        self.authority.adopt(stored)?;
+        self.reports.forget_removed(&self.authority.current().trust);
+        Ok(())
+    }
+
     /// Takes in what other replicas have changed and heard. While nothing changes it is two reads.
     pub(crate) async fn catch_up(&self) -> Result<()> {
-        self.reports.exchange(&self.store).await?;
+        self.reports.exchange(&self.store, &self.authority.current().trust).await?;
         self.catch_up_with_view().await
     }
 

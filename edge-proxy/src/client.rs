@@ -96,6 +96,12 @@ impl RequestId {
         Self(HeaderValue::from_bytes(&digits).expect("the digits are ASCII"))
     }
 
+    /// For a request that this one makes to its own site. It ends in the same 8 digits, by which logs are searched.
+    pub(crate) fn nested(&self) -> Self {
+        let digits = [&Self::new().0.as_bytes()[..18], &self.0.as_bytes()[18..]].concat();
+        Self(HeaderValue::from_bytes(&digits).expect("the digits are ASCII"))
+    }
+
     pub(crate) fn header(&self) -> HeaderValue {
         self.0.clone()
     }

@@ -5,6 +5,8 @@ use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 use ipnet::IpNet;
 use tindra_net::{Endpoint, Workers};
 use tindra_protocol::{EgressPolicy, call::Geo};
+use tokio::sync::watch;
+use url::Url;
 
 use crate::Placement;
 
@@ -15,9 +17,16 @@ pub struct Config {
     pub jobs: PathBuf,
     /// Where agents reach this edge.
     pub endpoint: Endpoint,
-    /// Keys the digest of each site's variables, and the callback tokens. Service IDs depend on it, so
-    /// edges that share nodes share it, and snapshots outlive a restart only if it does.
-    pub key: [u8; 32],
+    /// Salts the digest of each site's variables. Service IDs depend on it, so edges that share nodes share
+    /// it, and snapshots outlive a restart only if it does.
+    pub service_key: [u8; 32],
+    /// This edge's own, which signs callback tokens.
+    pub callback_key: [u8; 32],
+    /// The first signs previews' cookies, and all are accepted.
+    pub cluster_keys: watch::Receiver<Vec<[u8; 32]>>,
+    pub access_log: bool,
+    /// Where to send traces, if anywhere.
+    pub otlp_endpoint: Option<Url>,
     pub region: String,
     /// Peers whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.
     pub trusted_proxies: Vec<IpNet>,
@@ -34,16 +43,22 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, with a random key and the folder for jobs beside `objects`.
+    /// The defaults, with random keys and the folder for jobs beside `objects`.
     pub fn new(objects: impl Into<PathBuf>, endpoint: Endpoint) -> io::Result<Self> {
-        let mut key = [0; 32];
-        getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        let mut keys = [[0; 32]; 3];
+        getrandom::fill(keys.as_flattened_mut())
+            .map_err(|error| io::Error::other(error.to_string()))?;
+        let [service_key, callback_key, cluster_key] = keys;
         let objects: PathBuf = objects.into();
         Ok(Self {
             jobs: objects.with_file_name("jobs"),
             objects,
             endpoint,
-            key,
+            service_key,
+            callback_key,
+            cluster_keys: watch::channel(vec![cluster_key]).1,
+            access_log: false,
+            otlp_endpoint: None,
             region: "local".into(),
             trusted_proxies: Vec::new(),
             geo: GeoSource::None,

@@ -5,8 +5,13 @@ use std::{collections::HashMap, mem, time::Duration};
 use http::StatusCode;
 use parking_lot::Mutex;
 use tindra_daemon::Metrics;
-use tindra_net::lane;
-use tindra_protocol::{ErrorCode, Fault, SiteName, StartKind, fleet::SiteCounts};
+use tindra_net::{lane, unix_millis};
+use tindra_protocol::{
+    ErrorCode, Fault, SiteName, StartKind,
+    call::About,
+    context::PRODUCTION,
+    fleet::{Counted, SiteCounts},
+};
 
 /// What a request met on its way.
 #[derive(Clone, Copy, Default)]
@@ -24,8 +29,9 @@ pub(crate) struct Counts(Vec<Mutex<Shard>>);
 #[derive(Default)]
 #[repr(align(128))]
 struct Shard {
-    /// At most one for each site that was served since they were last taken, by its ID.
-    sites: HashMap<String, (SiteName, SiteCounts)>,
+    /// At most one for each site that was served since they were last taken, by its ID. Production's come
+    /// first, and then the previews'.
+    sites: [HashMap<String, (SiteName, SiteCounts)>; 2],
     totals: Totals,
 }
 
@@ -42,10 +48,10 @@ impl Counts {
         Self((0..=workers).map(|_| Mutex::default()).collect())
     }
 
-    /// `site` is its name and ID, and `took` the time to the response's headers.
+    /// `took` is the time to the response's headers.
     pub(crate) fn count(
         &self,
-        site: Option<(&SiteName, &str)>,
+        site: Option<(&SiteName, &About)>,
         status: StatusCode,
         observed: Observed,
         took: Duration,
@@ -57,7 +63,10 @@ impl Counts {
         if let Some(code) = observed.error {
             *totals.errors.entry(code).or_default() += 1;
         }
-        let Some((site, id)) = site else { return };
+        let Some((site, about)) = site else { return };
+        // A deploy that skew protection reaches is not published, and is no preview either.
+        let is_preview = !about.published && about.deploy_context != PRODUCTION;
+        let (sites, id) = (&mut sites[usize::from(is_preview)], &about.site_id);
         let (_, counts) = match sites.get_mut(id) {
             Some(known) => known,
             None => sites.entry(id.into()).or_insert((site.clone(), SiteCounts::default())),
@@ -65,16 +74,28 @@ impl Counts {
         add(counts, status, observed, bucket);
     }
 
-    /// Each site's name, ID and traffic since the last call.
-    pub(crate) fn take(&self) -> Vec<(SiteName, String, SiteCounts)> {
+    /// Each site's traffic since the last call.
+    pub(crate) fn take(&self) -> Vec<Counted> {
         let mut merged = HashMap::<_, SiteCounts>::new();
         for shard in &self.0 {
             let sites = mem::take(&mut shard.lock().sites);
-            for (id, (site, counts)) in sites {
-                merged.entry((site, id)).or_default().add(&counts);
+            for (is_preview, sites) in [false, true].into_iter().zip(sites) {
+                for (id, (site, counts)) in sites {
+                    merged.entry((site, id, is_preview)).or_default().add(&counts);
+                }
             }
         }
-        merged.into_iter().map(|((site, id), counts)| (site, id, counts)).collect()
+        let at = unix_millis();
+        merged
+            .into_iter()
+            .map(|((site, site_id, is_preview), counts)| Counted {
+                site,
+                site_id,
+                is_preview,
+                at,
+                counts,
+            })
+            .collect()
     }
 
     pub(crate) fn expose(&self, metrics: &mut Metrics) {
@@ -119,6 +140,7 @@ fn add(counts: &mut SiteCounts, status: StatusCode, observed: Observed, latency_
     match observed.error.map(ErrorCode::fault) {
         Some(Fault::Site) => counts.site_errors += 1,
         Some(Fault::Platform) => counts.platform_errors += 1,
+        None if status.as_u16() >= 500 => counts.site_errors += 1,
         Some(Fault::Visitor) | None => {}
     }
     match observed.cache_hit {
@@ -145,14 +167,15 @@ mod tests {
         };
         let hit = Observed { cache_hit: Some(true), ..Observed::default() };
         let unknown = Observed { error: Some(ErrorCode::UnknownSite), ..Observed::default() };
+        let about = crate::DeploySpec::new(SiteName::clone(&site), Default::default()).about;
         for (site, status, observed, micros) in [
-            (Some((&site, "1")), 999, failed, 500),
-            (Some((&site, "1")), 200, hit, 501),
+            (Some((&site, &about)), 999, failed, 500),
+            (Some((&site, &about)), 200, hit, 501),
             (None, 404, unknown, 1),
         ] {
             counts.count(site, status.try_into().unwrap(), observed, Duration::from_micros(micros));
         }
-        let [(name, _, taken)] = &counts.take()[..] else { panic!() };
+        let [Counted { site: name, counts: taken, .. }] = &counts.take()[..] else { panic!() };
         assert_eq!((name, taken.statuses, taken.starts), (&site, [0, 1, 0, 0, 1], [0, 0, 0, 1, 0]));
         assert_eq!((taken.site_errors, taken.platform_errors, taken.cache_hits), (1, 0, 1));
         assert!(counts.take().is_empty());

@@ -40,6 +40,8 @@ pub struct DeploySpec {
     pub preview_password: Option<Digest>,
     /// It has been superseded. Only skew protection reaches it, and only until this time.
     pub skew_until: Option<u64>,
+    /// It serves some of the published deploy's visitors.
+    pub is_canary: bool,
 }
 
 impl DeploySpec {
@@ -68,6 +70,7 @@ impl DeploySpec {
             own_host: None,
             preview_password: None,
             skew_until: None,
+            is_canary: false,
         }
     }
 }
@@ -92,6 +95,8 @@ pub(crate) struct Compiled {
     pub own_host: Option<String>,
     pub preview_password: Option<Digest>,
     pub skew_until: Option<u64>,
+    /// It answers at another deploy's URLs, so it keeps its cache entries apart from that one's.
+    pub shares_hosts: bool,
     /// The image service's.
     pub transformer: Arc<Workload>,
     pub turns: Turns,
@@ -163,9 +168,11 @@ impl Compiled {
             own_host,
             preview_password,
             skew_until,
+            is_canary,
         } = spec;
         variables.extend([blobs_variable(&about.site_id, &about.deploy_id)]);
-        let transformer = Workload::new(&site, &about, TRANSFORMER, &Variables::new(), &config.key);
+        let transformer =
+            Workload::new(&site, &about, TRANSFORMER, &Variables::new(), &config.service_key);
         for rule in &manifest.redirects {
             if let Some(name) = rule.signed.as_ref().filter(|name| !variables.contains_key(*name)) {
                 let problem = format!("`signed` names the variable {name}, which is not set");
@@ -175,7 +182,8 @@ impl Compiled {
         if manifest.image.is_none() && !manifest.routes.is_empty() {
             return Err(DeployError::at("the manifest", "it has routes but no function image"));
         }
-        let workload = |program| Workload::new(&site, &about, program, &variables, &config.key);
+        let workload =
+            |program| Workload::new(&site, &about, program, &variables, &config.service_key);
         let serverless = |(name, function): (&String, &Serverless)| {
             let seconds = timeout_seconds(function, &function_limits);
             let workload = workload(Program {
@@ -204,6 +212,7 @@ impl Compiled {
             own_host,
             preview_password,
             skew_until,
+            shares_hosts: is_canary || skew_until.is_some(),
             transformer,
             turns: Turns::default(),
             about_header: ascii_json(&about),

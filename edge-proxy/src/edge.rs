@@ -24,6 +24,7 @@ use crate::{
     ComputeNode, Config, Deploy, DeployError, DeploySpec, Gate, GeoSource, Member, NodeState,
     PrepareError, SetupError, Tls, Topology,
     cache::Cache,
+    canary::Canaries,
     counts::Counts,
     deploy::Compiled,
     failure::Failure,
@@ -39,6 +40,7 @@ use crate::{
     pipeline::{self, empty_call},
     rate_limit::RateLimiter,
     state::{EdgeState, Served},
+    traces::Traces,
 };
 
 /// Of one deploy's functions, at once.
@@ -71,6 +73,13 @@ impl Edge {
             https: OnceLock::new(),
             counts: Counts::new(config.sizes.workers),
             workers: config.shared_workers.clone().map_or_else(own_workers, Ok)?,
+            canaries: Canaries::default(),
+            traces: config
+                .otlp_endpoint
+                .as_ref()
+                .map(Traces::new)
+                .transpose()
+                .map_err(SetupError::Traces)?,
             hosts: RwLock::default(),
             challenges: RwLock::default(),
             functions: Functions::new(&config)?,
@@ -143,7 +152,11 @@ impl Edge {
     /// This edge's report of its traffic and its geo database. The rest is the caller's to fill in.
     pub fn traffic(&self) -> EdgeReport {
         let lacks_geo = matches!(self.0.config.geo, GeoSource::None);
-        EdgeReport { lacks_geo, ..self.0.functions.nodes.traffic() }
+        EdgeReport {
+            lacks_geo,
+            canaries: self.0.canaries.counts(),
+            ..self.0.functions.nodes.traffic()
+        }
     }
 
     /// Each node's breaker, in order of ID.
@@ -276,6 +289,9 @@ impl Edge {
     /// Stops accepting, lets requests in flight end, and after `grace` cuts those that have not.
     pub async fn shutdown(&self, grace: Duration) {
         self.0.lifecycle.shut_down(grace).await;
+        if let Some(traces) = &self.0.traces {
+            traces.shut_down().await;
+        }
     }
 }
 

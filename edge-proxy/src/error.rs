@@ -7,6 +7,8 @@ use tindra_protocol::ErrorCode;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
+    #[error("cannot send traces")]
+    Traces(#[source] opentelemetry_otlp::ExporterBuildError),
     #[error("cannot use {} as a MaxMind database", path.display())]
     Geo { path: PathBuf, source: BoxError },
     #[error("cannot set up name lookups")]

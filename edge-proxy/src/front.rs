@@ -10,6 +10,8 @@ use tindra_protocol::{ErrorCode, context::PRODUCTION, link::strip_headers};
 
 use crate::{
     Response, Sizes,
+    access_log::Access,
+    canary::Side,
     client::{Client, Host, RequestId},
     coding::{self, Coding},
     counts::Observed,
@@ -23,7 +25,8 @@ use crate::{
     request::{Request, RequestContext},
     request_body::{BodyError, RequestBody},
     stage::Stage,
-    state::{EdgeState, Served},
+    state::{Chosen, EdgeState, Served},
+    traces::Trace,
 };
 
 /// As hyper allows over HTTP/1.1. Deno takes 128, the platform's own included.
@@ -42,6 +45,12 @@ pub(crate) async fn answer(
 ) -> Response {
     let (id, arrived) = (RequestId::new(), Instant::now());
     let is_head = request.method() == Method::HEAD;
+    let access = edge.config.access_log.then(|| {
+        Access::of(
+            &request,
+            peer.behind(&edge.config.trusted_proxies, request.headers()).unwrap_or(peer).ip,
+        )
+    });
     let request = read_small_body(request, edge.config.sizes.inline_body_bytes).await;
     let admitted = async { admit(edge, peer, request?, &id, arrived).await };
     let mut response = match admitted.await {
@@ -53,6 +62,9 @@ pub(crate) async fn answer(
         }
     };
     response.headers_mut().insert(headers::REQUEST_ID, id.header());
+    if let Some(access) = access {
+        access.log(&id, &response, arrived.elapsed());
+    }
     if is_head { without_body(response) } else { response }
 }
 
@@ -113,30 +125,31 @@ async fn admit(
     }
     match edge.served_at(host.name()).await? {
         Served::Deploy(current) => {
-            let skew = current.plan.skew.as_ref();
-            let token =
-                skew.and_then(|skew| skew.take_token(&mut request.target, &request.headers));
-            let earlier = match token {
-                Some(id) => edge.superseded(&current, id).await,
-                None => None,
-            };
-            let (deploy, current) = match earlier {
-                Some(earlier) => (earlier, Some(current)),
-                None => (current, None),
-            };
-            let context = RequestContext::new(deploy, id.clone(), proxied.unwrap_or(peer), host);
+            let client = proxied.unwrap_or(peer);
+            let Chosen { deploy, current, side } =
+                edge.choose(current, client, &host, &mut request).await;
+            let context = RequestContext::new(deploy, id.clone(), client, host);
             if let Some(redirect) =
                 plain.and_then(|came| https::redirect(edge.https.get(), &context, &request, came))
             {
                 edge.counts.count(
-                    Some((&context.deploy.site, &context.deploy.about.site_id)),
+                    Some((&context.deploy.site, &context.deploy.about)),
                     redirect.status(),
                     Observed::default(),
                     arrived.elapsed(),
                 );
                 return Ok(redirect);
             }
-            let mut response = serve(edge, &context, current, request, upgrade, arrived).await;
+            let mut pipeline =
+                Pipeline::for_visitor(edge, &context, Coding::accepted(&request.headers));
+            if edge.traces.is_some() {
+                pipeline.trace = Some(Trace::new(
+                    &request.method,
+                    request.target.path(),
+                    proxied.map(|_| &request.headers),
+                ));
+            }
+            let mut response = serve(&mut pipeline, current, side, request, upgrade, arrived).await;
             let is_preview = context.deploy.about.deploy_context != PRODUCTION;
             hide_cdn_headers(response.headers_mut(), is_debugging && is_preview);
             Ok(response)
@@ -229,34 +242,39 @@ async fn pass_and_run(
 }
 
 async fn serve(
-    edge: &Arc<EdgeState>,
-    context: &Arc<RequestContext>,
+    pipeline: &mut Pipeline<'_>,
     current: Option<Arc<Compiled>>,
+    side: Option<Side>,
     request: Request,
     upgrade: Option<OnUpgrade>,
     arrived: Instant,
 ) -> Response {
     let is_head = request.method == Method::HEAD;
-    let coding = Coding::accepted(&request.headers);
-    let mut pipeline = Pipeline::for_visitor(edge, context, coding);
-    let mut response =
-        pass_and_run(&mut pipeline, current, request).await.unwrap_or_else(|failure| {
-            pipeline.observed.error = Some(failure.code);
-            edge.log_failure(context, &failure);
-            failure.page(context.id.as_str(), None)
-        });
+    let (edge, context, coding) = (pipeline.edge, pipeline.context, pipeline.coding);
+    let mut response = pass_and_run(pipeline, current, request).await.unwrap_or_else(|failure| {
+        pipeline.observed.error = Some(failure.code);
+        edge.log_failure(context, &failure);
+        failure.page(context.id.as_str(), None)
+    });
     let took = arrived.elapsed();
     edge.counts.count(
-        Some((&context.deploy.site, &context.deploy.about.site_id)),
+        Some((&context.deploy.site, &context.deploy.about)),
         response.status(),
         pipeline.observed,
         took,
     );
+    if let Some(side) = side {
+        side.count(response.status(), pipeline.observed, took);
+        side.mark(response.headers_mut());
+    }
+    if let Some((traces, trace)) = edge.traces.as_ref().zip(pipeline.trace.take()) {
+        traces.send(*trace, context, response.status(), pipeline.observed, arrived);
+    }
     https::add_hsts(edge.https.get(), context, response.headers_mut());
     if !context.deploy.about.published {
         response.headers_mut().append(ROBOTS, HeaderValue::from_static("noindex"));
     }
-    if let Some(mut timings) = pipeline.timings {
+    if let Some(mut timings) = pipeline.timings.take() {
         _ = write!(timings, "edge;dur={:.3}", took.as_secs_f64() * 1e3);
         response.headers_mut().append(SERVER_TIMING, headers::ascii(timings));
     }

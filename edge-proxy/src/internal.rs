@@ -210,8 +210,8 @@ async fn fetch(
     onward: &Onward,
     body: Body,
 ) -> Result<Response, Failure> {
-    let RequestContext { deploy, client, host, .. } = &*caller.context;
-    let context = RequestContext::new(deploy.clone(), RequestId::new(), *client, host.clone());
+    let RequestContext { deploy, id, client, host, .. } = &*caller.context;
+    let context = RequestContext::new(deploy.clone(), id.nested(), *client, host.clone());
     caller.context.credentials.get().inspect(|&&digest| _ = context.credentials.set(digest));
     let target = onward.url.as_deref().and_then(Target::parse);
     let mut request = Request::get(target.ok_or_else(|| refuse("the fetch has no path"))?);

@@ -8,8 +8,10 @@
 //!
 //! This crate runs no tenant code. It must not know how a site is built or how an instance is isolated.
 
+mod access_log;
 mod bounded;
 mod cache;
+mod canary;
 mod client;
 mod cluster;
 mod coding;
@@ -47,6 +49,7 @@ mod speculation;
 mod stage;
 mod state;
 mod tls;
+mod traces;
 
 #[doc(hidden)]
 pub use cluster::Vault;

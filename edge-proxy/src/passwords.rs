@@ -37,18 +37,32 @@ pub(crate) fn enter_preview(
     request: &mut Request,
 ) -> Result<Entry, Failure> {
     let Some(expected) = context.deploy.preview_password else { return Ok(Entry::Admitted(None)) };
-    let key = hmac::Key::new(hmac::HMAC_SHA256, &edge.config.key);
-    let keyed = |message: &[u8]| Digest::of(hmac::sign(&key, message));
-    let pass = keyed(format!("preview cookie\n{expected}\n{}", context.host.name()).as_bytes());
+    let keyed = |key: &[u8; 32], message: &[u8]| {
+        Digest::of(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message))
+    };
+    let signed = format!("preview cookie\n{expected}\n{}", context.host.name());
+    let passes: Vec<_> = edge
+        .config
+        .cluster_keys
+        .borrow()
+        .iter()
+        .map(|key| keyed(key, signed.as_bytes()).to_string())
+        .collect();
+    let pass = &passes[0];
     let is_pass = |value: &[u8]| {
-        constant_time::verify_slices_are_equal(value, pass.to_string().as_bytes()).is_ok()
+        passes
+            .iter()
+            .any(|pass| constant_time::verify_slices_are_equal(value, pass.as_bytes()).is_ok())
     };
     let has_cookie = headers::cookies(&request.headers, COOKIE).any(is_pass);
     headers::remove_cookie(&mut request.headers, COOKIE);
 
     let is_right = |credentials: &[u8]| {
         let password = credentials.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
-        keyed(&preview_password_message(&context.deploy.about.site_id, password)) == expected
+        keyed(
+            &edge.config.service_key,
+            &preview_password_message(&context.deploy.about.site_id, password),
+        ) == expected
     };
     let gave_it = match basic_credentials(&request.headers) {
         Some(credentials) if has_cookie => is_right(&credentials),

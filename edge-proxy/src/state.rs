@@ -20,6 +20,8 @@ use tokio::sync::Semaphore;
 use crate::{
     Config,
     cache::Cache,
+    canary::{Canaries, Side},
+    client::{Client, Host},
     counts::Counts,
     deploy::Compiled,
     failure::Failure,
@@ -30,7 +32,8 @@ use crate::{
     origin::{dial::Origins, objects::Objects},
     pictures::Pictures,
     rate_limit::RateLimiter,
-    request::RequestContext,
+    request::{Request, RequestContext},
+    traces::Traces,
 };
 
 /// Called for each visitor's request, which awaits the future before its deploy is looked up.
@@ -60,6 +63,8 @@ pub(crate) struct EdgeState {
     pub store: OnceLock<ControlClient>,
     pub https: OnceLock<Https>,
     pub counts: Counts,
+    pub canaries: Canaries,
+    pub traces: Option<Traces>,
     pub workers: Workers,
     pub sites: OnceLock<Box<dyn Sites>>,
     /// Of an edge that is in no cluster.
@@ -82,6 +87,14 @@ pub(crate) enum Served {
     Deploy(Arc<Compiled>),
     BuildFailure(Arc<str>),
     Closed,
+}
+
+pub(crate) struct Chosen {
+    pub deploy: Arc<Compiled>,
+    /// The site's present deploy, if skew protection has chosen an earlier one.
+    pub current: Option<Arc<Compiled>>,
+    /// While the site has a canary.
+    pub side: Option<Side>,
 }
 
 #[derive(Default)]
@@ -118,17 +131,55 @@ impl EdgeState {
         loaded?.ok_or(ErrorCode::UnknownSite)
     }
 
-    /// An earlier deploy of `current`'s site, while skew protection reaches it.
-    pub(crate) async fn superseded(
+    /// Which of a site's deploys a visitor's request gets, when its host leads to `current`.
+    pub(crate) async fn choose(
         &self,
-        current: &Compiled,
-        id: DeployId,
-    ) -> Option<Arc<Compiled>> {
+        mut current: Arc<Compiled>,
+        client: Client,
+        host: &Host,
+        request: &mut Request,
+    ) -> Chosen {
+        let token = current
+            .plan
+            .skew
+            .as_ref()
+            .and_then(|skew| skew.take_token(&mut request.target, &request.headers));
+        let mut side = None;
+        if let Some(canary) = self.canaries.of(&current.about.site_id)
+            && !host
+                .name()
+                .strip_prefix(&current.about.deploy_id)
+                .is_some_and(|rest| rest.starts_with("--"))
+            && let Some(new) = Box::pin(self.sibling(&current, canary.deploy())).await
+            && new.about.published
+            && new.about.deploy_id != current.about.deploy_id
+        {
+            let side = side.insert(canary.assign(client, &mut request.headers));
+            // A page keeps getting its own deploy's scripts when its visitor changes sides.
+            side.is_new = match token.map(|id| id.to_string()) {
+                Some(id) if id == current.about.deploy_id => false,
+                Some(id) if id == new.about.deploy_id => true,
+                _ => side.is_new,
+            };
+            if side.is_new {
+                current = new;
+            }
+        }
+        if let Some(id) = token
+            && let Some(earlier) = self.sibling(&current, id).await
+            && earlier.skew_until.is_some_and(|until| unix_millis() < until)
+        {
+            return Chosen { deploy: earlier, current: Some(current), side: None };
+        }
+        Chosen { deploy: current, current: None, side }
+    }
+
+    /// Another deploy of a published one's site.
+    async fn sibling(&self, current: &Compiled, id: DeployId) -> Option<Arc<Compiled>> {
         let host =
             format!("{id}--{}", current.own_host.as_ref().filter(|_| current.about.published)?);
         let Ok(Served::Deploy(deploy)) = self.find(&host).await else { return None };
-        (deploy.about.site_id == current.about.site_id && unix_millis() < deploy.skew_until?)
-            .then_some(deploy)
+        (deploy.about.site_id == current.about.site_id).then_some(deploy)
     }
 
     /// Serves a new connection on the worker that has the fewest, until it ends or the edge does.

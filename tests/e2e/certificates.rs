@@ -16,7 +16,10 @@ use rustls::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Plan, Request, Site, deadline, skip, wait_for, wait_until};
+use crate::{
+    harness::{Cluster, Plan, Request, Site, deadline, skip, wait_for, wait_until},
+    operations::up::Up,
+};
 
 const TLS_EDGE: &str = "tls_listen = '127.0.0.1:0'";
 
@@ -288,4 +291,34 @@ fn acme_orders_retries_and_renews_a_certificate_that_every_edge_shows() {
     let own =
         Request::new(port, "GET", "/.well-known/acme-challenge/own").header("host", "shop.test");
     assert_eq!(own.send().ok(), "mine");
+}
+
+#[test]
+fn one_server_orders_certificates_for_a_site_and_its_domain() {
+    if !Authority::is_installed() {
+        return skip("it needs Debian's pebble");
+    }
+    // The authority must know the server's port, so the server starts first, and keeps it.
+    let home = Site::bare();
+    let up = Up::start_with(&home, "domain = 'sites.test'");
+    let (port, token) = (up.printed("Listening on").port(), up.token());
+    up.deploy(&Site::new().file("public/index.html", "hello"), &token);
+    assert_eq!(up.api(&token, "PUT", "/v1/sites/shop/domains/shop.test").send().status / 100, 2);
+    let authority = Authority::start(port);
+    drop(up);
+
+    let settings = format!(
+        "domain = 'sites.test'\nlisten = '127.0.0.1:{port}'\n{TLS_EDGE}\n\
+         acme_directory = 'https://{}/dir'\nacme_root = {}",
+        authority.directory,
+        json!(authority.own_file())
+    );
+    let (up, root) = (Up::start_with(&home, &settings), authority.root());
+    let https = up.printed("Listening on https");
+    for host in ["shop.sites.test", "shop.test"] {
+        let (_, response) = wait_for("its certificate", || get(https, host, &root, "/").ok());
+        assert!(response.ends_with("hello"), "{response}");
+    }
+    let plain = Request::new(([127, 0, 0, 1], port).into(), "GET", "/").header("host", "shop.test");
+    assert!(plain.send().header("location").unwrap().starts_with("https://shop.test"));
 }

@@ -80,14 +80,17 @@ fn with_the_control_plane_down_traffic_goes_on_even_across_restarts() {
     assert_eq!(cluster.get("shop", "/hello").ok(), format!("three {SECRET}"));
 }
 
+/// What a thief gets from a node's disk. They ignore what the node was told of removals.
+pub(crate) fn credentials(node: &Daemon, role: Role) -> Credentials {
+    let key_file = key_file(node, role);
+    let pem = |path| key_file.pointer(path).unwrap().as_str().unwrap();
+    let (ca, certificate) = (pem("/issued/ca"), pem("/issued/certificate"));
+    Credentials::from_pem(ca, certificate, pem("/key"), &fleet::Trust::default()).unwrap()
+}
+
 #[test]
 fn each_port_answers_only_the_roles_that_may_call_it() {
     let cluster = Cluster::start(1);
-    let credentials = |node, role| {
-        let key_file = key_file(node, role);
-        let pem = |path| key_file.pointer(path).unwrap().as_str().unwrap();
-        Credentials::from_pem(pem("/issued/ca"), pem("/issued/certificate"), pem("/key")).unwrap()
-    };
     let (edge, agent) =
         (credentials(&cluster.edges[0], Role::Edge), credentials(&cluster.agents[0], Role::Agent));
     let address = |role| match role {

@@ -150,7 +150,7 @@ fn native_addon_runs_at_deploy_and_in_an_instance() {
     assert_eq!(serverless.send().ok(), "cbf43926");
 }
 
-const ASTRO: &str = "../../examples/astro";
+pub(crate) const ASTRO: &str = "../../examples/astro";
 
 #[test]
 fn astro_is_deployed_with_its_stock_adapter() {

@@ -1,6 +1,7 @@
 //! What an operator relies on: metrics, probes, logs, trace context and restarts.
 
 pub(crate) mod formats;
+mod requests;
 mod restarts;
 pub(crate) mod scrape;
 pub(crate) mod up;

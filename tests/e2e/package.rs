@@ -7,7 +7,7 @@ use std::{fs, path::Path, process::Command};
 pub(crate) use installed::{Installed, run};
 use installed::{KERNEL, made};
 
-use crate::harness::skip;
+use crate::{frameworks, harness::skip};
 
 const UNITS: [&str; 4] = ["tindra", "tindra-control", "tindra-edge", "tindra-agent"];
 
@@ -48,6 +48,19 @@ fn the_tarball_serves_its_own_example_for_an_ordinary_user() {
     let dev = installed.home.run(dev);
     assert_eq!(dev.get("/hello").ok(), "Hello, world!\n");
     assert_ne!(dev.process().status("Uid"), 0);
+}
+
+#[test]
+fn the_debian_package_serves_an_astro_site_with_no_checkout() {
+    let Some(installed) = Installed::from_deb() else { return };
+    let Some(site) = frameworks::installed(frameworks::ASTRO) else { return };
+    installed.give(&site.path(), "astro");
+    let up = installed.home.run(installed.shell("exec tindra up --listen 0 --api-listen 0"));
+    up.wait_for_log("Ready in");
+    run(&mut installed.shell("tindra deploy astro --site astro --prod"));
+    let page =
+        up.request("GET", "/").header("host", "astro.localhost").header("cookie", "name=Ada");
+    assert!(page.send().ok().contains("Hello, Ada"));
 }
 
 #[test]

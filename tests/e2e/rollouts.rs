@@ -330,6 +330,33 @@ fn an_operators_command_gets_plain_arguments_and_blue_outlasts_its_streams() {
 }
 
 #[test]
+fn a_roll_outlasts_an_edge_that_leaves_and_an_agent_added_afterwards_serves() {
+    let control = "[rollout]\nprovider = ['true']\nsteps = [50, 100]\nhold = '1s'\nconfirm_timeout = '5s'\nslow_above = '1m'".into();
+    let mut cluster = Plan { edges: 2, control, edge: EDGE.into(), ..Plan::default() }.start();
+    cluster.deploy(&Site::new().function("all", "/*", HELLO), "shop");
+    cluster.run(&["fleet", "roll", "--to", "green"]);
+    cluster.add_agent("new", "fleet = 'green'", &[]);
+    let rollout = |cluster: &Cluster| cluster.api("GET", "/v1/rollouts/1").send().json();
+    wait_until("green to get its share", || rollout(&cluster)["phase"] == "watching");
+    cluster.edges[1].stop();
+
+    // The provider did not start blue, and so has not stopped it.
+    let status = cluster.run(&["fleet", "status", "--wait"]);
+    assert!(
+        status.contains("stop them yourself: agent-0") && !status.contains("has stopped"),
+        "{status}"
+    );
+
+    cluster.add_agent("later", "", &[]);
+    cluster.add_agent("stray", "fleet = 'default'", &[]);
+    cluster.settle();
+    let status = cluster.run(&["fleet", "status"]);
+    assert!(status.lines().any(|row| row.contains("stray") && row.contains("standby")), "{status}");
+    cluster.run(&["node", "drain", "new", "--wait"]);
+    assert_eq!(cluster.get("shop", "/").ok(), "hello");
+}
+
+#[test]
 fn a_drained_node_gets_nothing_new_until_it_is_resumed() {
     let mut cluster = Cluster::start(1);
     cluster.deploy(&Site::new().function("all", "/*", HELLO), "shop");

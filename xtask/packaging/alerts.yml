@@ -108,6 +108,13 @@ groups:
         annotations:
           summary: "So many agents have fallen silent that the control plane evicts none."
           description: "Check the network between them and {{ $labels.instance }}."
+      - alert: TindraDiskFillingUp
+        expr: tindra_disk_free_bytes < tindra_disk_size_bytes / 10 and tindra_disk_free_bytes < 20 * 2^30
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The data folder's disk on {{ $labels.instance }} is nearly full, and deploys will be refused."
+          description: "Enlarge the disk, or keep fewer deploys, logs or snapshots."
       - alert: TindraEdgeLagging
         expr: tindra_control_edges{state="lagging"} > 0
         for: 5m

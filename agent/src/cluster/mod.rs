@@ -11,7 +11,7 @@ use tindra_daemon::{DataDir, Metrics, Monitor, Monitored, blocking};
 use tindra_net::{Endpoint, Listener, unix_millis};
 use tindra_protocol::{
     SiteName,
-    fleet::{Heartbeat, IsolationKind, NodeLoad, Role},
+    fleet::{DEFAULT_FLEET, Heartbeat, IsolationKind, NodeLoad, Role},
     guest::LogLine,
 };
 use tokio::{net::TcpListener, task::JoinSet};
@@ -24,7 +24,8 @@ pub struct NodeSettings {
     pub listener: TcpListener,
     pub endpoint: Endpoint,
     pub region: String,
-    pub fleet: String,
+    /// `None` stands for whichever serves.
+    pub fleet: Option<String>,
     pub weight: u32,
     pub isolation: IsolationChoice,
     pub deno: Option<PathBuf>,
@@ -112,7 +113,8 @@ impl ClusterAgent {
         let beat = Heartbeat {
             id: member.name().into(),
             region: settings.region,
-            fleet: settings.fleet,
+            any_fleet: settings.fleet.is_none(),
+            fleet: settings.fleet.unwrap_or_else(|| DEFAULT_FLEET.into()),
             endpoint: settings.endpoint.to_string(),
             weight: settings.weight,
             release,

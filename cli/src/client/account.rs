@@ -37,12 +37,18 @@ pub(super) struct Account {
     /// The file that the token is in.
     #[serde(skip)]
     pub(super) source: Option<PathBuf>,
+    /// Those of earlier logins to the same API, newest first, for what `token` may not do.
+    #[serde(skip)]
+    pub(super) other_tokens: Vec<String>,
 }
 
 /// The one for `api`, or without it the one to use by default.
 pub(super) fn find(api: Option<&Addresses>) -> Result<Option<Account>> {
     let fits = |account: &Account| api.is_none_or(|api| account.api.covers(api));
-    if let Some(login) = Logins::read()?.logins.into_iter().find(fits) {
+    let mut logins = Logins::read()?.logins.into_iter().filter(fits);
+    if let Some(mut login) = logins.next() {
+        let same = logins.filter(|other| other.api.covers(api.unwrap_or(&login.api)));
+        login.other_tokens = same.map(|other| other.token).collect();
         return Ok(Some(login));
     }
     let mut running: Vec<_> = running_here().into_iter().filter(fits).collect();
@@ -161,6 +167,7 @@ fn account_in(data_dir: &Path) -> Option<Account> {
         // The server is on this machine, whichever of its addresses it has.
         allow_plain: true,
         source: Some(source),
+        other_tokens: Vec::new(),
     })
 }
 

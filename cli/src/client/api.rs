@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::{Method, Request, header};
+use http::{Method, Request, StatusCode, header};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
     Agent, Body, SendBody, Timeout,
@@ -44,7 +44,10 @@ pub(crate) struct Client {
     addresses: Vec<String>,
     /// The one to try first.
     current: AtomicUsize,
-    authorization: String,
+    /// Each is tried in turn, until one may make the call.
+    tokens: Vec<String>,
+    /// The last one that could.
+    token: AtomicUsize,
     token_file: Option<PathBuf>,
     retry_for: Duration,
     /// Until a server has answered, a failure more likely means a wrong address than an outage.
@@ -77,7 +80,8 @@ impl Client {
             agent: config.build().new_agent(),
             addresses,
             current: AtomicUsize::new(0),
-            authorization: format!("Bearer {}", account.token),
+            tokens: [&account.token].into_iter().chain(&account.other_tokens).cloned().collect(),
+            token: AtomicUsize::new(0),
             token_file: account.source.clone(),
             retry_for,
             answered: AtomicBool::new(false),
@@ -112,6 +116,11 @@ impl Client {
     }
 
     pub(crate) fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None, true)
+    }
+
+    /// For a deletion that has an answer.
+    pub(crate) fn delete_for<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(Method::DELETE, path, None, true)
     }
 
@@ -159,14 +168,41 @@ impl Client {
         repeatable: bool,
         take: impl Fn(Body) -> Result<T, ureq::Error>,
     ) -> Result<T> {
+        let (first, count) = (self.token.load(Relaxed), self.tokens.len());
+        let mut refusals = Vec::new();
+        for index in (first..count).chain(0..first) {
+            match self.exchange_as(&self.tokens[index], &method, path, body, repeatable, &take) {
+                // One that is only too weak says more than one that has ended.
+                Err(error) if Refusal::is(&error, StatusCode::FORBIDDEN) => {
+                    refusals.insert(0, error)
+                }
+                Err(error) if Refusal::is(&error, StatusCode::UNAUTHORIZED) => refusals.push(error),
+                outcome => {
+                    self.token.store(index, Relaxed);
+                    return outcome;
+                }
+            }
+        }
+        Err(refusals.swap_remove(0))
+    }
+
+    fn exchange_as<T>(
+        &self,
+        token: &str,
+        method: &Method,
+        path: &str,
+        body: Option<Source>,
+        repeatable: bool,
+        take: impl Fn(Body) -> Result<T, ureq::Error>,
+    ) -> Result<T> {
         let (mut failures, mut pause, mut give_up) = (0, FIRST_PAUSE, None);
         loop {
             let index = self.current.load(Relaxed);
             let address = &self.addresses[index];
             let request = Request::builder()
-                .method(&method)
+                .method(method)
                 .uri(format!("{address}{path}"))
-                .header(header::AUTHORIZATION, &self.authorization);
+                .header(header::AUTHORIZATION, format!("Bearer {token}"));
             let result = match body {
                 Some((length, open)) => {
                     let request = request.header(header::CONTENT_LENGTH, length);

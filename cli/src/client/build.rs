@@ -70,7 +70,7 @@ fn site_variables(flags: &Flags) -> Result<Option<Variables>> {
         found => found?,
     };
     let mut variables = standard_variables(&site.id, &site.name, &site.url);
-    variables.extend(env::read(&client, &name, &flags.context)?);
+    variables.extend(env::for_build(&client, &name, &flags.context)?);
     Ok(Some(variables))
 }
 

@@ -19,6 +19,7 @@ use tindra_site::{Build, Options};
 use super::{
     ApiFlags, Client, SiteFlag,
     build::{self, Destination, Git},
+    canary::CanaryFlags,
     deploys, env, guess, report, sites,
     upload::upload,
 };
@@ -29,6 +30,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(mut_arg("canary", |arg| arg.requires("prod")))]
 pub(crate) struct Flags {
     /// The site's folder
     #[arg(default_value = ".")]
@@ -56,6 +58,8 @@ pub(crate) struct Flags {
     #[command(flatten)]
     accept: AcceptFlag,
     #[command(flatten)]
+    canary: CanaryFlags,
+    #[command(flatten)]
     tools: ToolFlags,
     #[command(flatten)]
     api: ApiFlags,
@@ -77,6 +81,7 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
 }
 
 fn deploy(flags: &Flags, objects: &Path) -> Result<()> {
+    flags.canary.check()?;
     let dir = flags.dir.display();
     ensure!(flags.dir.is_dir(), "there is no site folder at {dir}; `tindra init {dir}` makes one");
     let (name, account) = (flags.site.name_for(&flags.dir)?, flags.api.account()?);
@@ -150,7 +155,8 @@ fn send(
     drop(spinner);
     if flags.prod {
         tracing::info!("Publishing deploy {id}");
-        served = deploys::publish(client, &site.name, id, &flags.accept).map_err(refuse)?;
+        served = deploys::publish(client, &flags.api, &site.name, id, &flags.accept, &flags.canary)
+            .map_err(refuse)?;
     } else {
         tracing::info!("Deploy {id} is a preview; use --prod to publish at {}", site.url);
     }
@@ -173,19 +179,22 @@ fn send(
 /// As the functions will see them, since a module may need one to load. It names those that seem to be missing.
 fn variables(client: &Client, site: &Site, context: &str, dir: &Path) -> Result<Variables> {
     let mut variables = standard_variables(&site.id, &site.name, &site.url);
-    variables.extend(env::read(client, &site.name, context)?);
-    let lacking = |wanted: Variables| {
-        let names = wanted.into_keys().filter(|name| !variables.contains_key(name));
-        Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+    let names = env::read_names(client, &site.name, context)?;
+    variables.extend(env::for_build(client, &site.name, context)?);
+    let lacking = |mut wanted: Vec<String>| {
+        wanted.retain(|name| !variables.contains_key(name) && !names.contains(name));
+        Some(wanted.join(", ")).filter(|names| !names.is_empty())
     };
     let flag = if context == PRODUCTION { String::new() } else { format!(" --context {context}") };
-    if let Some(names) = lacking(tindra_site::parse_env(&dir.join(".env")).unwrap_or_default()) {
+    if let Some(names) =
+        lacking(tindra_site::parse_env(&dir.join(".env")).unwrap_or_default().into_keys().collect())
+    {
         tracing::warn!(
             ".env is not deployed, and the site does not have {names}; `tindra env import{flag}` sets them"
         );
     }
     if context != PRODUCTION
-        && let Some(names) = lacking(env::read(client, &site.name, PRODUCTION)?)
+        && let Some(names) = lacking(env::read_names(client, &site.name, PRODUCTION)?)
     {
         tracing::info!(
             "Only production has {names}; `tindra env set{flag}` gives this deploy its own"

@@ -4,10 +4,14 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tindra_protocol::{
     SiteName,
-    api::{Deploy, DeployId, Publish, Served},
+    api::{Canary, Deploy, DeployId, Served},
 };
 
-use super::{ApiFlags, Client, SiteFlag, ago, report};
+use super::{
+    ApiFlags, Client, SiteFlag, ago,
+    canary::{self, CanaryFlags},
+    report,
+};
 use crate::{findings::Blocked, output, project::AcceptFlag, table::table};
 
 #[derive(clap::Args)]
@@ -31,6 +35,8 @@ enum Command {
         id: DeployId,
         #[command(flatten)]
         accept: AcceptFlag,
+        #[command(flatten)]
+        canary: CanaryFlags,
     },
     /// Delete a deploy that is not published
     Delete {
@@ -48,9 +54,10 @@ pub(crate) fn run(Flags { command, site, api }: &Flags) -> Result<()> {
             let none = "No deploys yet. Make one with `tindra deploy`";
             api.print_list(&deploys, table(heads, deploys.iter().map(row)), none)
         }
-        Command::Publish { id, accept } => {
-            let served =
-                publish(&client, &name, *id, accept).map_err(|error| refuse(error, api, &[]))?;
+        Command::Publish { id, accept, canary } => {
+            canary.check()?;
+            let served = publish(&client, api, &name, *id, accept, canary)
+                .map_err(|error| refuse(error, api, &[]))?;
             tracing::info!("Published deploy {id}");
             report(&served, api, json!({}))
         }
@@ -67,21 +74,43 @@ fn row(deploy: &Deploy) -> [String; 6] {
     let commit = deploy.commit.as_ref().map(|commit| format!("{commit:.7}"));
     let commit =
         [commit, deploy.branch.clone()].into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let (state, subject) = (format!("{state:?}").to_lowercase(), message.lines().next());
+    let state = match &deploy.canary {
+        _ if deploy.publishing => "publishing".into(),
+        Some(canary) if canary.is_running() => format!("canary at {}%", canary.share),
+        Some(Canary { failure: Some(_), .. }) if *closed => "withdrawn".into(),
+        _ => format!("{state:?}").to_lowercase(),
+    };
+    let subject = message.lines().next();
     [id.to_string(), state, ago(*created_at), preview.into(), commit, subject.unwrap_or("").into()]
 }
 
+/// With a canary, it returns once that is published, and fails if it is withdrawn.
 pub(super) fn publish(
     client: &Client,
+    api: &ApiFlags,
     site: &SiteName,
     id: DeployId,
     accept: &AcceptFlag,
+    canary: &CanaryFlags,
 ) -> Result<Served> {
-    let _spinner = output::spinner("Loading the functions, and publishing");
-    let path = format!("/v1/sites/{site}/deploys/{id}/publish");
-    client
-        .post_repeatable(&path, &Publish { accept: accept.names.clone() })
-        .with_context(|| format!("cannot publish deploy {id}"))
+    let spinner = output::spinner("Loading the functions, and publishing");
+    let path = format!("/v1/sites/{site}/deploys/{id}");
+    let served =
+        client.post_repeatable(&format!("{path}/publish"), &canary.request(accept.names.clone()));
+    let served: Served = served.with_context(|| format!("cannot publish deploy {id}"))?;
+    drop(spinner);
+    if !canary::has_begun(&served) {
+        if canary.canary.is_some() {
+            tracing::info!(
+                "{site} had no other deploy to compare with, so this one is published at once"
+            );
+        }
+        return Ok(served);
+    }
+    tracing::info!("The canary goes on if you stop this command. `tindra rollback` withdraws it");
+    canary::follow(client, api, served.deploy)?;
+    // This changes nothing by now, and answers once the edges serve the result.
+    client.post_repeatable(&format!("{path}/finish"), &json!({}))
 }
 
 /// Gives `error` back. If findings are its cause, a script gets them as JSON first, with the build's `warnings`.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use http::StatusCode;
 use serde_json::json;
 use tindra_protocol::{
     SiteName, Variables,
@@ -15,7 +16,7 @@ use tindra_protocol::{
     context::{ALL, BRANCH_DEPLOY, PRODUCTION, STANDARD, is_branch},
 };
 
-use super::{ApiFlags, Client, SiteFlag, count, guess, query, sites};
+use super::{ApiFlags, Client, SiteFlag, api::Refusal, count, guess, query, sites};
 use crate::{
     output::{self, Usage},
     table::table,
@@ -121,8 +122,33 @@ fn path(site: &SiteName, contexts: &str) -> String {
 }
 
 /// Those that a deploy in `context` gets.
-pub(super) fn read(client: &Client, site: &SiteName, context: &str) -> Result<Variables> {
+fn read(client: &Client, site: &SiteName, context: &str) -> Result<Variables> {
     client.get(&path(site, context)).map(|VariableValues(variables)| variables)
+}
+
+/// Any token of the site may read these.
+pub(super) fn read_names(client: &Client, site: &SiteName, context: &str) -> Result<Vec<String>> {
+    client.get(&format!("/v1/sites/{site}/variable-names{}", query(&[("context", Some(context))])))
+}
+
+/// With a token that may not read the site's own values, those of this environment stand in. The deployed
+/// functions get the site's all the same.
+pub(super) fn for_build(client: &Client, site: &SiteName, context: &str) -> Result<Variables> {
+    match read(client, site, context) {
+        Err(error) if Refusal::is(&error, StatusCode::FORBIDDEN) => {}
+        own => return own,
+    }
+    let mut names = read_names(client, site, context)?;
+    let found: Variables =
+        names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect();
+    names.retain(|name| !found.contains_key(name));
+    if !names.is_empty() {
+        let names = names.join(", ");
+        tracing::warn!(
+            "this token may not read {names}. Set here any that the build, or a module's top level, needs"
+        );
+    }
+    Ok(found)
 }
 
 struct Env<'f> {
@@ -135,11 +161,15 @@ struct Env<'f> {
 
 impl Env<'_> {
     /// For a command that reads one context.
-    fn current(&self) -> Result<Variables> {
+    fn context(&self) -> Result<&str> {
         match self.contexts {
-            [context] if context != ALL => read(&self.client, &self.name, context),
+            [context] if context != ALL => Ok(context),
             _ => bail!(Usage("name one context to read".into())),
         }
+    }
+
+    fn current(&self) -> Result<Variables> {
+        read(&self.client, &self.name, self.context()?)
     }
 
     /// The names that are set in any of the contexts.
@@ -148,7 +178,7 @@ impl Env<'_> {
         for given in self.contexts {
             let contexts = if given == ALL { STANDARD.to_vec() } else { vec![given.as_str()] };
             for context in contexts {
-                names.extend(read(&self.client, &self.name, context)?.into_keys());
+                names.extend(read_names(&self.client, &self.name, context)?);
             }
         }
         Ok(names)
@@ -163,7 +193,13 @@ impl Env<'_> {
     }
 
     fn list(&self, with_values: bool) -> Result<()> {
-        let variables = self.current()?;
+        let variables = match with_values || self.api.json {
+            true => self.current()?,
+            false => read_names(&self.client, &self.name, self.context()?)?
+                .into_iter()
+                .map(|name| (name, String::new()))
+                .collect(),
+        };
         if variables.is_empty() && !self.api.json {
             tracing::info!("No variables yet. Add some with `tindra env set` or `env import`");
             return Ok(());

@@ -1,5 +1,7 @@
 //! `tindra login`, `logout` and `whoami`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail};
 use http::StatusCode;
 use serde_json::json;
@@ -10,9 +12,11 @@ use super::{
     account::{self, Account, Logins},
     address::{self, Addresses},
     api::Refusal,
-    tokens::scope,
 };
 use crate::output::{self, Usage};
+
+/// The oldest is forgotten first.
+const MAX_LOGINS: usize = 100;
 
 #[derive(clap::Args)]
 pub(crate) struct LoginFlags {
@@ -59,7 +63,14 @@ pub(crate) fn login(flags: &LoginFlags) -> Result<()> {
         ));
     }
     let api_ca = flags.api.api_ca.as_deref().map(std::path::absolute).transpose()?;
-    let account = Account { api: api.clone(), token, api_ca, allow_plain, source: None };
+    let account = Account {
+        api: api.clone(),
+        token,
+        api_ca,
+        allow_plain,
+        source: None,
+        other_tokens: Vec::new(),
+    };
     let token: Token = match flags.api.connect_as(&account)?.get("/v1/whoami") {
         Err(error) if Refusal::is(&error, StatusCode::UNAUTHORIZED) => bail!(
             "{api} does not accept this token, so nothing was stored; use the server's \
@@ -68,14 +79,15 @@ pub(crate) fn login(flags: &LoginFlags) -> Result<()> {
         checked => checked?,
     };
 
-    stored.logins.retain(|login| !api.covers(&login.api));
+    stored.logins.retain(|login| !api.covers(&login.api) || login.token != account.token);
     stored.logins.insert(0, account);
+    stored.logins.truncate(MAX_LOGINS);
     let file = stored.write()?;
     tracing::info!("The token is in {}", file.display());
     if flags.api.api.as_ref().is_some_and(|given| !api.covers(given)) {
         tracing::warn!("TINDRA_API names another API, and wins: unset it to use this one");
     }
-    let said = format!("Logged in to {api} as {} ({})", token.name, scope(&token.scope));
+    let said = format!("Logged in to {api} as {} ({})", token.name, token.scope);
     flags.api.print(&json!({ "api": api, "token": token, "source": file }), said)
 }
 
@@ -84,7 +96,8 @@ pub(crate) fn logout(flags: &LogoutFlags) -> Result<()> {
     let named = flags.url.clone().or_else(|| Some(logins.first()?.api.clone()));
     let goes = |login: &Account| flags.all || named.iter().any(|api| login.api.covers(api));
     let (gone, logins): (Vec<_>, Vec<_>) = logins.into_iter().partition(goes);
-    let gone: Vec<_> = gone.into_iter().map(|login| login.api.to_string()).collect();
+    let gone: BTreeSet<_> = gone.into_iter().map(|login| login.api.to_string()).collect();
+    let gone = Vec::from_iter(gone);
     if !gone.is_empty() {
         Logins { logins }.write()?;
         tracing::info!("A token stays valid until `tindra tokens revoke` ends it");
@@ -107,7 +120,7 @@ pub(crate) fn whoami(flags: &ApiFlags) -> Result<()> {
     let said = crate::table::fields([
         ("API", account.api.to_string()),
         ("Token", format!("{} ({})", token.name, token.id)),
-        ("Scope", scope(&token.scope)),
+        ("Scope", token.scope.to_string()),
         ("Expires", token.expires_at.map_or_else(|| "never".into(), super::ago)),
         ("From", source.unwrap_or("TINDRA_TOKEN or --token").into()),
     ]);

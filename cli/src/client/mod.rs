@@ -6,6 +6,7 @@ mod api;
 pub(crate) mod audit;
 pub(crate) mod blobs;
 pub(crate) mod build;
+mod canary;
 pub(crate) mod deploy;
 pub(crate) mod deploys;
 pub(crate) mod domains;
@@ -34,16 +35,20 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use tindra_protocol::api::Served;
 
-use self::{account::Account, times::ago};
+use self::account::Account;
 pub(crate) use self::{
     account::{announce, other_platform},
     api::Client,
     link::SiteFlag,
+    times::ago,
 };
 use crate::{
     flag::{Kind, Time},
     output::{self, Usage, count},
 };
+
+/// Between two looks at work that the control plane is doing.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Control plane")]
@@ -87,6 +92,7 @@ impl ApiFlags {
                 api_ca,
                 allow_plain: self.allow_plain_api,
                 source: None,
+                other_tokens: Vec::new(),
             });
         }
         let Some(mut account) = account::find(self.api.as_ref())? else {
@@ -105,7 +111,8 @@ impl ApiFlags {
         account.allow_plain |= self.allow_plain_api;
         account.api_ca = api_ca.or(account.api_ca);
         if let Some(token) = &self.token {
-            (account.token, account.source) = (token.clone(), None);
+            (account.token, account.source, account.other_tokens) =
+                (token.clone(), None, Vec::new());
         }
         Ok(account)
     }

@@ -23,6 +23,9 @@ pub(crate) struct Flags {
     /// The time in each row, in whole minutes [default: to suit --since]
     #[arg(long, value_name = "TIME", value_parser = Time::parse)]
     step: Option<Duration>,
+    /// Show the previews' traffic, and not production's
+    #[arg(long)]
+    previews: bool,
     #[command(flatten)]
     site: SiteFlag,
     #[command(flatten)]
@@ -33,7 +36,11 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let (site, client) = (flags.site.name()?, flags.api.connect()?);
     let since = flags.since.map(|at| at.to_string());
     let step = flags.step.map(|step| step.as_millis().to_string());
-    let query = query(&[("since", since.as_deref()), ("step", step.as_deref())]);
+    let query = query(&[
+        ("since", since.as_deref()),
+        ("step", step.as_deref()),
+        ("previews", flags.previews.then_some("true")),
+    ]);
     let stats: Stats = client.get(&format!("/v1/sites/{site}/stats{query}"))?;
     if flags.api.json {
         return output::json(&stats);
@@ -50,7 +57,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 
 fn show(Stats { points, total, .. }: &Stats) -> String {
     let heads =
-        ["FROM (UTC)", "REQUESTS", "2XX", "3XX", "4XX", "5XX", "ERRORS", "P50", "P95", "P99"];
+        ["FROM (UTC)", "REQUESTS", "2XX", "3XX", "4XX", "5XX", "ERRORS", "~P50", "~P95", "~P99"];
     let busy = points.iter().filter(|point| point.requests > 0);
     let rows = busy.map(|point| row(minute(point.at), point)).chain([row("total".into(), total)]);
     let Traffic { site_errors, platform_errors, cache_hits, cache_misses, .. } = total;

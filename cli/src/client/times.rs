@@ -21,7 +21,7 @@ pub(super) fn timestamp(millis: u64) -> String {
 }
 
 /// A time of the API's, such as `3m ago` or `in 2d`.
-pub(super) fn ago(millis: u64) -> String {
+pub(crate) fn ago(millis: u64) -> String {
     from_now(millis, tindra_net::unix_millis())
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 use tindra_protocol::{
     SiteName,
-    api::{CreatedToken, NewToken, Scope, Token},
+    api::{CreatedToken, NewToken, Permission, Scope, Token},
 };
 
 use super::{ApiFlags, SiteFlag, ago};
@@ -28,15 +28,18 @@ pub(crate) struct Flags {
 enum Command {
     /// List the valid tokens, without their secrets; this is the default
     List,
-    /// Print a new token, for one site unless it is an admin's
+    /// Print a new token, for some sites unless it is an admin's
     Create {
         /// Who or what holds it, for the audit log
         name: String,
-        /// The site [default: TINDRA_SITE, or the one that `tindra init` noted for this folder]
-        #[arg(long, value_name = "NAME")]
+        /// A site; repeatable [default: TINDRA_SITE, or the one that `tindra init` noted for this folder]
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
         site: Vec<SiteName>,
+        /// What it may do to them: read, preview, publish, secrets or admin; repeatable [default: publish,secrets]
+        #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
+        scope: Vec<Permission>,
         /// Let it do everything, to every site and to the cluster
-        #[arg(long, conflicts_with = "site")]
+        #[arg(long, conflicts_with_all = ["site", "scope"])]
         admin: bool,
         /// How long it lasts, such as 90d [default: until it is revoked]
         #[arg(long, value_name = "TIME", value_parser = Time::parse)]
@@ -62,17 +65,14 @@ pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {
             let heads = ["ID", "NAME", "SCOPE", "CREATED", "EXPIRES"];
             api.print(&tokens, table(heads, tokens.iter().map(row)))
         }
-        Command::Create { name, site, admin, ttl } => {
-            ensure!(site.len() <= 1, "a token is for one site: create one for each");
-            let site = || site.first().cloned().map_or_else(SiteFlag::implied, Ok);
-            let site = || site().context("a token needs a site, or else --admin");
+        Command::Create { name, site, scope, admin, ttl } => {
             let new = NewToken {
                 name: name.clone(),
-                scope: if *admin { Scope::Admin } else { Scope::Site(site()?) },
+                scope: if *admin { Scope::Admin } else { site_scope(site.clone(), scope.clone())? },
                 ttl_seconds: ttl.map(|ttl| ttl.as_secs()),
             };
             let created: CreatedToken = api.connect()?.post("/v1/tokens", &new)?;
-            let (id, scope) = (&created.token.id, scope(&created.token.scope));
+            let (id, scope) = (&created.token.id, &created.token.scope);
             tracing::info!("Created token {id} ({scope}). Keep it now: it is not shown again");
             api.print(&created, &created.secret)
         }
@@ -83,15 +83,20 @@ pub(crate) fn run(Flags { command, api }: &Flags) -> Result<()> {
     }
 }
 
-fn row(token: &Token) -> [String; 5] {
-    let expires = token.expires_at.map_or_else(|| "never".into(), ago);
-    [token.id.clone(), token.name.clone(), scope(&token.scope), ago(token.created_at), expires]
+fn site_scope(mut names: Vec<SiteName>, mut scopes: Vec<Permission>) -> Result<Scope> {
+    if names.is_empty() {
+        names.push(SiteFlag::implied().context("a token needs a site, or else --admin")?);
+    }
+    if scopes.is_empty() {
+        scopes.extend(Permission::USUAL);
+    }
+    Ok(match &names[..] {
+        [name] if scopes == Permission::USUAL => Scope::Site(name.clone()),
+        _ => Scope::Sites { names, scopes },
+    })
 }
 
-pub(super) fn scope(scope: &Scope) -> String {
-    match scope {
-        Scope::Admin => "admin".into(),
-        Scope::Site(name) => format!("site {name}"),
-        Scope::Join(role) => format!("join as {role}"),
-    }
+fn row(token: &Token) -> [String; 5] {
+    let expires = token.expires_at.map_or_else(|| "never".into(), ago);
+    [token.id.clone(), token.name.clone(), token.scope.to_string(), ago(token.created_at), expires]
 }

@@ -64,7 +64,7 @@ impl Dev {
             https.map(|listener| anyhow::Ok((listener, flags.tls.load(&data)?))).transpose()?;
 
         let mut config = flags.edge.config(&data, data.endpoint("edge"), &flags.egress())?;
-        config.key = data.key(config.key)?;
+        config.service_key = data.key(config.service_key)?;
         let workers =
             Workers::start("worker", config.sizes.workers).context("cannot start threads")?;
         config.shared_workers = Some(workers.clone());

@@ -1,4 +1,4 @@
-//! `tindra node`: takes one node out of service, or puts it back.
+//! `tindra node`: takes a node out of service, puts it back, or removes it.
 
 use std::{
     thread,
@@ -7,12 +7,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tindra_protocol::api::{Fleets, Node, NodeState};
+use tindra_protocol::api::{Fleets, Node, NodeState, RemovedNode};
 
-use super::roll::POLL_INTERVAL;
 use crate::{
-    client::{ApiFlags, Client},
+    client::{ApiFlags, Client, POLL_INTERVAL},
     flag::{Kind, Time},
+    output,
 };
 
 #[derive(clap::Subcommand)]
@@ -21,6 +21,20 @@ pub(crate) enum Command {
     Drain(DrainFlags),
     /// Put a drained or decommissioned node back in service
     Resume(Target),
+    /// Make the whole cluster refuse an edge or an agent, and revoke the join token that it used
+    Remove(RemoveFlags),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RemoveFlags {
+    /// As `tindra fleet status` names them
+    #[arg(required = true, value_parser = crate::flag::label)]
+    nodes: Vec<String>,
+    /// Ask no question, and remove a name even if the cluster has no record of it
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    api: ApiFlags,
 }
 
 #[derive(clap::Args)]
@@ -51,7 +65,30 @@ pub(crate) fn run(command: &Command) -> Result<()> {
     match command {
         Command::Drain(flags) => drain(flags),
         Command::Resume(target) => resume(target),
+        Command::Remove(flags) => remove(flags),
     }
+}
+
+fn remove(RemoveFlags { nodes, force, api }: &RemoveFlags) -> Result<()> {
+    let (client, names) = (api.connect()?, nodes.join(", "));
+    if !force && output::can_ask() {
+        let answer = output::ask(&format!(
+            "Remove {names}? Its requests are cut off, and it cannot come back without a new token [y/N]"
+        ))?;
+        ensure!(matches!(&*answer.to_ascii_lowercase(), "y" | "yes"), "nothing was changed");
+    }
+    let mut revoked = Vec::new();
+    for node in nodes {
+        let removed: RemovedNode = client.delete_for(&format!("/v1/nodes/{node}?force={force}"))?;
+        for token in &removed.revoked_tokens {
+            tracing::info!("Revoked the join token {token}, which {node} had used");
+        }
+        revoked.extend(removed.revoked_tokens);
+    }
+    api.print(
+        &json!({ "removed": nodes, "revoked_tokens": revoked }),
+        format_args!("Removed {names}"),
+    )
 }
 
 fn drain(flags: &DrainFlags) -> Result<()> {

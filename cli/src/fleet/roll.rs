@@ -1,17 +1,15 @@
 //! `tindra fleet roll` and `tindra fleet abort`. The control plane does the work, and these only watch.
 
-use std::{thread, time::Duration};
+use std::{collections::BTreeMap, thread, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
+use tindra_protocol::api::{Fleets, NewRollout, NodeState, Phase, Rollout};
 
 use crate::{
-    client::{ApiFlags, Client},
-    flag::{Kind, Time},
+    client::{ApiFlags, Client, POLL_INTERVAL},
+    flag::{Kind, Time, percentage},
 };
-
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -46,10 +44,6 @@ pub(crate) struct Follow {
     pub(super) api: ApiFlags,
 }
 
-fn percentage(text: &str) -> Result<u32, &'static str> {
-    text.trim().trim_end_matches('%').parse().map_err(|_| "expected a whole percentage")
-}
-
 pub(super) fn begin(flags: &Flags) -> Result<()> {
     let new = NewRollout {
         to: flags.to.clone(),
@@ -66,8 +60,15 @@ pub(super) fn begin(flags: &Flags) -> Result<()> {
 
 pub(super) fn abort(flags: &Follow) -> Result<()> {
     let client = flags.api.connect()?;
-    let latest = client.get::<Fleets>("/v1/fleets")?.rollout;
-    let id = latest.context("there has been no rollout")?.id;
+    let Fleets { rollout, nodes, .. } = client.get("/v1/fleets")?;
+    let Rollout { id, from, to, .. } = rollout.context("there has been no rollout")?;
+    if !nodes.iter().any(|node| {
+        node.fleet == from && matches!(node.state, NodeState::Ready | NodeState::Standby)
+    }) {
+        tracing::warn!(
+            "{from} has no node that serves, so {to} keeps the traffic until you start one"
+        );
+    }
     let rollout = client.post_repeatable(&format!("/v1/rollouts/{id}/abort"), &json!({}))?;
     flags.report(&client, rollout).map(drop)
 }
@@ -79,7 +80,8 @@ impl Follow {
         } else if !rollout.phase.is_over() {
             tracing::info!("Follow it with: tindra fleet status --wait");
         }
-        self.api.print(&rollout, summary(&rollout))?;
+        let Fleets { traffic, .. } = client.get("/v1/fleets")?;
+        self.api.print(&rollout, summary(&rollout, &traffic))?;
         Ok(rollout)
     }
 }
@@ -109,12 +111,19 @@ pub(super) fn succeeded(rollout: &Rollout) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn summary(Rollout { id, from, to, phase, share, failure, .. }: &Rollout) -> String {
+/// `traffic` is where it really goes.
+pub(super) fn summary(rollout: &Rollout, traffic: &BTreeMap<String, u32>) -> String {
+    let Rollout { id, from, to, phase, failure, .. } = rollout;
+    let has_all = |fleet: &String| match traffic.keys().next() {
+        _ if traffic.contains_key(fleet) => format!("{fleet} has all traffic"),
+        Some(other) => format!("{fleet} has no node that serves, so {other} has all traffic"),
+        None => "no node serves".into(),
+    };
     let state = match (phase, failure) {
-        (Phase::Done, _) => format!("done; {to} has all traffic"),
-        (Phase::RolledBack, _) => format!("rolled back; {from} has all traffic"),
-        (_, Some(_)) => format!("rolling back; {from} has all traffic, and {to} is {phase}"),
-        (_, None) => format!("{phase}; {to} has {share}% of the traffic"),
+        (Phase::Done, _) => format!("done; {}", has_all(to)),
+        (Phase::RolledBack, _) => format!("rolled back; {}", has_all(from)),
+        (_, Some(_)) => format!("rolling back; {}, and {to} is {phase}", has_all(from)),
+        (_, None) => format!("{phase}; {to} has {}% of the traffic", traffic.get(to).unwrap_or(&0)),
     };
     format!("Rollout {id} from {from} to {to}: {state}")
 }

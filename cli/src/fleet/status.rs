@@ -1,10 +1,10 @@
 //! `tindra fleet status`.
 
 use anyhow::Result;
-use tindra_protocol::api::{Edge, Fleets, Node};
+use tindra_protocol::api::{DownNode, Edge, Fleets, Node};
 
 use super::roll::{self, Follow};
-use crate::table::table;
+use crate::{client::ago, table::table};
 
 pub(super) fn run(flags: &Follow) -> Result<()> {
     let client = flags.api.connect()?;
@@ -18,10 +18,10 @@ pub(super) fn run(flags: &Follow) -> Result<()> {
     outcome.and(printed)
 }
 
-fn describe(Fleets { shares, mut nodes, edges, version, rollout }: Fleets) -> String {
+fn describe(Fleets { shares, traffic, mut nodes, down, edges, rollout, .. }: Fleets) -> String {
     nodes.sort_by(|a, b| (&a.fleet, &a.region).cmp(&(&b.fleet, &b.region)));
     let node = |node: Node| {
-        let share = match shares.get(&node.fleet) {
+        let share = match traffic.get(&node.fleet) {
             None if shares.is_empty() => "all".into(),
             share => format!("{}%", share.unwrap_or(&0)),
         };
@@ -42,7 +42,12 @@ fn describe(Fleets { shares, mut nodes, edges, version, rollout }: Fleets) -> St
         ]
     };
     let edge = |edge: Edge| {
-        [edge.id, edge.region, if edge.applied >= version { "current" } else { "behind" }.into()]
+        [
+            edge.id,
+            edge.region,
+            edge.lagging_since
+                .map_or_else(|| "current".into(), |at| format!("behind since {}", ago(at))),
+        ]
     };
     let heads = [
         "FLEET",
@@ -60,9 +65,15 @@ fn describe(Fleets { shares, mut nodes, edges, version, rollout }: Fleets) -> St
         table(heads, nodes.into_iter().map(node)),
         table(["EDGE", "REGION", "VIEW"], edges.into_iter().map(edge)),
     ];
+    let gone = |DownNode { id, role, seen_at, stopped }| {
+        [id, role.to_string(), if stopped { "stopped" } else { "silent" }.into(), ago(seen_at)]
+    };
+    if !down.is_empty() {
+        parts.push(table(["DOWN", "ROLE", "STATE", "LAST HEARD"], down.into_iter().map(gone)));
+    }
     parts.extend(rollout.map(|rollout| {
         let events = rollout.events.iter().map(|event| format!("\n  {}", event.text));
-        roll::summary(&rollout) + &events.collect::<String>()
+        roll::summary(&rollout, &traffic) + &events.collect::<String>()
     }));
     parts.join("\n\n")
 }

@@ -9,9 +9,9 @@ use clap::{
 };
 use serde_json::json;
 use tindra_agent::{ClusterAgent, Config, Isolation, NodeSettings, Overload};
-use tindra_daemon::{DataDir, Inheritance, Port, Service, data_dir, log};
+use tindra_daemon::{DataDir, Inheritance, Port, Service, data_dir, disk::Disk, log};
 use tindra_net::Endpoint;
-use tindra_protocol::fleet::{DEFAULT_FLEET, DEFAULT_REGION, Role};
+use tindra_protocol::fleet::{DEFAULT_REGION, Role};
 
 use super::join;
 use crate::{
@@ -41,9 +41,9 @@ pub(crate) struct Flags {
     /// Edges prefer the nodes of their own region
     #[arg(long, value_name = "NAME", env = "TINDRA_REGION", default_value = DEFAULT_REGION, value_parser = crate::flag::label)]
     region: String,
-    /// The group that a rollout replaces as one
-    #[arg(long, value_name = "NAME", env = "TINDRA_FLEET", default_value = DEFAULT_FLEET, value_parser = crate::flag::label)]
-    fleet: String,
+    /// The group that a rollout replaces as one [default: the one that serves, which is `default` at first]
+    #[arg(long, value_name = "NAME", env = "TINDRA_FLEET", value_parser = crate::flag::label)]
+    fleet: Option<String>,
     /// This node's share of the services, against the other nodes' weights
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WEIGHT, value_parser = Count::<u32>::parse)]
     weight: u32,
@@ -132,6 +132,7 @@ pub(crate) fn run(typed: &Flags) -> Result<()> {
 
 async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<ClusterAgent> {
     let member = flags.cluster.member(Role::Agent, data).await?;
+    service.monitor.add(Disk(data.path().into()));
     let port = Port { data, name: "agent" };
     let (listener, endpoint) =
         port.listen_to_cluster(flags.listen, flags.advertise.as_ref(), member.control()).await?;

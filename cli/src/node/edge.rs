@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
-use tindra_daemon::{DataDir, Inheritance, LOOPBACK, Port, Service, Sockets, log};
+use tindra_daemon::{DataDir, Inheritance, LOOPBACK, Port, Service, Sockets, disk::Disk, log};
 use tindra_edge::{ClusterEdge, Following, Placement, Tls};
 use tindra_net::Endpoint;
 use tindra_protocol::fleet::Role;
@@ -125,6 +125,7 @@ async fn start(
     data: &DataDir,
     service: &mut Service,
 ) -> Result<ClusterEdge> {
+    service.monitor.add(Disk(data.path().into()));
     let ports = Ports::bind(&flags.settings, data, &service.sockets)?;
     let member = flags.cluster.member(Role::Edge, data).await?;
     // Each process has a port of its own for this, so that its requests' callbacks reach it as it drains.

@@ -13,7 +13,8 @@ use tindra_agent::{ClusterAgent, NodeSettings};
 use tindra_cluster::{Joining, Member};
 use tindra_control::{ADMIN_TOKEN_FILE, Acme, ApiTls, Control, Logs, Sites};
 use tindra_daemon::{
-    DataDir, Inheritance, LOOPBACK, Port, Replacement, Service, Stop, data_dir::control_in, log,
+    DataDir, Inheritance, LOOPBACK, Port, Replacement, Service, Stop, data_dir::control_in,
+    disk::Disk, log,
 };
 use tindra_edge::{ClusterEdge, Following};
 use tindra_net::{Endpoint, HostCertificate, Workers};
@@ -196,6 +197,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         !public.into_iter().flatten().all(is_local) || flags.edge.edge.is_behind_proxy();
 
     let mut config = tindra_control::Config::new(data.control());
+    config.own_node = Some(NAME.into());
     config.sites = sites(flags, &ports)?;
     let api_tls = flags.api_tls_cert.clone().zip(flags.api_tls_key.clone());
     config.api_tls = api_tls.map(|(certificate, key)| ApiTls { certificate, key });
@@ -209,6 +211,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
     let control = Control::open(config).await?;
     let monitor = service.monitor.clone();
     monitor.add(control.clone());
+    monitor.add(Disk(data.path().into()));
     tokio::spawn(control.clone().serve_internal(internal));
     let token_file = place_admin_token(data.path())?;
 
@@ -232,7 +235,7 @@ async fn start(flags: &Flags, data: &DataDir, service: &mut Service) -> Result<P
         endpoint: node.clone(),
         listener,
         region: flags.edge.edge.region.clone(),
-        fleet: DEFAULT_FLEET.into(),
+        fleet: Some(DEFAULT_FLEET.into()),
         weight: agent::DEFAULT_WEIGHT,
         isolation: flags.agent.isolation.choice(),
         deno: flags.agent.deno.clone(),

@@ -168,7 +168,7 @@ async fn account(control: &Control, acme: &Acme) -> Result<Account, BoxError> {
     let name = account_setting(acme);
     let sealed: Option<Option<String>> = control.store.db().await?.setting(&name).await?;
     if let Some(sealed) = sealed.flatten() {
-        let credentials = control.key.open(&name, &sealed)?;
+        let credentials = control.keys.open(&name, &sealed)?;
         return Ok(builder.from_credentials(credentials).await?);
     }
     let contact = acme
@@ -182,13 +182,15 @@ async fn account(control: &Control, acme: &Acme) -> Result<Account, BoxError> {
         only_return_existing: false,
     };
     let (account, credentials) = builder.create(&new, acme.directory.clone(), None).await?;
-    let sealed = control.key.seal(&name, &credentials);
-    control.store.db().await?.set_setting(&name, &sealed).await?;
+    let mut tx = control.store.write().await?;
+    let sealed = control.sealing_key(&mut tx).await?.seal(&name, &credentials);
+    tx.set_setting(&name, &sealed).await?;
+    tx.commit().await?;
     Ok(account)
 }
 
 fn account_setting(acme: &Acme) -> String {
-    format!("the account at {}", acme.directory)
+    format!("{}{}", store::ACCOUNT, acme.directory)
 }
 
 #[cfg(test)]

@@ -8,9 +8,11 @@ use tindra_protocol::{Digest, api::CertificatePair};
 use super::schedule::{Failed, Held, Ledger};
 use crate::{
     Control, Error, Result, clock,
-    store::{Db, Flag, Int, Text, Tx, args},
+    store::{Db, Flag, Int, JsonText, Text, Tx, args},
 };
 
+/// Followed by a directory's URL: the setting that holds the account there, sealed.
+pub(super) const ACCOUNT: &str = "the account at ";
 /// Endings that no authority can validate.
 const PRIVATE: [&str; 2] = [".localhost", ".invalid"];
 
@@ -48,7 +50,7 @@ pub(crate) async fn pair(control: &Control, version: Digest) -> Result<Option<Ce
     let (mut db, sql) =
         (control.store.db().await?, "SELECT host, pair FROM certificates WHERE version = $1");
     let row: Option<(String, String)> = db.first(sql, args![version]).await?;
-    row.map(|(host, sealed)| control.key.open(&purpose(&host), &sealed)).transpose()
+    row.map(|(host, sealed)| control.keys.open(&purpose(&host), &sealed)).transpose()
 }
 
 /// The only way in, so nothing broken or out of date takes a certificate's place.
@@ -76,7 +78,8 @@ pub(crate) async fn save(
     remove(tx, host).await?;
     let sql = "INSERT INTO certificates (host, version, pair, from_acme, stored_at, not_after)
                VALUES ($1, $2, $3, $4, $5, $6)";
-    let (version, sealed) = (Digest::of(&pair.chain), control.key.seal(&purpose(host), pair));
+    let (version, sealed) =
+        (Digest::of(&pair.chain), control.sealing_key(tx).await?.seal(&purpose(host), pair));
     tx.execute(sql, args![host, version, sealed, from_acme, now, read.not_after]).await.map(drop)
 }
 
@@ -94,6 +97,30 @@ pub(crate) async fn note_failure(db: &mut Db, host: &str, failed: &Failed) -> Re
     let sql = "INSERT INTO failed_orders (host, failures, retry_at, error) VALUES ($1, $2, $3, $4)
                ON CONFLICT (host) DO UPDATE SET failures = $2, retry_at = $3, error = $4";
     db.execute(sql, args![host, failed.failures, failed.retry_at, failed.error]).await.map(drop)
+}
+
+/// Passes each certificate's and account's key through `reseal`, which gives `None` for no change.
+pub(crate) async fn reseal(
+    tx: &mut Tx,
+    reseal: impl Fn(&str, &str) -> Option<String>,
+) -> Result<()> {
+    for (host, pair) in
+        tx.all::<(String, String)>("SELECT host, pair FROM certificates", args![]).await?
+    {
+        if let Some(pair) = reseal(&purpose(&host), &pair) {
+            tx.execute("UPDATE certificates SET pair = $2 WHERE host = $1", args![host, pair])
+                .await?;
+        }
+    }
+    let sql = "SELECT name, value FROM settings WHERE name LIKE $1";
+    for (name, JsonText(sealed)) in
+        tx.all::<(String, JsonText<Option<String>>)>(sql, args![format!("{ACCOUNT}%")]).await?
+    {
+        if let Some(sealed) = sealed.and_then(|sealed| reseal(&name, &sealed)) {
+            tx.set_setting(&name, &sealed).await?;
+        }
+    }
+    Ok(())
 }
 
 fn purpose(host: &str) -> String {

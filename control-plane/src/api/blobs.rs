@@ -12,6 +12,7 @@ use axum::{
 use http::{Method, header};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tindra_protocol::api::Permission;
 
 use crate::{
     Control, Error, Result, clock,
@@ -47,8 +48,8 @@ async fn with_token(call: Call, request: Request) -> Result<Response> {
     let path = uri.path().strip_prefix(PATH).unwrap_or_default();
     let (named, path) = path.split_at(path.find('/').unwrap_or(path.len()));
     let site = control.store.db().await?.site_by_name_or_id(&decode(named)).await?;
-    let site = site.filter(|site| call.may_see(&site.name)).ok_or_else(|| {
-        Error::Forbidden(format!("there is no site {named} that this token may use"))
+    let site = site.filter(|site| call.may(&site.name, Permission::Secrets)).ok_or_else(|| {
+        Error::Forbidden(format!("there is no site {named} whose Blobs this token may use"))
     })?;
     if request.headers().get(header::ACCEPT).is_none_or(|accept| accept != SIGNED_URL) {
         return control.data.answer(&site.data_owner(), path, request).await;
@@ -59,17 +60,18 @@ async fn with_token(call: Call, request: Request) -> Result<Response> {
         path: path.into(),
         expires_at: clock::now() + clock::millis(SIGNED_FOR),
     };
+    let grant = control.sealing_key(&mut control.store.db().await?).await?.seal(PURPOSE, &grant);
     let sent = |name| request.headers().get(name)?.to_str().ok();
     let is_https = control.api_tls.is_some() || sent("x-forwarded-proto") == Some("https");
     let (scheme, host) =
         (if is_https { "https" } else { "http" }, sent("host").unwrap_or_default());
-    let url = format!("{scheme}://{host}{SIGNED_PATH}{}", control.key.seal(PURPOSE, &grant));
+    let url = format!("{scheme}://{host}{SIGNED_PATH}{grant}");
     Ok(Json(json!({ "url": url })).into_response())
 }
 
 async fn with_grant(call: Call, request: Request) -> Result<Response> {
     let control = &call.control;
-    let grant = control.key.open::<Grant>(PURPOSE, &call.param::<String>("grant")?).ok();
+    let grant = control.keys.open::<Grant>(PURPOSE, &call.param::<String>("grant")?).ok();
     let allows = |grant: &Grant, method: &Method| {
         grant.method == method.as_str() && clock::now() < grant.expires_at
     };

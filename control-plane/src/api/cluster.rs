@@ -35,6 +35,7 @@ async fn show(call: Call) -> Result<Json<Cluster>> {
         // After the nodes, so that an edge at this version knows them all.
         version: control.snapshot().version,
         edges: control.edges(),
+        down: control.down_nodes(),
         protecting: control.is_protecting(),
     }))
 }
@@ -70,7 +71,13 @@ async fn mark(call: Call, action: &str, change: fn(&mut NodeRow)) -> Result<NoCo
     let id: String = call.param("node")?;
     let mut tx = call.control.store.write().await?;
     let node = tx.node(&id).await?;
-    let mut node = node.ok_or_else(|| Error::NotFound(format!("there is no node {id:?}")))?;
+    let mut node =
+        node.ok_or_else(|| match call.control.reports.edges.borrow().contains_key(&id) {
+            true => Error::Conflict(format!(
+                "{id} is an edge, and this is for agents: stop it, or remove it"
+            )),
+            false => Error::NotFound(format!("there is no node {id:?}")),
+        })?;
     change(&mut node);
     tx.save_node(&node).await?;
     call.commit(tx, action, &id).await

@@ -7,19 +7,22 @@ use crate::{
     store::Stack,
 };
 use axum::response::NoContent;
-use tindra_protocol::api::Deploy;
+use tindra_protocol::api::{
+    Deploy,
+    Permission::{Preview, Publish, Read},
+};
 use utoipa_axum::routes;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(allow(Site, routes!(list)))
-        .routes(allow(Site, routes!(show)))
-        .routes(allow(Site, routes!(delete)))
-        .routes(allow(Site, routes!(upload::create)))
-        .routes(allow(Site, routes!(upload::upload)))
-        .routes(allow(Site, routes!(upload::finish)))
-        .routes(allow(Site, routes!(publish::publish)))
-        .routes(allow(Site, routes!(publish::roll_back)))
+        .routes(allow(Site(Read), routes!(list)))
+        .routes(allow(Site(Read), routes!(show)))
+        .routes(allow(Site(Preview), routes!(delete)))
+        .routes(allow(Site(Preview), routes!(upload::create)))
+        .routes(allow(Site(Preview), routes!(upload::upload)))
+        .routes(allow(Site(Preview), routes!(upload::finish)))
+        .routes(allow(Site(Publish), routes!(publish::publish)))
+        .routes(allow(Site(Publish), routes!(publish::roll_back)))
 }
 
 /// List a site's deploys, newest first
@@ -56,6 +59,15 @@ async fn show(call: Call) -> Result<Json<Deploy>> {
 async fn delete(call: Call) -> Result<NoContent> {
     let (mut tx, site) = call.begin().await?;
     let deploy = tx.deploy(&site.id, call.param("deploy")?).await?;
+    if deploy.production {
+        call.require(Publish)?;
+    }
+    if deploy.running_canary().is_some() {
+        return Err(Error::Conflict(format!(
+            "deploy {} is a canary: withdraw it first",
+            deploy.id
+        )));
+    }
     if Stack::of(&tx.deploys(&site.id).await?).published == Some(deploy.id) {
         return Err(Error::Conflict(format!(
             "deploy {} is published: replace it first",

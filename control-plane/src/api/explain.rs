@@ -7,7 +7,7 @@ use crate::{
     http::{Access, Call, Json, Routes, allow},
     store::{Stack, json},
 };
-use tindra_protocol::api::{EdgeInquiry, Explanation, Inquiry};
+use tindra_protocol::api::{EdgeInquiry, Explanation, Inquiry, Permission};
 use tokio::time::timeout;
 use utoipa_axum::routes;
 
@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_EDGES_ASKED: usize = 3;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(allow(Access::Site, routes!(explain)))
+    Routes::new().routes(allow(Access::Site(Permission::Read), routes!(explain)))
 }
 
 /// Ask an edge how it would route a request, and to which nodes

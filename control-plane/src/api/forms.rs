@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, NoContent, Response};
 use http::header;
-use tindra_protocol::api::{Form, Submission};
+use tindra_protocol::api::{Form, Permission::Secrets, Submission};
 use utoipa_axum::routes;
 
 use crate::{
@@ -13,11 +13,11 @@ use crate::{
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(allow(Site, routes!(list)))
-        .routes(allow(Site, routes!(submissions)))
-        .routes(allow(Site, routes!(export)))
-        .routes(allow(Site, routes!(delete)))
-        .routes(allow(Site, routes!(file)))
+        .routes(allow(Site(Secrets), routes!(list)))
+        .routes(allow(Site(Secrets), routes!(submissions)))
+        .routes(allow(Site(Secrets), routes!(export)))
+        .routes(allow(Site(Secrets), routes!(delete)))
+        .routes(allow(Site(Secrets), routes!(file)))
 }
 
 async fn owner(call: &Call) -> Result<Owner> {

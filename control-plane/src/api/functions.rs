@@ -1,6 +1,9 @@
 //! The routes of serverless functions. A deploy lists its own.
 
-use tindra_protocol::{api::FunctionRun, fleet::Run};
+use tindra_protocol::{
+    api::{FunctionRun, Permission},
+    fleet::Run,
+};
 use utoipa_axum::routes;
 
 use crate::{
@@ -10,7 +13,7 @@ use crate::{
 };
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(allow(Access::Site, routes!(run)))
+    Routes::new().routes(allow(Access::Site(Permission::Publish), routes!(run)))
 }
 
 /// Run a serverless function of the published deploy now

@@ -10,6 +10,7 @@ mod functions;
 mod placement;
 mod previews;
 mod purges;
+mod removal;
 mod sites;
 mod tokens;
 mod variables;
@@ -28,7 +29,7 @@ use utoipa_axum::routes;
 use crate::{
     Result,
     http::{Access, Call, Json, Routes, allow, json_response},
-    rollout,
+    rollout, rotation,
     store::json,
     telemetry,
 };
@@ -64,6 +65,8 @@ pub(crate) fn routes() -> Routes {
         .merge(placement::routes())
         .merge(certificates::routes())
         .merge(rollout::routes())
+        .merge(removal::routes())
+        .merge(rotation::routes())
         .merge(telemetry::routes())
 }
 

@@ -1,7 +1,11 @@
 //! Previews' aliases, and their password. A change returns once the edges serve it.
 
 use axum::response::NoContent;
-use tindra_protocol::api::{NewAlias, PreviewPassword, check_alias};
+use tindra_protocol::api::{
+    NewAlias,
+    Permission::{Preview, Secrets},
+    PreviewPassword, check_alias,
+};
 use utoipa_axum::routes;
 
 use crate::{
@@ -14,9 +18,9 @@ const MAX_PASSWORD_BYTES: usize = 256;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(allow(Site, routes!(set_alias)))
-        .routes(allow(Site, routes!(set_password)))
-        .routes(allow(Site, routes!(remove_password)))
+        .routes(allow(Site(Preview), routes!(set_alias)))
+        .routes(allow(Site(Secrets), routes!(set_password)))
+        .routes(allow(Site(Secrets), routes!(remove_password)))
 }
 
 /// Point an alias at a preview, in place of the one that had it
@@ -62,7 +66,7 @@ async fn remove_password(call: Call) -> Result<NoContent> {
 
 async fn change_password(call: &Call, password: Option<&str>, action: &str) -> Result<NoContent> {
     let (mut tx, mut site) = call.begin().await?;
-    site.set_preview_password(&call.control.key, password);
+    site.set_preview_password(&*call.control.sealing_key(&mut tx).await?, password);
     tx.save_site(&site).await?;
     call.commit(tx, action, "").await
 }

@@ -4,12 +4,12 @@ use crate::{
     Error, Result, clock,
     http::{Access, Call, Json, Routes, allow},
 };
-use tindra_protocol::api::{NewPurge, Purge, PurgeExchange, Purged};
+use tindra_protocol::api::{NewPurge, Permission, Purge, PurgeExchange, Purged};
 use tokio::time::timeout;
 use utoipa_axum::routes;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(allow(Access::Site, routes!(purge)))
+    Routes::new().routes(allow(Access::Site(Permission::Publish), routes!(purge)))
 }
 
 /// Purge every edge's cache

@@ -3,7 +3,7 @@
 use axum::response::NoContent;
 use tindra_protocol::{
     Limits,
-    api::{NewSite, Site, SiteSettings},
+    api::{NewSite, Permission, Site, SiteSettings},
 };
 
 use crate::names::host_name;
@@ -20,16 +20,17 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(allow(Access::AnyToken, routes!(list)))
         .routes(allow(Access::Admin, routes!(create)))
-        .routes(allow(Access::Site, routes!(show)))
+        .routes(allow(Access::Site(Permission::Read), routes!(show)))
         .routes(allow(Access::Admin, routes!(delete)))
         .routes(allow(Access::Admin, routes!(configure)))
-        .routes(allow(Access::Admin, routes!(add_domain)))
-        .routes(allow(Access::Admin, routes!(remove_domain)))
-        .routes(allow(Access::Admin, routes!(make_primary)))
+        .routes(allow(Access::Site(Permission::Admin), routes!(add_domain)))
+        .routes(allow(Access::Site(Permission::Admin), routes!(remove_domain)))
+        .routes(allow(Access::Site(Permission::Admin), routes!(make_primary)))
 }
 
 async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site> {
-    let Stack { published, previous } = Stack::of(&db.deploys(&site.id).await?);
+    let deploys = db.deploys(&site.id).await?;
+    let Stack { published, previous } = Stack::of(&deploys);
     let mut domains = db.domains_of(&site.id).await?;
     domains.sort_by_key(|host| Some(host) != site.primary_domain.as_ref());
     let (url, host) = (control.config.sites.site_url(&site), control.config.sites.host(&site.name));
@@ -43,6 +44,7 @@ async fn describe(control: &Control, db: &mut Db, site: SiteRow) -> Result<Site>
         domains,
         published,
         previous,
+        canary: Stack::canary(&deploys).map(|deploy| deploy.id),
         settings,
         has_preview_password,
         created_at,
@@ -55,7 +57,9 @@ async fn list(call: Call) -> Result<Json<Vec<Site>>> {
     let mut db = call.control.store.db().await?;
     let mut sites = Vec::new();
     for (_, site) in db.site_page("", u64::MAX).await? {
-        let Some(site) = site.ok().filter(|site| call.may_see(&site.name)) else { continue };
+        let Some(site) = site.ok().filter(|site| call.may(&site.name, Permission::Read)) else {
+            continue;
+        };
         match describe(&call.control, &mut db, site).await {
             Err(Error::Broken(cause)) => tracing::warn!("a site is not listed: {cause}"),
             described => sites.push(described?),
@@ -90,7 +94,7 @@ async fn create(call: Call, Json(NewSite { name }): Json<NewSite>) -> Result<Jso
             "{host} is a domain of the site {owner}: choose another name"
         )));
     }
-    let site = SiteRow::new(name, &control.key);
+    let site = SiteRow::new(name, &*control.sealing_key(&mut tx).await?);
     tx.save_site(&site).await?;
     tx.audit(&call.actor(), "site.create", Some(&site.name), &site.id).await?;
     let site = describe(control, &mut tx, site).await?;

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::NoContent;
 use tindra_protocol::{
-    api::{VariableChanges, VariableValues},
+    api::{
+        Permission::{Read, Secrets},
+        VariableChanges, VariableValues,
+    },
     context::{ALL, PRODUCTION, STANDARD},
 };
 
@@ -25,7 +28,10 @@ const MAX_CONTEXTS: usize = 32;
 const MAX_ATTEMPTS: usize = 64;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(allow(Site, routes!(read))).routes(allow(Site, routes!(change)))
+    Routes::new()
+        .routes(allow(Site(Secrets), routes!(read)))
+        .routes(allow(Site(Secrets), routes!(change)))
+        .routes(allow(Site(Read), routes!(names)))
 }
 
 /// Read the variables of one context
@@ -39,7 +45,20 @@ pub(super) fn routes() -> Routes {
 async fn read(call: Call) -> Result<Json<VariableValues>> {
     let context = call.query("context")?.unwrap_or_else(|| PRODUCTION.to_owned());
     let site = call.control.store.db().await?.site(&call.site()?).await?;
-    Ok(Json(VariableValues(site.variables(&call.control.key)?.of(&context))))
+    Ok(Json(VariableValues(site.variables(&call.control.keys)?.of(&context))))
+}
+
+/// List the names of one context's variables
+#[utoipa::path(
+    get, path = "/v1/sites/{site}/variable-names",
+    params(
+        ("context" = Option<String>, Query, description = "`production` by default"),
+    ),
+    responses((status = 200, description = "Done", body = Vec<String>)),
+)]
+async fn names(call: Call) -> Result<Json<Vec<String>>> {
+    let Json(VariableValues(variables)) = read(call).await?;
+    Ok(Json(variables.into_keys().collect()))
 }
 
 /// Set and remove variables
@@ -74,9 +93,9 @@ async fn try_change(call: &Call, changes: &BTreeMap<String, Option<String>>) -> 
     drop(db);
     let replaces = call.query("replace")?.unwrap_or(false);
     if !replaces {
-        site.variables(&control.key)?;
+        site.variables(&control.keys)?;
     }
-    let (before, is_whole) = site.readable_variables(&control.key);
+    let (before, is_whole) = site.readable_variables(&control.keys);
     let after = apply(&before, &contexts, changes, replaces)?;
     // No edge has a damaged site to try anything on.
     let deploys = if is_whole { &deploys[..] } else { &[] };
@@ -84,16 +103,17 @@ async fn try_change(call: &Call, changes: &BTreeMap<String, Option<String>>) -> 
 
     let (mut tx, mut now) = call.begin().await?;
     if (&now.id, now.published_ticket) != (&site.id, site.published_ticket)
-        || now.readable_variables(&control.key).0 != before
+        || now.readable_variables(&control.keys).0 != before
     {
         return Ok(false);
     }
-    if let Some(live) = tried.iter().find(|deploy| deploy.production) {
+    for live in tried.iter().filter(|deploy| deploy.production) {
         let variables = control.running_variables(&site, &after, PRODUCTION);
         let loaded_with = Some(control.variables_digest(&site, &variables));
-        tx.save_deploy(&DeployRow { loaded_with, ..(*live).clone() }).await?;
+        let live = tx.deploy(&site.id, live.id).await?;
+        tx.save_deploy(&DeployRow { loaded_with, ..live }).await?;
     }
-    now.set_variables(&control.key, after);
+    now.set_variables(&*control.sealing_key(&mut tx).await?, after);
     tx.save_site(&now).await?;
     let names = changes
         .iter()

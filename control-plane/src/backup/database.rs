@@ -90,6 +90,12 @@ impl Database {
         Ok(sealed.and_then(|sealed| Some(sealed.trim_start_matches('"').split_once(':')?.0.into())))
     }
 
+    pub(super) async fn is_resealing(&mut self) -> Result<bool> {
+        let query = sqlx::query("SELECT 1 FROM settings WHERE name = $1 AND value = 'true'")
+            .bind(crate::authority::RESEALING);
+        Ok(query.fetch_optional(&mut self.connection).await?.is_some())
+    }
+
     /// The manifests and files that its rows promise. Agents upload a release's images again.
     pub(super) async fn deploy_objects(&mut self) -> Result<Vec<(Path, Digest)>> {
         let query = sqlx::query_as("SELECT site, id, manifest FROM deploys");

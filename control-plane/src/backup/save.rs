@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     Config, Error, Result, clock,
+    keyring::Keyring,
     objects::Objects,
-    secrets::MasterKey,
     store::{
         SQLITE_DATA_FILE, SQLITE_FILE, json,
         migrate::{DATA, MAIN},
@@ -66,9 +66,15 @@ impl Job<'_> {
         let mut database = database.ok_or_else(|| self.unused())?;
         database.freeze().await?;
         let mut summary = self.summarise(&mut database).await?;
-        let key = MasterKey::read(&self.config.key_file()).ok();
-        if let Some(key) = key.filter(|key| key.fingerprint() == summary.key_fingerprint) {
-            for site in database.damaged_sites(&key).await? {
+        if database.is_resealing().await? {
+            return Err(Error::Conflict(
+                "the master key is being rotated: try again once that has ended".into(),
+            ));
+        }
+        let key = Keyring::read(self.config.key_file())
+            .and_then(|keys| keys.load(&summary.key_fingerprint));
+        if let Ok(key) = &key {
+            for site in database.damaged_sites(key).await? {
                 tracing::warn!(
                     "the site {site}'s variables are damaged, and are saved as they are"
                 );
@@ -95,12 +101,7 @@ impl Job<'_> {
         };
         add(SUMMARY, json(&summary) + "\n")?;
         if self.include_key {
-            let file = self.config.key_file();
-            let key = MasterKey::read(&file)?;
-            if key.fingerprint() != summary.key_fingerprint {
-                return Err(Error::file("include", &file, "it is not this database's key"));
-            }
-            add(KEY, key.text() + "\n")?;
+            add(KEY, key?.text() + "\n")?;
         }
         for mut database in databases {
             for table in &database.tables().await? {

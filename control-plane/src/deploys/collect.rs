@@ -95,9 +95,10 @@ async fn empty_trash(control: &Control, site: &str, prefixes: &[String]) -> Resu
 fn expired<'a>(deploys: &'a [DeployRow], retention: &Retention, now: u64) -> Vec<&'a DeployRow> {
     let Stack { published, previous } = Stack::of(deploys);
     let newest = deploys.iter().filter(|deploy| deploy.ready).take(retention.deploys);
-    let aliased = deploys.iter().filter(|deploy| deploy.alias.is_some());
+    let in_use =
+        deploys.iter().filter(|deploy| deploy.alias.is_some() || deploy.running_canary().is_some());
     let kept: HashSet<_> =
-        newest.chain(aliased).map(|deploy| deploy.id).chain(published).chain(previous).collect();
+        newest.chain(in_use).map(|deploy| deploy.id).chain(published).chain(previous).collect();
     let is_old = |deploy: &DeployRow| {
         let age = if deploy.ready { retention.age } else { retention.age.max(UPLOAD_TIME) };
         now.saturating_sub(deploy.created_at) > clock::millis(age)

@@ -1,15 +1,19 @@
 //! A deploy's life: created from a manifest, filled with what the site lacks, finished, perhaps
 //! published, and at last collected. Each step is safe to repeat, on any replica.
 
+mod attempt;
 mod blocking;
+pub(crate) mod canary;
 mod check;
 mod collect;
 mod group_commit;
 mod outline;
 pub(crate) mod publish;
 mod room;
+mod stack;
 pub(crate) mod upload;
 mod validate;
+mod verdict;
 
 #[cfg(test)]
 pub(crate) use collect::collect;
@@ -22,14 +26,21 @@ use tindra_protocol::{
 };
 
 use crate::{
-    Control, Result,
+    Control, Result, clock,
     store::{DeployRow, SiteRow, Stack},
 };
 
 impl Control {
     pub(crate) fn describe(&self, site: &SiteName, deploy: DeployRow, stack: Stack) -> Deploy {
         let (sites, closed) = (&self.config.sites, stack.closes(&deploy));
+        // A replica that has crashed leaves its mark behind.
+        let publishing =
+            clock::now() < deploy.publishing_since + clock::millis(self.config.timing.load);
+        let was_cut_off = deploy.publishing_since > 0 && !publishing;
         Deploy {
+            publishing,
+            failure: deploy.failure.or_else(|| was_cut_off.then(|| attempt::INTERRUPTED.into())),
+            canary: deploy.canary.map(|canary| self.with_counts(&deploy.site, canary)),
             id: deploy.id,
             site: site.clone(),
             state: match deploy.ready {

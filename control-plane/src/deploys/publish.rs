@@ -3,43 +3,52 @@
 //! A change is tried out before it is made, which can take a while. So each takes a ticket as it begins, and
 //! gives way if one with a later ticket has taken effect meanwhile.
 
-use std::time::Duration;
-
 use tindra_protocol::{
     Digest, Variables,
     api::{DeployId, Publish, Rollback, Served},
     context::PRODUCTION,
 };
 
+use super::{attempt::Attempt, canary, stack};
 use crate::{
     Control, Error, Result, clock,
     http::{Call, Json},
+    rollout::{check_hold, check_steps},
     store::{DeployRow, SiteRow, Stack, Tx},
 };
 
-/// How long skew protection reaches a superseded deploy. It is short, because that deploy has its old guards.
-const SKEW_TIME: Duration = Duration::from_hours(1);
-
-/// Load a deploy's functions, then publish it
+/// Load a deploy's functions, then publish it or begin its canary
 #[utoipa::path(
     post, path = "/v1/sites/{site}/deploys/{deploy}/publish",
     request_body = Publish,
     responses((status = 200, description = "Done", body = Served)),
 )]
-pub(crate) async fn publish(
-    call: Call,
-    Json(Publish { accept }): Json<Publish>,
-) -> Result<Json<Served>> {
-    let (control, id) = (&call.control, call.param::<DeployId>("deploy")?);
+pub(crate) async fn publish(call: Call, Json(asked): Json<Publish>) -> Result<Json<Served>> {
+    asked.canary.iter().try_for_each(|steps| check_steps(steps).map_err(Error::Invalid))?;
+    asked.hold_ms.into_iter().try_for_each(check_hold).map_err(Error::Invalid)?;
+    let id = call.param::<DeployId>("deploy")?;
     let (mut tx, site) = take_ticket(&call).await?;
-    let mut deploy = DeployRow { production: true, ..tx.deploy(&site.id, id).await? };
-    let kept = tx.deploys(&site.id).await?;
-    tx.commit().await?;
+    let deploy = DeployRow { production: true, ..tx.deploy(&site.id, id).await? };
     if !deploy.ready {
         return Err(Error::Conflict(format!("deploy {id} is not finished")));
     }
+    let attempt = Attempt::begin(&call.control, &mut tx, &site.id, id).await?;
+    tx.commit().await?;
+    let served = load_and_publish(&call, &site, deploy, asked).await;
+    attempt.end(served.as_ref().err()).await?;
+    served
+}
+
+async fn load_and_publish(
+    call: &Call,
+    site: &SiteRow,
+    mut deploy: DeployRow,
+    asked: Publish,
+) -> Result<Json<Served>> {
+    let (control, id) = (&call.control, deploy.id);
+    let kept = control.store.db().await?.deploys(&site.id).await?;
     let outline = control.outlines.get(&control.objects, &deploy).await?;
-    deploy.accepted.extend(accept);
+    deploy.accepted.extend(asked.accept);
     let check = |kept: &[DeployRow]| match Stack::live(kept) {
         Some(live) if live.id == id => Ok(live.accepted.clone()),
         live => Ok::<_, Error>(
@@ -51,32 +60,41 @@ pub(crate) async fn publish(
         ),
     };
     check(&kept)?;
-    let (variables, loaded_with) = production_variables(control, &site)?;
-    control.try_out(&site, &deploy, variables).await?;
-    let mut superseded = None;
-    if let Some(live) = Stack::live(&kept).filter(|_| outline.has_skew_protection)
-        && control.outlines.get(&control.objects, live).await?.has_skew_protection
-    {
-        superseded = Some(live.id);
-    }
+    let (variables, loaded_with) = production_variables(control, site)?;
+    control.try_out(site, &deploy, variables).await?;
+    let skew_target = control.skew_target(&kept, &deploy).await?;
 
-    let (mut tx, site) = redeem_ticket(&call, &site, loaded_with).await?;
+    let (mut tx, site) = redeem_ticket(call, site, loaded_with).await?;
     let kept = tx.deploys(&site.id).await?;
     let (accepted, loaded_with) = (check(&kept)?, Some(loaded_with));
     let mut deploy =
         DeployRow { production: true, accepted, loaded_with, ..tx.deploy(&site.id, id).await? };
-    if Stack::of(&kept).published != Some(id) {
-        deploy.height = kept.iter().map(|kept| kept.height).max().unwrap_or(0) + 1;
-        if let Some(live) = Stack::live(&kept).filter(|live| Some(live.id) == superseded) {
-            tx.allow_skew(live, clock::now() + clock::millis(SKEW_TIME)).await?;
-        }
-        call.audit(&mut tx, "deploy.publish", &id.to_string()).await?;
-    }
     tx.save_deploy(&deploy).await?;
-    serve(&call, tx, &site, deploy).await
+    tx.note_publish(&site.id, id, 0, "").await?;
+    let (actor, published) = (call.actor(), Stack::of(&kept).published);
+    if let Some(other) = Stack::canary(&kept).filter(|other| other.id != id) {
+        let reason = format!("{actor} chose deploy {id} instead");
+        control.end_canary(&mut tx, (&actor, &site.name), other, Some(reason)).await?;
+    }
+    match asked.canary.zip(published) {
+        _ if published == Some(id) => {}
+        Some(_) if deploy.running_canary().is_some() => {}
+        Some((steps, from)) => {
+            let hold_ms =
+                asked.hold_ms.unwrap_or_else(|| clock::millis(control.config.rollout.hold));
+            canary::begin(&mut tx, &deploy, from, steps, hold_ms).await?;
+            call.audit(&mut tx, "canary.begin", &id.to_string()).await?;
+        }
+        None => {
+            control.end_canary(&mut tx, (&actor, &site.name), &deploy, None).await?;
+            stack::push(&mut tx, &kept, &mut deploy, skew_target).await?;
+            call.audit(&mut tx, "deploy.publish", &id.to_string()).await?;
+        }
+    }
+    serve(call, tx, &site, id).await
 }
 
-/// Go back to an earlier deploy
+/// Go back to an earlier deploy, and withdraw any canary
 #[utoipa::path(
     post, path = "/v1/sites/{site}/rollback",
     request_body = Rollback,
@@ -87,13 +105,16 @@ pub(crate) async fn roll_back(call: Call, Json(rollback): Json<Rollback>) -> Res
     // edges still have it.
     let control = &call.control;
     let (mut tx, site) = take_ticket(&call).await?;
-    let id = rollback.to.or(Stack::of(&tx.deploys(&site.id).await?).previous).ok_or_else(|| {
+    let kept = tx.deploys(&site.id).await?;
+    let Stack { published, previous } = Stack::of(&kept);
+    let usual = if Stack::canary(&kept).is_some() { published } else { previous };
+    let id = rollback.to.or(usual).ok_or_else(|| {
         Error::Conflict(format!("{} has no earlier published deploy to go back to", site.name))
     })?;
     let deploy = earlier_publication(&mut tx, &site, id).await?;
     tx.commit().await?;
     let (variables, digest) = production_variables(control, &site)?;
-    if deploy.loaded_with != Some(digest) {
+    if deploy.loaded_with != Some(digest) && published != Some(id) {
         match control.try_out(&site, &deploy, variables).await {
             // The way back must stay open while nodes are in trouble.
             Ok(()) | Err(Error::Unavailable(_)) => {}
@@ -103,11 +124,17 @@ pub(crate) async fn roll_back(call: Call, Json(rollback): Json<Rollback>) -> Res
 
     let (mut tx, site) = redeem_ticket(&call, &site, digest).await?;
     let deploy = earlier_publication(&mut tx, &site, id).await?;
-    if Stack::of(&tx.deploys(&site.id).await?).published != Some(id) {
+    let (actor, kept) = (call.actor(), tx.deploys(&site.id).await?);
+    if let Some(canary) = Stack::canary(&kept) {
+        control
+            .end_canary(&mut tx, (&actor, &site.name), canary, Some(format!("{actor} rolled back")))
+            .await?;
+    }
+    if Stack::of(&kept).published != Some(id) {
         tx.pop_to(&deploy).await?;
         call.audit(&mut tx, "deploy.rollback", &id.to_string()).await?;
     }
-    serve(&call, tx, &site, deploy).await
+    serve(&call, tx, &site, id).await
 }
 
 async fn earlier_publication(tx: &mut Tx, site: &SiteRow, id: DeployId) -> Result<DeployRow> {
@@ -119,7 +146,7 @@ async fn earlier_publication(tx: &mut Tx, site: &SiteRow, id: DeployId) -> Resul
 }
 
 fn production_variables(control: &Control, site: &SiteRow) -> Result<(Variables, Digest)> {
-    let variables = control.running_variables(site, &site.variables(&control.key)?, PRODUCTION);
+    let variables = control.running_variables(site, &site.variables(&control.keys)?, PRODUCTION);
     let digest = control.variables_digest(site, &variables);
     Ok((variables, digest))
 }
@@ -150,7 +177,8 @@ async fn redeem_ticket(call: &Call, before: &SiteRow, variables: Digest) -> Resu
     Ok((tx, site))
 }
 
-async fn serve(call: &Call, mut tx: Tx, site: &SiteRow, deploy: DeployRow) -> Result<Json<Served>> {
+async fn serve(call: &Call, mut tx: Tx, site: &SiteRow, id: DeployId) -> Result<Json<Served>> {
+    let deploy = tx.deploy(&site.id, id).await?;
     let stack = Stack::of(&tx.deploys(&site.id).await?);
     let deploy = call.control.describe(&site.name, deploy, stack);
     let version = call.control.publish(tx).await?;

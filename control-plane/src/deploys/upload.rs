@@ -3,7 +3,8 @@
 use axum::{body::Body, response::NoContent};
 use tindra_protocol::{
     Digest,
-    api::{DeployId, DeployPlan, NewDeploy, Served, ServerlessFunction},
+    api::{DeployId, DeployPlan, NewDeploy, Permission, Served, ServerlessFunction},
+    context::PRODUCTION,
 };
 
 use super::{blocking::off_thread, check::check_signing, outline::Outline, validate::validate};
@@ -32,6 +33,10 @@ pub(crate) async fn create(
     let (control, name, id) = (&call.control, call.site()?, call.param::<DeployId>("deploy")?);
     let NewDeploy { manifest, context, message, commit, branch, production, accept } = new;
     names::check_context(&context)?;
+    // Either gives its code production's variables.
+    if production || context == PRODUCTION {
+        call.require(Permission::Publish)?;
+    }
     names::check_length("message", &message, 0..=MAX_MESSAGE_BYTES)?;
     for (name, text) in [("commit", &commit), ("branch", &branch)] {
         names::check_length(name, text.as_deref().unwrap_or_default(), 0..=MAX_MESSAGE_BYTES)?;
@@ -71,11 +76,14 @@ pub(crate) async fn create(
         commit,
         branch,
         skew_until: 0,
+        canary: None,
+        publishing_since: 0,
+        failure: None,
     };
     let kept = control.store.db().await?.deploys(&site.id).await?;
     let findings = control.check_findings(&deploy, &outline, Stack::live(&kept))?;
     deploy.accepted = findings.iter().map(|finding| finding.name.clone()).collect();
-    let own = site.variables(&control.key)?;
+    let own = site.variables(&control.keys)?;
     check_signing(
         &deploy,
         &outline,
@@ -216,7 +224,7 @@ pub(crate) async fn finish(call: Call) -> Result<Json<Served>> {
 async fn load_preview(call: &Call, site: &SiteRow, deploy: &DeployRow) -> Result<()> {
     let control = &call.control;
     let variables =
-        control.running_variables(site, &site.variables(&control.key)?, &deploy.context);
+        control.running_variables(site, &site.variables(&control.keys)?, &deploy.context);
     let loaded = control.try_out(site, deploy, variables).await;
     if let Err(Error::LoadFailed { .. }) = loaded {
         let mut tx = control.store.write().await?;

@@ -1,21 +1,23 @@
 //! Who is calling, whether they may, and what they named in the URL.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     response::NoContent,
 };
 use http::{header, request::Parts};
+use tindra_net::Peer;
 use tindra_protocol::{
     SiteName,
-    api::{Scope, Token},
-    fleet::{Identity, Role},
+    api::{Permission, Scope, Token},
+    fleet::Role,
 };
 
 use crate::{
     Control, Error, Result, clock,
     store::{SiteRow, Tx},
+    tokens,
 };
 
 const USUAL_PAGE: u64 = 100;
@@ -26,22 +28,28 @@ pub(crate) enum Access {
     Anyone,
     /// An admin's token or any site's. The handler shows each only what is theirs.
     AnyToken,
-    /// An admin's token, or one for the path's `{site}`.
-    Site,
+    /// An admin's token, or one with this on the path's `{site}`.
+    Site(Permission),
+    /// An admin's token, or one that is the admin of some site.
+    AnyAdmin,
     Admin,
     /// A certificate with one of these roles.
     Roles(&'static [Role]),
 }
 
 impl Access {
-    pub(super) fn describe(self) -> &'static str {
-        match self {
+    pub(super) fn describe(self) -> String {
+        let fixed = match self {
             Self::Anyone => "Needs no token.",
             Self::AnyToken => "Needs an admin's token or any site's.",
-            Self::Site => "Needs an admin's token or this site's.",
+            Self::Site(needed) => {
+                return format!("Needs an admin's token, or one with `{needed}` on this site.");
+            }
+            Self::AnyAdmin => "Needs an admin's token, or one with `admin` on some site.",
             Self::Admin => "Needs an admin's token.",
             Self::Roles(_) => "Needs a certificate.",
-        }
+        };
+        fixed.into()
     }
 }
 
@@ -50,7 +58,7 @@ pub(crate) struct Call {
     params: RawPathParams,
     query: String,
     token: Option<Token>,
-    peer: Option<Identity>,
+    peer: Option<Arc<Peer>>,
 }
 
 impl FromRequestParts<Control> for Call {
@@ -67,17 +75,17 @@ impl FromRequestParts<Control> for Call {
             params: params.map_err(|error| Error::Invalid(error.body_text()))?,
             query: request.uri.query().unwrap_or_default().to_owned(),
             token: None,
-            peer: request.extensions.get::<Option<Identity>>().cloned().flatten(),
+            peer: request.extensions.get::<Option<Arc<Peer>>>().cloned().flatten(),
         };
         match access {
             Access::Anyone => {}
             Access::Roles(roles) => {
-                let role = call.peer()?.role;
+                let role = call.peer()?.identity.role;
                 if !roles.contains(&role) {
                     return Err(Error::Forbidden(format!("this call is not for the role {role}")));
                 }
             }
-            Access::AnyToken | Access::Site | Access::Admin => {
+            Access::AnyToken | Access::Site(_) | Access::AnyAdmin | Access::Admin => {
                 let secret = bearer(request).ok_or(Error::Unauthenticated)?;
                 let token =
                     call.control.store.db().await?.valid_token(secret, clock::now()).await?;
@@ -113,9 +121,14 @@ impl Call {
         limit.ok_or_else(|| Error::Invalid(format!("`limit` is from 1 to {MAX_PAGE}")))
     }
 
-    pub(crate) fn peer(&self) -> Result<&Identity> {
-        let missing = || Error::Forbidden("this call needs a certificate: join first".into());
-        self.peer.as_ref().ok_or_else(missing)
+    pub(crate) fn peer(&self) -> Result<&Peer> {
+        match &self.peer {
+            Some(peer) if peer.is_trusted() => Ok(peer),
+            Some(_) => Err(Error::Forbidden(
+                "this node has been removed, or its certificate has ended: empty its data folder, and join with a new token".into(),
+            )),
+            None => Err(Error::Forbidden("this call needs a certificate: join first".into())),
+        }
     }
 
     /// The token that the caller showed.
@@ -123,16 +136,29 @@ impl Call {
         self.token.as_ref().ok_or(Error::Unauthenticated)
     }
 
-    pub(crate) fn may_see(&self, site: &SiteName) -> bool {
-        let permitted = |token: &Token| permit(&token.scope, Access::Site, site.as_str()).is_ok();
-        self.token.as_ref().is_some_and(permitted)
+    pub(crate) fn may(&self, site: &SiteName, needed: Permission) -> bool {
+        self.token
+            .as_ref()
+            .is_some_and(|token| token.scope.covers(site.as_str()) && token.scope.has(needed))
+    }
+
+    /// On the path's site, beyond what the route needs.
+    pub(crate) fn require(&self, needed: Permission) -> Result<()> {
+        permit(&self.token()?.scope, Access::Site(needed), self.text("site"))
+    }
+
+    /// For a call that has waited: fails if its token has ended meanwhile.
+    pub(crate) async fn check_token_again(&self) -> Result<()> {
+        let is_valid =
+            self.control.store.db().await?.is_token_valid(&self.token()?.id, clock::now()).await?;
+        is_valid.then_some(()).ok_or(Error::Unauthenticated)
     }
 
     /// The caller, for the audit log.
     pub(crate) fn actor(&self) -> String {
         match (&self.token, &self.peer) {
-            (Some(token), _) => format!("{} ({})", token.name, token.id),
-            (None, Some(peer)) => format!("{} {}", peer.role, peer.name),
+            (Some(token), _) => tokens::actor(token),
+            (None, Some(peer)) => format!("{} {}", peer.identity.role, peer.identity.name),
             (None, None) => "nobody".into(),
         }
     }
@@ -169,13 +195,19 @@ fn bearer(request: &Parts) -> Option<&str> {
 }
 
 fn permit(scope: &Scope, access: Access, site: &str) -> Result<()> {
-    match (scope, access) {
-        (Scope::Admin, _) | (Scope::Site(_), Access::AnyToken) => Ok(()),
-        (Scope::Site(own), Access::Site) if own.as_str() == site => Ok(()),
-        (Scope::Site(own), Access::Site) => {
-            Err(Error::Forbidden(format!("this token is for the site {own} alone")))
+    let refusal = match (scope, access) {
+        (Scope::Join(_), _) => return Err(Error::Unauthenticated),
+        (Scope::Admin, _) | (_, Access::AnyToken) => return Ok(()),
+        (_, Access::AnyAdmin) if scope.has(Permission::Admin) => return Ok(()),
+        (_, Access::Site(_)) if !scope.covers(site) => match scope.sites() {
+            [own] => format!("this token is for the site {own} alone"),
+            _ => "this token is not for this site".into(),
+        },
+        (_, Access::Site(needed)) if scope.has(needed) => return Ok(()),
+        (_, Access::Site(needed)) => {
+            format!("this needs an admin's token, or one with the scope `{needed}`")
         }
-        (Scope::Site(_), _) => Err(Error::Forbidden("this needs an admin's token".into())),
-        (Scope::Join(_), _) => Err(Error::Unauthenticated),
-    }
+        _ => "this needs an admin's token".into(),
+    };
+    Err(Error::Forbidden(refusal))
 }

@@ -34,7 +34,7 @@ pub(crate) fn allow(
         for operation in methods.into_iter().flatten() {
             // Handlers in different files share names, and an operation's ID would have to be unique.
             operation.operation_id = None;
-            operation.description = Some(access.describe().into());
+            operation.description = Some(access.describe());
             operation.parameters.get_or_insert_default().splice(..0, in_path.clone());
             let problem = Ref::from_response_name("Problem");
             operation.responses.responses.insert("default".into(), problem.into());

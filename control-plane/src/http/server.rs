@@ -15,8 +15,8 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tindra_net::{Listener, Stream, error_chain};
-use tindra_protocol::fleet::{self, Identity};
+use tindra_net::{Listener, Peer, Stream, error_chain};
+use tindra_protocol::fleet;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -87,6 +87,7 @@ fn app(control: &Control, routes: Router<Control>) -> Router {
 }
 
 async fn every_request(State(control): State<Control>, request: Request, next: Next) -> Response {
+    let is_member = request.extensions().get::<Option<Arc<Peer>>>().is_some_and(Option::is_some);
     // Before the route counts, since a later release may call one that this release lacks.
     let mut response = match fleet::check_format(request.headers()) {
         Ok(()) => next.run(request).await,
@@ -97,6 +98,9 @@ async fn every_request(State(control): State<Control>, request: Request, next: N
     };
     control.responses.count(response.status());
     let headers = response.headers_mut();
+    if is_member {
+        headers.insert(fleet::TRUST_HEADER, control.authority.current().trust.version.into());
+    }
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
@@ -124,7 +128,7 @@ async fn accept_until_stopped<A, C>(
     control.stopping.run_until_cancelled(accept_all).await;
 }
 
-async fn serve_connection<S>(app: Router, stream: S, peer: Option<Identity>)
+async fn serve_connection<S>(app: Router, stream: S, peer: Option<Arc<Peer>>)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {

@@ -5,32 +5,49 @@ mod policy;
 use policy::{Observed, Registry};
 use tindra_net::{Endpoint, error_chain};
 use tindra_protocol::{
-    api::{Node, NodeState},
-    fleet::{Heartbeat, HeartbeatReply, NodeView},
+    api::{DownNode, Node, NodeState},
+    fleet::{Heartbeat, HeartbeatReply, NodeView, Role},
 };
 
-use crate::{Control, Error, Result, clock, names, objects, store::NodeRow};
+use crate::{
+    Control, Error, Result, clock, names, objects, reports::NodeReport, snapshot::RETIRED,
+    store::NodeRow,
+};
 
 const ACTOR: &str = "registry";
 const MAX_WEIGHT: u32 = 1_000_000;
 
 /// A heartbeat that says nothing new stays in memory.
-pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
+pub(crate) async fn hear(
+    control: &Control,
+    heartbeat: Heartbeat,
+    stamp: u64,
+) -> Result<HeartbeatReply> {
     let Heartbeat { id, region, fleet, endpoint, weight, release, started_at, .. } = heartbeat;
-    let Heartbeat { draining, isolation, .. } = heartbeat;
+    let Heartbeat { draining, isolation, load, leaving, .. } = heartbeat;
+    let snapshot = control.snapshot();
+    let known = snapshot.nodes.get(&id);
+    let fleet = match known {
+        _ if !heartbeat.any_fleet => fleet,
+        Some(node) => node.announced.fleet.clone(),
+        None => fleet_for(control, &id).await?.unwrap_or(fleet),
+    };
     let announced =
         NodeView { id, region, fleet, endpoint, weight, release, started_at, draining, isolation };
     check(&announced)?;
-    control.reports.hear_node(&announced.id, heartbeat.load, clock::now())?;
+    let drained = known.is_some_and(|node| node.drained);
+    control.reports.hear_node(
+        &announced.id,
+        NodeReport { load, stamp, leaving, drained },
+        clock::now(),
+    )?;
 
-    let snapshot = control.snapshot();
-    let known = snapshot.nodes.get(&announced.id);
     let mut reply = HeartbeatReply {
         interval_ms: clock::millis(control.config.timing.heartbeat),
         missing_images: Vec::new(),
         decommissioned: known.is_some_and(|node| node.decommissioned),
     };
-    if heartbeat.leaving {
+    if leaving {
         leave(control, &announced).await?;
     } else if known.is_none_or(|node| node.announced != announced) {
         for image in release.images() {
@@ -43,6 +60,18 @@ pub(crate) async fn hear(control: &Control, heartbeat: Heartbeat) -> Result<Hear
         }
     }
     Ok(reply)
+}
+
+/// For an agent that names none: the one that a rollout retired it from, or else the one with most traffic.
+async fn fleet_for(control: &Control, id: &str) -> Result<Option<String>> {
+    let snapshot = control.snapshot();
+    let Some((serving, _)) = snapshot.view.shares.iter().max_by_key(|(_, share)| **share) else {
+        return Ok(None);
+    };
+    let retired: Vec<(String, String)> =
+        control.store.db().await?.setting(RETIRED).await?.unwrap_or_default();
+    let own = retired.into_iter().rfind(|(node, _)| node == id).map(|(_, fleet)| fleet);
+    Ok(own.or_else(|| Some(serving.clone())))
 }
 
 /// One bad node must not make edges refuse the whole view.
@@ -94,21 +123,26 @@ impl Control {
     /// Every registered node, and how it is doing.
     pub(crate) fn nodes(&self) -> Vec<Node> {
         let (registry, now) = (Registry::new(self.config.timing), clock::now());
+        let snapshot = self.snapshot();
+        let shares = &snapshot.view.shares;
         let status = |node: &NodeRow| {
             let NodeView { id, region, fleet, endpoint, weight, release, draining, .. } =
                 node.announced.clone();
             let last = self.reports.node(&id);
             let seen_at = last.as_ref().map_or(0, |last| last.seen_at).max(node.registered_at);
+            let is_silent = registry.is_silent(now, seen_at);
             let state = if node.decommissioned {
                 NodeState::Decommissioned
-            } else if registry.is_silent(now, seen_at) {
+            } else if is_silent {
                 NodeState::Silent
             } else if draining || node.drained {
                 NodeState::Draining
+            } else if !shares.is_empty() && !shares.contains_key(&fleet) {
+                NodeState::Standby
             } else {
                 NodeState::Ready
             };
-            let load = last.map(|last| last.report).unwrap_or_default();
+            let load = last.filter(|_| !is_silent).map(|last| last.report.load).unwrap_or_default();
             let (runtime, platform) = (release.deno, release.platform);
             Node {
                 id,
@@ -124,7 +158,31 @@ impl Control {
                 seen_at,
             }
         };
-        self.snapshot().nodes.values().map(status).collect()
+        snapshot.nodes.values().map(status).collect()
+    }
+
+    /// The edges that no longer poll, and the agents that are no longer registered.
+    pub(crate) fn down_nodes(&self) -> Vec<DownNode> {
+        let (registry, now, snapshot) =
+            (Registry::new(self.config.timing), clock::now(), self.snapshot());
+        let mut down = Vec::new();
+        for (id, last) in self.reports.edges.borrow().iter() {
+            let (seen_at, stopped) = (last.seen_at, last.report.leaving);
+            if stopped || now > seen_at + clock::millis(self.config.timing.edge_timeout) {
+                down.push(DownNode { id: id.clone(), role: Role::Edge, seen_at, stopped });
+            }
+        }
+        for (id, last) in
+            self.reports.nodes.lock().iter().filter(|(id, _)| !snapshot.nodes.contains_key(*id))
+        {
+            let (seen_at, stopped) = (last.seen_at, last.report.leaving);
+            let is_missed =
+                if stopped { !last.report.drained } else { registry.is_silent(now, seen_at) };
+            if is_missed {
+                down.push(DownNode { id: id.clone(), role: Role::Agent, seen_at, stopped });
+            }
+        }
+        down
     }
 
     pub(crate) fn is_protecting(&self) -> bool {

@@ -6,7 +6,7 @@ use super::{
     driver::observe,
     judge::Counts,
     plan::{self, Observed},
-    settings::check_steps,
+    settings::{check_hold, check_steps},
     state::{State, Step},
     store,
 };
@@ -17,12 +17,11 @@ use crate::{
     snapshot::SHARES,
     store::NodeRow,
 };
-use tindra_protocol::api::{Fleets, NewRollout, Phase, Rollout};
+use tindra_protocol::api::{Fleets, NewRollout, Node, NodeState, Phase, Rollout};
 use utoipa_axum::routes;
 
 const MAX_NODES: u32 = 1000;
 const MAX_RELEASE_BYTES: usize = 512;
-const MAX_HOLD_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -40,7 +39,20 @@ async fn fleets(call: Call) -> Result<Json<Fleets>> {
     let shares = db.setting(SHARES).await?.unwrap_or_default();
     let rollout = store::latest(&mut db).await?.map(|state| state.public);
     let (nodes, version) = (control.nodes(), control.snapshot().version);
-    Ok(Json(Fleets { shares, nodes, edges: control.edges(), version, rollout }))
+    let (traffic, down) = (traffic(&shares, &nodes), control.down_nodes());
+    Ok(Json(Fleets { shares, traffic, nodes, down, edges: control.edges(), version, rollout }))
+}
+
+/// As edges divide it: among the fleets with a share and a node, or failing that to another with a node.
+fn traffic(shares: &BTreeMap<String, u32>, nodes: &[Node]) -> BTreeMap<String, u32> {
+    let serves = |node: &&Node| matches!(node.state, NodeState::Ready | NodeState::Standby);
+    let up: BTreeSet<_> = nodes.iter().filter(serves).map(|node| &node.fleet).collect();
+    let mut weights: Vec<_> = shares.iter().filter(|(fleet, _)| up.contains(fleet)).collect();
+    if weights.is_empty() && !shares.is_empty() {
+        weights.extend(up.first().map(|&fleet| (fleet, &1)));
+    }
+    let all: u32 = weights.iter().map(|(_, weight)| **weight).sum();
+    weights.into_iter().map(|(fleet, weight)| (fleet.clone(), weight * 100 / all.max(1))).collect()
 }
 
 /// Show a rollout
@@ -144,8 +156,7 @@ fn check(new: &NewRollout) -> Result<()> {
     }
     let nodes = new.nodes.is_none_or(|nodes| (1..=MAX_NODES).contains(&nodes));
     require(nodes, format!("a fleet has from 1 to {MAX_NODES} nodes in a region"))?;
-    let hold = new.hold_ms.is_none_or(|hold| (1..=MAX_HOLD_MS).contains(&hold));
-    require(hold, "a step is held for 1 ms to 7 days".into())
+    new.hold_ms.into_iter().try_for_each(check_hold).map_err(Error::Invalid)
 }
 
 /// Blue's name, and its size in each region. A node that is only silent still counts.

@@ -72,7 +72,7 @@ pub(super) fn observe(control: &Control, since: u64) -> Observed {
         SeenNode {
             is: NodeView { draining, ..node.announced.clone() },
             seen_at: last.as_ref().map_or(0, |last| last.seen_at).max(node.registered_at),
-            requests: last.map_or(0, |last| last.report.requests),
+            requests: last.map_or(0, |last| last.report.load.requests),
         }
     };
     let edges = control.reports.edges.borrow().clone();

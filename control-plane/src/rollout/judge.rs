@@ -1,4 +1,4 @@
-//! Whether green is doing worse than blue, by the edges' counts.
+//! Whether green is doing worse than blue, by the edges' counts. They are two fleets, or two deploys of a site.
 //!
 //! Each test is on a proportion and allows for chance with Wilson's score interval. So a few unlucky
 //! requests undo nothing, and a fleet that fails outright is caught within a handful.
@@ -21,9 +21,9 @@ const SLOWDOWN: u64 = 2;
 const EXTRA_SLOW: f64 = 0.2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Traffic {
-    pub(super) blue: FleetStats,
-    pub(super) green: FleetStats,
+pub(crate) struct Traffic {
+    pub(crate) blue: FleetStats,
+    pub(crate) green: FleetStats,
 }
 
 /// By edge: when it started, and what it has counted since.
@@ -56,7 +56,7 @@ impl Counts {
     }
 }
 
-fn add_rise(sum: &mut FleetStats, before: &FleetStats, now: &FleetStats) {
+pub(crate) fn add_rise(sum: &mut FleetStats, before: &FleetStats, now: &FleetStats) {
     sum.requests += now.requests.saturating_sub(before.requests);
     sum.platform_errors += now.platform_errors.saturating_sub(before.platform_errors);
     sum.site_errors += now.site_errors.saturating_sub(before.site_errors);
@@ -66,21 +66,25 @@ fn add_rise(sum: &mut FleetStats, before: &FleetStats, now: &FleetStats) {
 }
 
 /// Sites' errors count too, since a bad runtime causes them. Those that a site has anyway are on both sides.
-pub(super) fn more_errors(
+pub(crate) fn more_errors(
     green: &FleetStats,
     blues: [&FleetStats; 2],
+    [green_name, blue_name]: [&str; 2],
     settings: &Rollouts,
 ) -> Option<String> {
-    let failed =
-        |stats: &FleetStats| Part(stats.platform_errors + stats.site_errors, stats.requests);
+    let failed = |stats: &FleetStats| Part(stats.failed(), stats.requests);
     let margin = f64::from(settings.extra_errors_per_mille) / 1000.0;
     let blue = failed(green).exceeds(blues.map(failed), margin)?;
-    Some(format!("{} requests failed on green, against {blue} on blue", failed(green)))
+    Some(format!(
+        "{} requests failed on {green_name}, against {blue} on {blue_name}",
+        failed(green)
+    ))
 }
 
-pub(super) fn slower(
+pub(crate) fn slower(
     green: &FleetStats,
     blues: [&FleetStats; 2],
+    [green_name, blue_name]: [&str; 2],
     settings: &Rollouts,
 ) -> Option<String> {
     let usual = blues.into_iter().filter_map(ninetieth_percentile).max()?;
@@ -90,7 +94,10 @@ pub(super) fn slower(
         Part(stats.latency[bucket + 1..].iter().sum(), stats.latency.iter().sum())
     };
     let (blue, ms) = (slow(green).exceeds(blues.map(slow), EXTRA_SLOW)?, LATENCY_BOUNDS_MS[bucket]);
-    Some(format!("{} requests took over {ms} ms on green, against {blue} on blue", slow(green)))
+    Some(format!(
+        "{} requests took over {ms} ms on {green_name}, against {blue} on {blue_name}",
+        slow(green)
+    ))
 }
 
 /// Edges route around nodes that are dead or hung, so such a fleet has few errors and few requests.

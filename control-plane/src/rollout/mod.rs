@@ -6,7 +6,7 @@
 
 mod api;
 mod driver;
-mod judge;
+pub(crate) mod judge;
 mod local;
 mod plan;
 mod provider;
@@ -21,3 +21,4 @@ pub(crate) use api::routes;
 pub(crate) use driver::drive_for_ever;
 pub use local::LocalProvider;
 pub use settings::Rollouts;
+pub(crate) use settings::{check_hold, check_steps};

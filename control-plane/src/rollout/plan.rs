@@ -20,6 +20,7 @@ const ENOUGH_REQUESTS: u64 = 20;
 const LONGEST_HOLD: u64 = 3;
 /// In a message.
 const MAX_NAMES: usize = 10;
+const SIDES: [&str; 2] = ["green", "blue"];
 
 pub(super) struct Observed {
     /// Since when this replica has been listening. Silence before that proves nothing.
@@ -164,11 +165,11 @@ impl Planner<'_> {
             let timeout = Duration::from_millis(hold) + self.settings.confirm_timeout;
             return self.wait(timeout, format!("there is no word from {}", list(unheard)));
         }
-        let slower = judge::slower(&step.green, [&step.blue, &all.blue], self.settings);
+        let slower = judge::slower(&step.green, [&step.blue, &all.blue], SIDES, self.settings);
         if let Some(reason) = judge::starved(&step, public.share).or(slower) {
             return Err(reason);
         }
-        let failed = step.green.platform_errors + step.green.site_errors;
+        let failed = step.green.failed();
         let note =
             format!("Requests on {}: {}, of which {failed} failed", public.to, step.green.requests);
         Ok([vec![Step::Note(note)], shift(self.state)].concat())
@@ -224,7 +225,8 @@ impl Planner<'_> {
     fn no_more_errors(&self) -> Result<(), String> {
         let counts = self.counts();
         let (step, all) = (counts.since(&self.state.at_step), counts.since(&self.state.at_start));
-        let worse = |green| judge::more_errors(green, [&step.blue, &all.blue], self.settings);
+        let worse =
+            |green| judge::more_errors(green, [&step.blue, &all.blue], SIDES, self.settings);
         worse(&step.green).or_else(|| worse(&all.green)).map_or(Ok(()), Err)
     }
 
@@ -241,9 +243,11 @@ impl Planner<'_> {
         live.map(|(id, _)| Step::RequireEdge(id.clone())).collect()
     }
 
+    /// An edge that has left, or has been removed, sends nothing and so need not confirm.
     fn edges_unless(&self, good: impl Fn(&LastReport<EdgeReport>) -> bool) -> Vec<&str> {
         let edges = self.state.edges.iter().map(String::as_str);
-        edges.filter(|&id| !self.observed.edges.get(id).is_some_and(&good)).collect()
+        let holds_up = |edge: &LastReport<EdgeReport>| !edge.report.leaving && !good(edge);
+        edges.filter(|&id| self.observed.edges.get(id).is_some_and(holds_up)).collect()
     }
 
     fn is_alive(&self, node: &SeenNode) -> bool {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::duration::duration;
 
 const MAX_STEPS: usize = 20;
+const MAX_HOLD_MS: u64 = 7 * 24 * 3600 * 1000;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// The `[rollout]` table.
@@ -64,7 +65,14 @@ impl Default for Rollouts {
     }
 }
 
-pub(super) fn check_steps(steps: &[u32]) -> Result<(), String> {
+pub(crate) fn check_hold(millis: u64) -> Result<(), String> {
+    (1..=MAX_HOLD_MS)
+        .contains(&millis)
+        .then_some(())
+        .ok_or_else(|| "a step is held for 1 ms to 7 days".into())
+}
+
+pub(crate) fn check_steps(steps: &[u32]) -> Result<(), String> {
     let rising = steps.first() > Some(&0) && steps.is_sorted_by(|a, b| a < b);
     (rising && steps.last() == Some(&100) && steps.len() <= MAX_STEPS).then_some(()).ok_or_else(
         || format!("the steps are up to {MAX_STEPS} percentages that rise to 100, like 5, 25, 100"),

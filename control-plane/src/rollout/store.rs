@@ -5,7 +5,7 @@ use tindra_protocol::api::Phase;
 use super::state::{State, Step};
 use crate::{
     Control, Result, clock,
-    snapshot::SHARES,
+    snapshot::{RETIRED, SHARES},
     store::{Db, NodeRow, Tx, args, json},
 };
 
@@ -13,6 +13,8 @@ use crate::{
 pub(super) const ACTOR: &str = "rollout";
 /// Older rollouts are forgotten. The audit log still has them.
 const KEPT: u64 = 100;
+/// Agents that are remembered as retired.
+const MAX_RETIRED: usize = 10_000;
 
 pub(super) async fn latest(db: &mut Db) -> Result<Option<State>> {
     db.json("SELECT state FROM rollouts ORDER BY id DESC LIMIT 1", args![]).await
@@ -44,6 +46,7 @@ pub(super) async fn take_steps(
             Step::Retire => {
                 for_edges = true;
                 set_drained(&mut tx, state.fates().0, true).await?;
+                note_retired(&mut tx, state.fates().0).await?;
                 ("rollout.drain", state.fates().0.to_owned())
             }
             Step::Fail(reason) => ("rollout.undo", reason),
@@ -67,6 +70,14 @@ pub(super) async fn take_steps(
         tracing::info!("Rollout {id}: {}", event.text);
     }
     Ok(state)
+}
+
+/// So that one which restarts is not taken for a newcomer, and given the serving fleet's traffic.
+async fn note_retired(tx: &mut Tx, fleet: &str) -> Result<()> {
+    let mut retired: Vec<(String, String)> = tx.setting(RETIRED).await?.unwrap_or_default();
+    let nodes = tx.nodes().await?.into_iter().map(|node| (node.announced.id, node.announced.fleet));
+    retired.extend(nodes.filter(|(_, own)| own == fleet));
+    tx.set_setting(RETIRED, &&retired[retired.len().saturating_sub(MAX_RETIRED)..]).await
 }
 
 pub(super) async fn set_drained(tx: &mut Tx, fleet: &str, drained: bool) -> Result<()> {

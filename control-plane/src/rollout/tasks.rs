@@ -16,6 +16,7 @@ use tindra_protocol::{
 use tokio::time::{sleep, timeout};
 
 use super::{
+    plan,
     provider::{self, Order},
     state::{State, Task},
     store::ACTOR,
@@ -87,6 +88,21 @@ impl Work<'_> {
             outcome = outcome.and(self.provide(order).await);
         }
         outcome?;
+        // An agent that is stopping says so in its next heartbeat.
+        let (stopped_at, heartbeat) = (clock::now(), self.control.config.timing.heartbeat);
+        let running = || {
+            let snapshot = self.control.snapshot();
+            let is_stopping =
+                |id: &String| snapshot.nodes.get(id).is_none_or(|node| node.announced.draining);
+            members()
+                .filter(|node| node.state != NodeState::Silent && !is_stopping(&node.id))
+                .collect::<Vec<_>>()
+        };
+        if !running().is_empty() {
+            sleep(heartbeat * 3).await;
+        }
+        let mut left = running();
+        left.retain(|node| node.seen_at > stopped_at + clock::millis(heartbeat));
 
         // A whole fleet of dead nodes would make the registry doubt itself.
         let dead: Vec<_> = members().filter(|node| node.state == NodeState::Silent).collect();
@@ -102,7 +118,12 @@ impl Work<'_> {
         if let Err(error) = forget.await {
             tracing::warn!("cannot forget the nodes of {fleet}: {}", error_chain(&error));
         }
-        Ok(format!("The provider has stopped {fleet}"))
+        Ok(match plan::list(left.iter().map(|node| node.id.as_str()).collect()) {
+            names if names.is_empty() => format!("The provider has stopped {fleet}"),
+            names => format!(
+                "The provider has not stopped these agents of {fleet}, so stop them yourself: {names}"
+            ),
+        })
     }
 
     async fn provide(&self, order: Order<'_>) -> Outcome<()> {

@@ -42,6 +42,13 @@ impl Db {
         Ok(rows.into_iter().map(entry).collect())
     }
 
+    /// Everyone who has done this.
+    pub(crate) async fn audit_actors(&mut self, action: &str, detail: &str) -> Result<Vec<String>> {
+        let sql =
+            "SELECT DISTINCT actor FROM audit WHERE site = '' AND action = $1 AND detail = $2";
+        Ok(self.all(sql, args![action, detail]).await?.into_iter().map(|(actor,)| actor).collect())
+    }
+
     /// The newest entry stays, so that IDs keep rising.
     pub(crate) async fn prune_audit(&mut self, before: u64) -> Result<()> {
         let sql = "DELETE FROM audit WHERE at < $1 AND id < (SELECT MAX(id) FROM audit)";

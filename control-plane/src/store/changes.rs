@@ -35,7 +35,7 @@ impl Tx {
     pub(crate) async fn record_changes(&mut self) -> Result<()> {
         let (last, mut view) = self.versions().await?;
         let mut version = clock::now().max(last + 1);
-        if self.changed_sites.is_empty() {
+        if self.changed_sites.is_empty() || self.changes_view {
             view = version;
         }
         let sql = "INSERT INTO site_changes (site, version) VALUES ($1, $2)
@@ -46,6 +46,11 @@ impl Tx {
         }
         let sql = "UPDATE cluster SET version = $1, view_version = $2";
         self.execute(sql, args![version, view]).await.map(drop)
+    }
+
+    /// Needed only beside a change to a site.
+    pub(crate) fn note_view_change(&mut self) {
+        self.changes_view = true;
     }
 
     pub(super) fn note_change(&mut self, site: &str) {

@@ -10,7 +10,7 @@ use sqlx::{
 };
 use tindra_protocol::{
     Digest, SiteName,
-    api::{DeployId, ServerlessFunction, SiteSettings},
+    api::{Canary, DeployId, ServerlessFunction, SiteSettings},
     fleet::NodeView,
 };
 
@@ -71,6 +71,7 @@ unwraps! {
     Text<SiteName> => SiteName,
     OrEmpty<Digest> => Option<Digest>,
     OrEmpty<String> => Option<String>,
+    JsonText<Option<Canary>> => Option<Canary>,
     JsonText<NodeView> => NodeView,
     JsonText<SiteSettings> => SiteSettings,
     JsonText<Vec<ServerlessFunction>> => Vec<ServerlessFunction>,

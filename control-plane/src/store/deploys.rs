@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use tindra_protocol::{
     Digest, SiteName,
-    api::{DeployId, ServerlessFunction},
+    api::{Canary, DeployId, ServerlessFunction},
     context::PRODUCTION,
 };
 
@@ -53,9 +53,21 @@ pub(crate) struct DeployRow {
     /// Until this time, skew protection reaches it although a later deploy is published.
     #[sqlx(try_from = "Int")]
     pub(crate) skew_until: u64,
+    #[sqlx(try_from = "JsonText<Option<Canary>>")]
+    pub(crate) canary: Option<Canary>,
+    /// When a publish that has not ended began, or 0.
+    #[sqlx(try_from = "Int")]
+    pub(crate) publishing_since: u64,
+    /// Why its last publish failed.
+    #[sqlx(try_from = "OrEmpty<String>")]
+    pub(crate) failure: Option<String>,
 }
 
 impl DeployRow {
+    pub(crate) fn running_canary(&self) -> Option<&Canary> {
+        self.canary.as_ref().filter(|canary| canary.is_running())
+    }
+
     /// The context whose variables it runs with.
     pub(crate) fn running_context(&self) -> &str {
         if self.production { PRODUCTION } else { &self.context }
@@ -72,7 +84,12 @@ pub(crate) struct Stack {
 impl Stack {
     /// A production deploy that is not published would run without today's guards, and with today's secrets.
     pub(crate) fn closes(self, deploy: &DeployRow) -> bool {
-        deploy.production && self.published != Some(deploy.id)
+        deploy.production && self.published != Some(deploy.id) && deploy.running_canary().is_none()
+    }
+
+    /// A site has one at most.
+    pub(crate) fn canary(deploys: &[DeployRow]) -> Option<&DeployRow> {
+        deploys.iter().find(|deploy| deploy.running_canary().is_some())
     }
 
     /// The published one.
@@ -102,6 +119,37 @@ impl Db {
             ))
         };
         Ok(rows.iter().filter_map(read).collect())
+    }
+
+    /// A damaged one is left out.
+    pub(crate) async fn running_canaries(&mut self) -> Result<Vec<DeployRow>> {
+        let rows = self.rows("SELECT * FROM deploys WHERE is_canary = 1", args![]).await?;
+        Ok(rows.iter().filter_map(|row| decode(row).ok()).collect())
+    }
+
+    /// Edges need not know of it.
+    pub(crate) async fn note_publish(
+        &mut self,
+        site: &str,
+        id: DeployId,
+        since: u64,
+        failure: &str,
+    ) -> Result<()> {
+        let sql =
+            "UPDATE deploys SET publishing_since = $3, failure = $4 WHERE site = $1 AND id = $2";
+        self.execute(sql, args![site, id, since, failure]).await.map(drop)
+    }
+
+    /// Only if the publish that began at `since` has not ended.
+    pub(crate) async fn fail_publish(
+        &mut self,
+        site: &str,
+        id: DeployId,
+        since: u64,
+        failure: &str,
+    ) -> Result<()> {
+        let sql = "UPDATE deploys SET publishing_since = 0, failure = $4 WHERE site = $1 AND id = $2 AND publishing_since = $3";
+        self.execute(sql, args![site, id, since, failure]).await.map(drop)
     }
 
     /// Each with its site's name, newest first.
@@ -229,6 +277,15 @@ impl Tx {
             deploy.branch.as_deref().unwrap_or_default(),
         ];
         self.execute(sql, args).await.map(drop)
+    }
+
+    pub(crate) async fn save_canary(&mut self, deploy: &DeployRow, canary: &Canary) -> Result<()> {
+        self.note_change(&deploy.site);
+        self.note_view_change();
+        let sql = "UPDATE deploys SET canary = $3, is_canary = $4 WHERE site = $1 AND id = $2";
+        self.execute(sql, args![deploy.site, deploy.id, json(canary), canary.is_running()])
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn move_alias(&mut self, alias: &str, to: &DeployRow) -> Result<()> {

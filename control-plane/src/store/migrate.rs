@@ -29,9 +29,10 @@ macro_rules! schema {
     };
 }
 
-pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql", "0005_serverless_functions.sql", "0006_aliases_and_passwords.sql", "0007_site_changes.sql");
+pub(crate) const MAIN: Schema = schema!("migrations": "0001_start.sql", "0002_rollouts_and_certificates.sql", "0003_purges.sql", "0004_contexts_and_findings.sql", "0005_serverless_functions.sql", "0006_aliases_and_passwords.sql", "0007_site_changes.sql", "0008_canaries.sql");
 pub(crate) const DATA: Schema = schema!("data_migrations": "data/0001_start.sql");
-pub(super) const LOGS: Schema = schema!("log_migrations": "logs/0001_start.sql");
+pub(super) const LOGS: Schema =
+    schema!("log_migrations": "logs/0001_start.sql", "logs/0002_previews_and_request_endings.sql");
 
 /// Keeps replicas that start together from both creating the first table. The number is arbitrary.
 const POSTGRES_LOCK: &str = "DO 'BEGIN PERFORM pg_advisory_xact_lock(7416432); END'";

@@ -149,7 +149,11 @@ impl Store {
     /// A transaction that excludes no other.
     pub(crate) async fn begin(&self) -> Result<Tx> {
         let connection = Connection::Transaction(self.pool.begin().await?);
-        Ok(Tx { db: Db { connection, reads: self.reads.clone() }, changed_sites: BTreeSet::new() })
+        Ok(Tx {
+            db: Db { connection, reads: self.reads.clone() },
+            changed_sites: BTreeSet::new(),
+            changes_view: false,
+        })
     }
 
     /// How many queries have returned rows since the start.

@@ -59,6 +59,11 @@ impl Tx {
         Ok(self.execute(sql, args![id]).await? == 1)
     }
 
+    /// Even a decommissioned one. Returns whether there was such a node.
+    pub(crate) async fn remove_node(&mut self, id: &str) -> Result<bool> {
+        Ok(self.execute("DELETE FROM nodes WHERE id = $1", args![id]).await? == 1)
+    }
+
     pub(crate) async fn save_shift(&mut self, shift: &RegionShift) -> Result<()> {
         let sql = "INSERT INTO shifts (region, target, percent) VALUES ($1, $2, $3)
                    ON CONFLICT (region) DO UPDATE SET target = $2, percent = $3";

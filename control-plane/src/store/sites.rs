@@ -4,15 +4,25 @@ use std::collections::BTreeMap;
 
 use tindra_protocol::{
     SiteName, Variables,
-    api::{Scope, SiteSettings},
+    api::SiteSettings,
     context::{BRANCH_DEPLOY, PRODUCTION, is_branch},
 };
 
 use super::{Db, Int, JsonText, OrEmpty, Text, Tx, args, json, sql::decode};
 use crate::{
-    Error, Result, clock, objects,
+    Error, Result, clock,
+    keyring::Keyring,
+    objects,
     secrets::{MasterKey, random},
 };
+
+const PRODUCTION_SEAL: &str = "variables";
+const CONTEXTS_SEAL: &str = "contexts";
+const PASSWORD_SEAL: &str = "preview password";
+
+fn purpose(kind: &str, site: &str) -> String {
+    format!("{kind}/{site}")
+}
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct SiteRow {
@@ -60,13 +70,13 @@ impl SiteRow {
         !self.sealed_password.is_empty()
     }
 
-    pub(crate) fn preview_password(&self, key: &MasterKey) -> Result<Option<String>> {
-        let open = || key.open(&format!("preview password/{}", self.id), &self.sealed_password);
+    pub(crate) fn preview_password(&self, key: &Keyring) -> Result<Option<String>> {
+        let open = || key.open(&purpose(PASSWORD_SEAL, &self.id), &self.sealed_password);
         let opened = self.has_preview_password().then(open).transpose();
         opened.map_err(|_| self.damaged("preview password is", "set it again, or remove it"))
     }
 
-    pub(crate) fn check_secrets(&self, key: &MasterKey) -> Result<()> {
+    pub(crate) fn check_secrets(&self, key: &Keyring) -> Result<()> {
         self.variables(key)?;
         self.preview_password(key).map(drop)
     }
@@ -76,23 +86,23 @@ impl SiteRow {
     }
 
     pub(crate) fn set_preview_password(&mut self, key: &MasterKey, password: Option<&str>) {
-        let seal = |password| key.seal(&format!("preview password/{}", self.id), &password);
+        let seal = |password| key.seal(&purpose(PASSWORD_SEAL, &self.id), &password);
         self.sealed_password = password.map(seal).unwrap_or_default();
     }
 
-    pub(crate) fn variables(&self, key: &MasterKey) -> Result<SiteVariables> {
+    pub(crate) fn variables(&self, key: &Keyring) -> Result<SiteVariables> {
         let (variables, is_whole) = self.readable_variables(key);
         let remedy = "replace them with `tindra env import --replace`";
         is_whole.then_some(variables).ok_or_else(|| self.damaged("variables are", remedy))
     }
 
     /// Those that are not damaged, and whether that is all of them.
-    pub(crate) fn readable_variables(&self, key: &MasterKey) -> (SiteVariables, bool) {
+    pub(crate) fn readable_variables(&self, key: &Keyring) -> (SiteVariables, bool) {
         let contexts = match &*self.sealed_contexts {
             "" => Ok(BTreeMap::new()),
-            sealed => key.open(&format!("contexts/{}", self.id), sealed),
+            sealed => key.open(&purpose(CONTEXTS_SEAL, &self.id), sealed),
         };
-        let production = key.open(&format!("variables/{}", self.id), &self.sealed_production);
+        let production = key.open(&purpose(PRODUCTION_SEAL, &self.id), &self.sealed_production);
         let is_whole = contexts.is_ok() && production.is_ok();
         let mut contexts = contexts.unwrap_or_default();
         contexts.insert(PRODUCTION.into(), production.unwrap_or_default());
@@ -105,10 +115,10 @@ impl SiteRow {
         SiteVariables(mut contexts): SiteVariables,
     ) {
         let production = contexts.remove(PRODUCTION).unwrap_or_default();
-        self.sealed_production = key.seal(&format!("variables/{}", self.id), &production);
+        self.sealed_production = key.seal(&purpose(PRODUCTION_SEAL, &self.id), &production);
         self.sealed_contexts = match contexts.is_empty() {
             true => String::new(),
-            false => key.seal(&format!("contexts/{}", self.id), &contexts),
+            false => key.seal(&purpose(CONTEXTS_SEAL, &self.id), &contexts),
         };
     }
 }
@@ -214,9 +224,38 @@ impl Tx {
         Ok(())
     }
 
+    /// Passes the secrets of the first sites whose IDs come after `after` through `reseal`, which gives `None`
+    /// for no change. Returns the last ID, if there was any.
+    pub(crate) async fn reseal_sites(
+        &mut self,
+        after: &str,
+        limit: u64,
+        reseal: impl Fn(&str, &str) -> Option<String>,
+    ) -> Result<Option<String>> {
+        let sql = "SELECT id, variables, context_variables, preview_password FROM sites WHERE id > $1 ORDER BY id LIMIT $2";
+        let mut last = None;
+        for (id, production, contexts, password) in
+            self.all::<(String, String, String, String)>(sql, args![after, limit]).await?
+        {
+            let [production, contexts, password] = [
+                (PRODUCTION_SEAL, production),
+                (CONTEXTS_SEAL, contexts),
+                (PASSWORD_SEAL, password),
+            ]
+            .map(|(kind, sealed)| reseal(&purpose(kind, &id), &sealed).unwrap_or(sealed));
+            let sql = "UPDATE sites SET variables = $2, context_variables = $3, preview_password = $4 WHERE id = $1";
+            self.execute(sql, args![id, production, contexts, password]).await?;
+            last = Some(id);
+        }
+        Ok(last)
+    }
+
     /// With all that is the site's, so that a new one of the same name inherits nothing.
     pub(crate) async fn remove_site(&mut self, site: &SiteRow) -> Result<()> {
         self.note_change(&site.id);
+        if self.running_canaries().await?.iter().any(|deploy| deploy.site == site.id) {
+            self.note_view_change();
+        }
         for sql in [
             "DELETE FROM sites WHERE id = $1",
             "DELETE FROM domains WHERE site = $1",
@@ -225,7 +264,7 @@ impl Tx {
         ] {
             self.execute(sql, args![site.id]).await?;
         }
-        self.remove_tokens_of(&Scope::Site(site.name.clone())).await?;
+        self.remove_site_from_tokens(&site.name).await?;
         self.add_trash(&site.id, &objects::site_prefix(&site.id)).await
     }
 

@@ -158,6 +158,8 @@ pub(crate) struct Tx {
     pub(super) db: Db,
     /// The IDs of the sites whose rows it has written to.
     pub(super) changed_sites: BTreeSet<String>,
+    /// It changes the view as well.
+    pub(super) changes_view: bool,
 }
 
 impl Tx {

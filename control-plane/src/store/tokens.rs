@@ -1,7 +1,7 @@
 //! Tokens. A secret is 256 random bits, so a plain hash of it is enough to keep.
 
 use tindra_protocol::{
-    Digest,
+    Digest, SiteName,
     api::{Scope, Token},
 };
 
@@ -38,6 +38,12 @@ impl Db {
         Ok(self.first(sql, args![Digest::of(secret), now]).await?.map(token))
     }
 
+    pub(crate) async fn is_token_valid(&mut self, id: &str, now: u64) -> Result<bool> {
+        let sql =
+            "SELECT COUNT(*) FROM tokens WHERE id = $1 AND (expires_at = 0 OR expires_at > $2)";
+        Ok(self.number(sql, args![id, now]).await? > 0)
+    }
+
     pub(crate) async fn valid_tokens(&mut self, now: u64) -> Result<Vec<Token>> {
         let sql = "SELECT id, name, scope, created_at, expires_at FROM tokens
                    WHERE expires_at = 0 OR expires_at > $1 ORDER BY created_at, id";
@@ -48,8 +54,25 @@ impl Db {
         self.execute("DELETE FROM tokens WHERE id = $1", args![id]).await.map(drop)
     }
 
-    pub(crate) async fn remove_tokens_of(&mut self, scope: &Scope) -> Result<()> {
-        self.execute("DELETE FROM tokens WHERE scope = $1", args![json(scope)]).await.map(drop)
+    /// Takes `site` out of every token, and removes those that have no other.
+    pub(crate) async fn remove_site_from_tokens(&mut self, site: &SiteName) -> Result<()> {
+        let sql = "SELECT id, scope FROM tokens WHERE scope LIKE $1";
+        for (id, JsonText(scope)) in
+            self.all::<(String, JsonText<Scope>)>(sql, args![format!("%\"{site}\"%")]).await?
+        {
+            let names: Vec<_> =
+                scope.sites().iter().filter(|name| *name != site).cloned().collect();
+            match scope {
+                Scope::Sites { scopes, .. } if !names.is_empty() => {
+                    let scope = json(&Scope::Sites { names, scopes });
+                    self.execute("UPDATE tokens SET scope = $2 WHERE id = $1", args![id, scope])
+                        .await?;
+                }
+                _ if scope.sites().contains(site) => self.remove_token(&id).await?,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn prune_tokens(&mut self, now: u64) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::{
     http::{Access, Call, Json, Routes, allow},
 };
 use tindra_protocol::{
-    api::{LogEntry, LogPage, Stats},
+    api::{LogEntry, LogPage, Permission, Stats},
     guest::Level,
 };
 use tokio::time::{Instant, timeout_at};
@@ -25,8 +25,8 @@ const TICKS_BETWEEN_LOOKS: u32 = 4;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(allow(Access::Site, routes!(logs)))
-        .routes(allow(Access::Site, routes!(stats)))
+        .routes(allow(Access::Site(Permission::Read), routes!(logs)))
+        .routes(allow(Access::Site(Permission::Read), routes!(stats)))
 }
 
 /// A place in one site's log, or with no site the start of any.
@@ -56,6 +56,7 @@ async fn site_id(call: &Call) -> Result<String> {
     params(
         ("since" = Option<String>, Query, description = "By default, an hour ago"),
         ("step" = Option<String>, Query, description = "Whole minutes, in milliseconds; by default it suits the range"),
+        ("previews" = Option<bool>, Query, description = "Show the previews' traffic, and not production's"),
     ),
     responses((status = 200, description = "Done", body = Stats)),
 )]
@@ -63,7 +64,8 @@ async fn stats(call: Call) -> Result<Json<Stats>> {
     let now = clock::now();
     let since = call.query("since")?.unwrap_or(now.saturating_sub(HOUR));
     let (window, site) = (Window::new(since, call.query("step")?, now)?, site_id(&call).await?);
-    call.control.telemetry.store.db().await?.stats(&site, &window).await.map(Json)
+    let of_previews = call.query("previews")?.unwrap_or(false);
+    call.control.telemetry.store.db().await?.stats(&site, &window, of_previews).await.map(Json)
 }
 
 /// Read or follow the log
@@ -75,7 +77,7 @@ async fn stats(call: Call) -> Result<Json<Stats>> {
         ("limit" = Option<String>, Query, description = "From 1 to 1000; 100 by default"),
         ("function" = Option<String>, Query, description = "Only this function's entries"),
         ("level" = Option<String>, Query, description = "Only this level and worse: debug, info, warn or error"),
-        ("request" = Option<String>, Query, description = "Only this request's entries"),
+        ("request" = Option<String>, Query, description = "Only the entries of this request and of its fetches from its own site: its ID, or the last 8 characters"),
         ("deploy" = Option<String>, Query, description = "Only entries of requests to this deploy"),
         ("since" = Option<String>, Query, description = "Only entries from this time on"),
     ),
@@ -107,7 +109,8 @@ async fn logs(call: Call) -> Result<Json<LogPage>> {
                 (reader.after, reader.resumed) = (id, true);
             }
             if !wait.is_zero() {
-                return reader.follow(wait).await.map(Json);
+                let page = reader.follow(wait).await?;
+                return call.check_token_again().await.map(|()| Json(page));
             }
         }
     }

@@ -1,6 +1,9 @@
 //! The table of counts, which has each of them twice: by the minute, and for longer by the hour.
 
-use tindra_protocol::{api::Stats, fleet::SiteCounts};
+use tindra_protocol::{
+    api::Stats,
+    fleet::{Counted, SiteCounts},
+};
 
 use crate::{
     Error, Result,
@@ -48,12 +51,17 @@ impl Window {
 }
 
 impl Db {
-    pub(super) async fn stats(&mut self, site: &str, window: &Window) -> Result<Stats> {
+    pub(super) async fn stats(
+        &mut self,
+        site: &str,
+        window: &Window,
+        of_previews: bool,
+    ) -> Result<Stats> {
         let &Window { start, step, points } = window;
         let stored = if step.is_multiple_of(HOUR) { HOUR } else { MINUTE };
-        let sql = "SELECT at, counts FROM log_counts WHERE site = $1 AND step = $2 AND at >= $3
-                   ORDER BY at";
-        let rows = self.all(sql, args![site, stored, start]).await?.into_iter();
+        let sql = "SELECT at, CASE WHEN $4 = 1 THEN preview_counts ELSE counts END FROM log_counts
+                   WHERE site = $1 AND step = $2 AND at >= $3 ORDER BY at";
+        let rows = self.all(sql, args![site, stored, start, of_previews]).await?.into_iter();
         let mut rows =
             rows.map(|(Int(at), JsonText::<SiteCounts>(counts))| (at, counts)).peekable();
 
@@ -73,21 +81,19 @@ impl Db {
 
 impl Tx {
     /// The site must be locked.
-    pub(super) async fn add_counts(
-        &mut self,
-        site: &str,
-        at: u64,
-        counts: &SiteCounts,
-    ) -> Result<()> {
+    pub(super) async fn add_counts(&mut self, counted: &Counted) -> Result<()> {
+        let Counted { site_id: site, is_preview, at, counts, .. } = counted;
         for step in [MINUTE, HOUR] {
             let at = at - at % step;
-            let sql = "SELECT counts FROM log_counts WHERE site = $1 AND step = $2 AND at = $3";
-            let sum = self.json::<SiteCounts>(sql, args![site, step, at]);
-            let mut sum = sum.await?.unwrap_or_default();
-            sum.add(counts);
-            let sql = "INSERT INTO log_counts (site, step, at, counts) VALUES ($1, $2, $3, $4)
-                       ON CONFLICT (site, step, at) DO UPDATE SET counts = $4";
-            self.execute(sql, args![site, step, at, json(&sum)]).await?;
+            let sql = "SELECT counts, preview_counts FROM log_counts WHERE site = $1 AND step = $2 AND at = $3";
+            let row = self.first(sql, args![site, step, at]).await?;
+            let mut sums: [SiteCounts; 2] = row
+                .map(|(JsonText(production), JsonText(previews))| [production, previews])
+                .unwrap_or_default();
+            sums[usize::from(*is_preview)].add(counts);
+            let sql = "INSERT INTO log_counts (site, step, at, counts, preview_counts) VALUES ($1, $2, $3, $4, $5)
+                       ON CONFLICT (site, step, at) DO UPDATE SET counts = $4, preview_counts = $5";
+            self.execute(sql, args![site, step, at, json(&sums[0]), json(&sums[1])]).await?;
         }
         Ok(())
     }

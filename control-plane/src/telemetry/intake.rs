@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::response::NoContent;
-use tindra_protocol::fleet::{
-    Counted, Line, MAX_SHIPMENT_BYTES, Role, Shipment, SiteCounts, SiteLog,
-};
+use tindra_protocol::fleet::{Counted, Line, MAX_SHIPMENT_BYTES, Role, Shipment, SiteLog};
 
 use crate::{
     Control, Error, Result, clock,
@@ -17,14 +15,14 @@ use crate::{
 #[derive(Default)]
 struct Batch {
     lines: Vec<Line>,
-    counts: Vec<(u64, SiteCounts)>,
+    counts: Vec<Counted>,
 }
 
 pub(crate) async fn receive(
     call: Call,
     Json(shipment): Json<Shipment, MAX_SHIPMENT_BYTES>,
 ) -> Result<NoContent> {
-    if call.peer()?.role != Role::Edge && !shipment.counts.is_empty() {
+    if call.peer()?.identity.role != Role::Edge && !shipment.counts.is_empty() {
         return Err(Error::Forbidden("only an edge counts requests".into()));
     }
 
@@ -46,9 +44,13 @@ async fn sort(control: &Control, shipment: Shipment, now: u64) -> Result<BTreeMa
             batches.entry(site.id).or_default().lines.extend(lines);
         }
     }
-    for Counted { site, site_id, at, counts } in shipment.counts {
-        if control.known_site(&site, Some(&site_id)).await?.is_some() {
-            batches.entry(site_id).or_default().counts.push((at.min(now), counts));
+    for counted in shipment.counts {
+        if let Some(site) = control.known_site(&counted.site, Some(&counted.site_id)).await? {
+            batches
+                .entry(site.id)
+                .or_default()
+                .counts
+                .push(Counted { at: counted.at.min(now), ..counted });
         }
     }
     Ok(batches)
@@ -67,8 +69,8 @@ async fn store(
     }
     for (site, Batch { lines, counts }) in batches {
         tx.append_lines(site, lines, control.config.logs.site_bytes).await?;
-        for (at, counts) in counts {
-            tx.add_counts(site, *at, counts).await?;
+        for counted in counts {
+            tx.add_counts(counted).await?;
         }
         if control.config.database.is_some() && !lines.is_empty() {
             tx.notify_replicas(site).await?;

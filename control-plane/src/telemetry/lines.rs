@@ -14,6 +14,8 @@ use crate::{
 };
 
 const COLUMNS: usize = 11;
+/// What a request's ID shares with those of the requests that it makes to its own site.
+const ENDING: usize = 8;
 
 /// Statements that insert so many rows. Each is a round trip, and each text is prepared once.
 static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
@@ -38,6 +40,7 @@ pub(super) struct Filter {
     /// The least severe.
     pub(super) level: Level,
     pub(super) function: String,
+    /// A request's ID, or its last [`ENDING`] characters.
     pub(super) request: String,
     pub(super) deploy: Option<DeployId>,
 }
@@ -48,7 +51,7 @@ macro_rules! matching {
         if $filter.request.is_empty() {
             matching!(@ $columns, "$8 = ''", $order)
         } else {
-            matching!(@ $columns, "request = $8", $order)
+            matching!(@ $columns, "substr(request, 19) = $8", $order)
         }
     };
     (@ $columns:literal, $request:literal, $order:literal) => {
@@ -110,6 +113,8 @@ impl Db {
     ) -> Result<Vec<T>> {
         let Filter { site, since, level, function, request, deploy } = filter;
         let (level, deploy) = (*level as u64, deploy_text(*deploy));
+        let request = request[request.ceil_char_boundary(request.len().saturating_sub(ENDING))..]
+            .to_ascii_uppercase();
         let args = args![site, after, head, since, level, function, deploy, request, limit];
         self.all(sql, args).await
     }

@@ -43,20 +43,25 @@ pub(super) async fn a_certificate_says_what_the_token_allows_and_can_be_renewed(
 
     let issued: Issued = join(&token, "a", &csr).await.json();
     assert!(issued.cluster_key.is_none() && issued.renew_at < issued.expires_at);
-    let credentials = Credentials::from_pem(&issued.ca, &issued.certificate, &key).unwrap();
+    let credentials =
+        Credentials::from_pem(&issued.ca, &issued.certificate, &key, &issued.trust).unwrap();
     assert_eq!(credentials.identity(), &Identity { role: Role::Agent, name: "a".into() });
     assert_eq!(credentials.ca_digest(), token.ca);
 
     let (key, csr) = key_and_request(CertificateParams::default());
     let agent = rig.holder_of(&credentials);
     let renewed: Issued = agent.call("POST /renew", json!({ "csr": csr })).await.json();
-    credentials.replace(&renewed.certificate, &key).unwrap();
+    credentials.replace(&renewed.ca, &renewed.certificate, &key, &renewed.trust).unwrap();
     agent.call("POST /heartbeat", heartbeat("a")).await.ok();
     agent.call("POST /heartbeat", heartbeat("b")).await.refused(403, "is for a");
 
     let edge = rig.member(Role::Edge, "e").await;
     let renewed: Issued = edge.call("POST /renew", json!({ "csr": csr })).await.json();
-    assert_eq!(renewed.cluster_key, Some(rig.control.authority.cluster_key));
+    assert_eq!(renewed.service_key, Some(rig.control.authority.service_key));
+    assert!(renewed.cluster_key.is_some() && renewed.cluster_key != renewed.service_key);
+    join(&token, "a", &csr).await.ok();
+    rig.node("b").await;
+    join(&token, "b", &csr).await.refused(409, "a running agent is named b");
     edge.call("POST /view", poll("f", 0, 0)).await.refused(403, "is for e");
 }
 

@@ -11,6 +11,7 @@ mod openapi;
 mod postgres;
 mod purges;
 mod rig;
+mod rotations;
 #[path = "../../../tests/e2e/harness/s3.rs"]
 mod s3;
 mod sites;
@@ -57,6 +58,9 @@ macro_rules! suite {
 suite! {
     authorisation::every_route_admits_only_those_that_its_case_names,
     authorisation::tokens_are_hashed_and_end_when_revoked_or_expired,
+    authorisation::a_sites_admin_manages_only_tokens_within_their_own,
+    authorisation::a_follower_gets_nothing_once_its_token_is_revoked,
+    rotations::a_master_key_waits_for_every_replica_and_leaves_nothing_under_the_old_one,
     data::pages_hold_each_key_once_in_the_order_of_their_bytes,
     data::writes_wait_for_no_deploy_and_what_they_replace_is_collected,
     deploys::a_deploy_uploads_only_what_is_missing_and_never_changes,

@@ -104,7 +104,7 @@ impl Rig {
         let (key, csr) = key_and_request(CertificateParams::default());
         let join = json!({ "token": token, "name": name, "csr": csr });
         let issued: Issued = self.stranger().call("POST /join", join).await.json();
-        Credentials::from_pem(&issued.ca, &issued.certificate, &key).unwrap()
+        Credentials::from_pem(&issued.ca, &issued.certificate, &key, &issued.trust).unwrap()
     }
 
     pub(super) async fn member(&self, role: Role, name: &str) -> Caller {
@@ -188,6 +188,7 @@ pub(super) fn heartbeat(name: &str) -> Heartbeat {
         id: name.into(),
         region: fleet::DEFAULT_REGION.into(),
         fleet: fleet::DEFAULT_FLEET.into(),
+        any_fleet: false,
         endpoint: "127.0.0.1:1".into(),
         weight: 100,
         release: Release {

@@ -56,7 +56,7 @@ impl Rig {
         let mut counts = SiteCounts { statuses: [0, requests, 0, 0, 0], ..SiteCounts::default() };
         counts.latency[SiteCounts::latency_bucket(std::time::Duration::from_millis(1))] = requests;
         let (site_id, site) = (self.site_id(site).await, site.parse().unwrap());
-        shipment(Vec::new(), vec![Counted { site, site_id, at, counts }])
+        shipment(Vec::new(), vec![Counted { is_preview: false, site, site_id, at, counts }])
     }
 
     /// How many lines, and how many rows of counts, all sites have.
@@ -91,11 +91,19 @@ pub(super) async fn lines_are_found_by_each_filter_and_only_by_their_owner(backe
         Line { at: now - 8 * DAY, ..line("expired") },
         Line { at: now - HOUR, level: Level::Debug, ..line("old") },
         Line { function: Some("it's 100%".into()), deploy: Some(id(1)), ..line("named") },
-        Line { level: Level::Error, request: Some("R1".into()), ..line("thrown") },
+        Line {
+            level: Level::Error,
+            request: Some("01JF3V8Q2M7XK4T9RZ5B6N0CDE".into()),
+            ..line("thrown")
+        },
         Line { level: Level::Warn, source: Source::Platform, dropped: 7, ..line("gap") },
     ];
     agent.call(SHIP, rig.lines("shop", lines).await).await.ok();
-    let secret = Line { request: Some("R1".into()), at: u64::MAX, ..line("\0\u{1b}[1m") };
+    let secret = Line {
+        request: Some("01JF3V8Q2M7XK4T9RZ5B6N0CDE".into()),
+        at: u64::MAX,
+        ..line("\0\u{1b}[1m")
+    };
     agent.call(SHIP, rig.lines("blog", [secret]).await).await.ok();
     edge.call(SHIP, rig.counts("shop", now, 3).await).await.ok();
     agent.call(SHIP, rig.counts("shop", now, 3).await).await.refused(403, "only an edge");
@@ -111,8 +119,11 @@ pub(super) async fn lines_are_found_by_each_filter_and_only_by_their_owner(backe
         ("level=warn", "thrown gap"),
         ("function=it%27s+100%25", "named gap"),
         ("function=it%25", "gap"),
-        ("request=+R1", "thrown"),
-        ("request=R2", ""),
+        ("request=+01JF3V8Q2M7XK4T9RZ5B6N0CDE", "thrown"),
+        ("request=01jf3v8q2m7xk4t9rz5b6n0cde", "thrown"),
+        ("request=%E2%80%A65B6N0CDE", "thrown"),
+        ("request=01JF3V8Q2M7XK4T9RZ5B6N0CDF", ""),
+        ("request=%E6%97%A5%E6%9C%AC%E8%AA%9E", ""),
         (&format!("deploy={}", id(1)), "named gap"),
         (&format!("since={}", now - MINUTE), "named thrown gap"),
     ] {
@@ -129,7 +140,7 @@ pub(super) async fn lines_are_found_by_each_filter_and_only_by_their_owner(backe
     for path in ["logs", "stats"] {
         other.get(&format!("GET /v1/sites/shop/{path}")).await.refused(403, "blog alone");
     }
-    let own = other.page("blog", &format!("request=R1&after={}", gap.cursor)).await;
+    let own = other.page("blog", &format!("request=5B6N0CDE&after={}", gap.cursor)).await;
     assert_eq!(messages(&own), "\u{fffd}\u{1b}[1m");
     assert!(own.entries[0].at <= clock::now());
     assert_eq!(other.stats("blog", "").await.total.requests, 0);

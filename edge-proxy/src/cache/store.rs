@@ -69,6 +69,8 @@ impl<'v> Scope<'v> {
     pub(super) fn new(context: &'v RequestContext, deploy: u64, parts: [&str; 4]) -> Self {
         let mut key = Vec::with_capacity(192);
         push(&mut key, context.deploy.site.as_str().as_bytes());
+        let apart = if context.deploy.shares_hosts { &*context.deploy.about.deploy_id } else { "" };
+        push(&mut key, apart.as_bytes());
         parts.into_iter().for_each(|part| push(&mut key, part.as_bytes()));
         Self { key, deploy, purges: &context.deploy.purges }
     }

@@ -37,6 +37,7 @@ impl Proxy for Followed {
             })
         };
         self.edge.set_challenges(view.challenges.clone());
+        self.edge.0.canaries.set(&view.canaries);
         let members = nodes.into_iter().filter_map(member).collect();
         self.edge.set_topology(Topology {
             members,
@@ -54,6 +55,7 @@ impl Proxy for Followed {
         spec.own_host = recipe.own_host.clone();
         spec.preview_password = recipe.preview_password;
         spec.skew_until = recipe.skew_until;
+        spec.is_canary = recipe.is_canary;
         spec.about.site_id = recipe.site_id.clone();
         spec.about.site_url = recipe.url.clone();
         spec.about.deploy_id = recipe.deploy.to_string();

@@ -64,8 +64,11 @@ impl ClusterEdge {
             started_at: unix_millis(),
             ..EdgeReport::default()
         };
-        let key = member.cluster_key()?;
-        let edge = Edge::new(Config { key, ..config })?;
+        let (key, service_key, cluster_keys) =
+            (member.storage_key()?, member.service_key()?, member.cluster_keys());
+        // Kept so that a function can still call back after a restart. A full disk is no reason not to start.
+        let callback_key = data.key(config.callback_key).unwrap_or(config.callback_key);
+        let edge = Edge::new(Config { service_key, callback_key, cluster_keys, ..config })?;
         edge.set_store(member.client().clone());
         let credentials = member.credentials().clone();
         let followed =

@@ -21,7 +21,7 @@ impl Functions {
         Ok(Self {
             nodes: Nodes::new(config)?,
             invocations: Arc::new(Invocations::new(config.timeouts.background)),
-            signer: Signer::new(&config.key),
+            signer: Signer::new(&config.callback_key),
             jobs: Jobs::new(config.jobs.clone()),
         })
     }

@@ -30,8 +30,8 @@ pub(crate) struct Claims {
 pub(crate) struct Signer(hmac::Key);
 
 impl Signer {
-    pub(crate) fn new(cluster_key: &[u8]) -> Self {
-        let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, cluster_key), b"callback tokens");
+    pub(crate) fn new(key: &[u8]) -> Self {
+        let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), b"callback tokens");
         Self(hmac::Key::new(hmac::HMAC_SHA256, own.as_ref()))
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tindra_net::BriefLock;
-use tindra_protocol::fleet::{FleetStats, LATENCY_BOUNDS_MS};
+use tindra_protocol::fleet::FleetStats;
 
 use crate::placement::Outcome;
 
@@ -49,8 +49,7 @@ impl Open {
             return;
         }
         stats.site_errors += u64::from(failed || outcome == Outcome::SiteFault);
-        stats.latency[LATENCY_BOUNDS_MS.partition_point(|&ms| Duration::from_millis(ms) < took)] +=
-            1;
+        stats.add_latency(took);
     }
 }
 

@@ -77,12 +77,17 @@ pub(super) async fn send(
         Invocation { context: context.clone(), request, behind, history: pipeline.history.clone() };
     let guard = edge.functions.invocations.enter(invocation);
 
-    let (started, timed) = (pipeline.clock(), pipeline.timings.is_some());
+    let started = pipeline.clock();
     let request = &guard.invocation.request;
-    let outgoing =
-        |service: &Service| request_for(&guard, &edge.functions.signer, chain, service, timed);
+    let outgoing = |service: &Service| {
+        request_for(&guard, &edge.functions.signer, chain, service, started.is_some())
+    };
     let sent = edge.functions.nodes.send(workload, request, outgoing).await;
-    if let Some(timings) = &mut pipeline.timings {
+    for timings in pipeline
+        .timings
+        .iter_mut()
+        .chain(pipeline.trace.as_mut().map(|trace| &mut trace.node_timings))
+    {
         let reported = sent.iter().find_map(|sent| headers::text(sent.headers(), link::TIMING));
         timings.extend(reported.into_iter().flat_map(|reported| [reported, ", "]));
     }

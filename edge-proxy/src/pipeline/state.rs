@@ -6,6 +6,7 @@ use http::HeaderValue;
 
 use crate::{
     coding::Coding, counts::Observed, request::RequestContext, stage::History, state::EdgeState,
+    traces::Trace,
 };
 
 /// One pass through the pipeline, for a visitor or for a function that calls back.
@@ -17,6 +18,7 @@ pub(crate) struct Pipeline<'v> {
     pub coding: Option<Coding>,
     /// `Server-Timing` entries, each followed by a comma, if they are wanted.
     pub timings: Option<String>,
+    pub trace: Option<Box<Trace>>,
     pub observed: Observed,
     pub(super) cookies: Vec<HeaderValue>,
 }
@@ -42,17 +44,21 @@ impl<'v> Pipeline<'v> {
             history,
             coding: None,
             timings: None,
+            trace: None,
             observed: Observed::default(),
             cookies: Vec::new(),
         }
     }
 
-    /// The time now, if timings are wanted.
+    /// The time now, if timings or a trace are wanted.
     pub(crate) fn clock(&self) -> Option<Instant> {
-        self.timings.is_some().then(Instant::now)
+        (self.timings.is_some() || self.trace.is_some()).then(Instant::now)
     }
 
-    pub(crate) fn note(&mut self, stage: &str, started: Option<Instant>) {
+    pub(crate) fn note(&mut self, stage: &'static str, started: Option<Instant>) {
+        if let Some((trace, started)) = self.trace.as_mut().zip(started) {
+            trace.note(stage, started);
+        }
         if let Some((timings, started)) = self.timings.as_mut().zip(started) {
             _ = write!(timings, "{stage};dur={:.3}, ", started.elapsed().as_secs_f64() * 1e3);
         }

@@ -19,7 +19,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tindra_net::{Body, Endpoint, Pool, body};
 use tindra_protocol::{
     api::Problem,
-    fleet::{FORMAT, FORMAT_HEADER, Role},
+    fleet::{FORMAT, FORMAT_HEADER, Role, TRUST_HEADER},
 };
 use tokio::time::timeout;
 
@@ -102,6 +102,13 @@ impl ControlClient {
         let replica = &self.replicas[turn % self.replicas.len()];
         let exchange = async {
             let response = replica.send(request).await.map_err(anyhow::Error::new)?;
+            if let Some(trust) =
+                response.headers().get(TRUST_HEADER).and_then(|it| it.to_str().ok()?.parse().ok())
+            {
+                self.status
+                    .trust
+                    .send_if_modified(|heard| std::mem::replace(heard, trust) != trust);
+            }
             if is_answer(response.status()) { Ok(response) } else { Err(failure(response).await) }
         };
         let cause = match timeout(limit, exchange).await {
@@ -141,11 +148,6 @@ impl ControlClient {
             }
         }
         self.relay(head, body::full(content), limit).await
-    }
-
-    /// A certificate is checked once for each connection, so this is how a renewed one comes into use.
-    pub(crate) fn reconnect(&self) {
-        self.replicas.iter().for_each(Pool::close_idle);
     }
 }
 

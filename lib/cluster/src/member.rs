@@ -1,20 +1,26 @@
 //! Joining a cluster with a token, and staying in it by renewing the certificate.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use tindra_daemon::blocking;
 use tindra_net::{Credentials, Endpoint, unix_millis};
 use tindra_protocol::{
+    Digest,
     fleet::{self, Issued, JoinToken, Role},
     format::{self, Marked},
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{Backoff, CALL_TIMEOUT, CallError, ControlClient, private_file};
 
@@ -46,6 +52,12 @@ struct KeyFile {
     control: Vec<String>,
     key: String,
     issued: Issued,
+    /// Seals what an edge keeps on its disk. In the first release, the cluster key did.
+    #[serde(default)]
+    storage_key: Option<[u8; 32]>,
+    /// Every CA that this node has trusted. A settings file may still hold a join token of an early one.
+    #[serde(default)]
+    known_cas: BTreeSet<Digest>,
 }
 
 impl KeyFile {
@@ -66,7 +78,25 @@ impl KeyFile {
     }
 
     fn credentials(&self) -> Result<Credentials> {
-        Ok(Credentials::from_pem(&self.issued.ca, &self.issued.certificate, &self.key)?)
+        let Issued { ca, certificate, trust, .. } = &self.issued;
+        Ok(Credentials::from_pem(ca, certificate, &self.key, trust)?)
+    }
+
+    fn storage_key(&self) -> Option<[u8; 32]> {
+        self.storage_key.or(self.issued.cluster_key)
+    }
+
+    /// The one that signs comes first.
+    fn cluster_keys(&self) -> Vec<[u8; 32]> {
+        self.issued.cluster_key.into_iter().chain(self.issued.other_cluster_key).collect()
+    }
+
+    fn cas(&self) -> Result<BTreeSet<Digest>> {
+        let mut cas = self.known_cas.clone();
+        for pem in [&self.issued.ca].into_iter().chain(&self.issued.trust.other_ca) {
+            cas.insert(Digest::of(CertificateDer::from_pem_slice(pem.as_bytes())?));
+        }
+        Ok(cas)
     }
 }
 
@@ -77,13 +107,14 @@ pub struct Member {
     control: Vec<Endpoint>,
     credentials: Credentials,
     client: ControlClient,
+    cluster_keys: watch::Sender<Vec<[u8; 32]>>,
 }
 
 impl Member {
     /// Needs the control plane only if the machine has yet to join.
     pub async fn open(joining: Joining) -> Result<Self> {
         let Joining { role, name, token, .. } = &joining;
-        let path = joining.keys.join(format!("{role}.json"));
+        let path = key_path(&joining.keys, *role);
         let stored = KeyFile::load(&path)?;
         let mut control = joining.control.clone();
         if let (true, Some(stored)) = (control.is_empty(), &stored) {
@@ -98,9 +129,11 @@ impl Member {
         }
         if let Some(stored) = &stored {
             let (known, path) = (&stored.issued.identity.name, path.display());
-            let ca = stored.credentials()?.ca_digest();
-            if token.as_ref().is_some_and(|token| token.ca != ca) {
-                bail!("the join token is for another cluster than {path}: use a new data folder");
+            let cas = stored.cas()?;
+            if token.as_ref().is_some_and(|token| !cas.contains(&token.ca)) {
+                bail!(
+                    "the join token is for another cluster than {path}, or its CA is newer: use a new data folder"
+                );
             }
             if name.as_ref().is_some_and(|name| name != known) {
                 bail!("this {role} joined as {known}: to rename it, remove {path} and join again");
@@ -111,9 +144,11 @@ impl Member {
         let key_file = match (stored, token) {
             (Some(stored), _) if valid(&stored) => stored,
             (stored, Some(token)) => {
+                let storage_key = stored.as_ref().and_then(KeyFile::storage_key);
                 let name = stored.map(|stored| stored.issued.identity.name).or(name.clone());
                 let name = name.unwrap_or_else(|| new_name(&joining.host));
-                let key_file = join(&control, token, name, joining.timeout).await?;
+                let mut key_file = join(&control, token, name, joining.timeout).await?;
+                key_file.storage_key = storage_key.or(key_file.storage_key);
                 key_file.save(&path).await?;
                 key_file
             }
@@ -126,7 +161,12 @@ impl Member {
         let secured = |replica: &Endpoint| replica.clone().secured(&credentials, Role::Control);
         let client = ControlClient::new(control.iter().map(secured));
         client.status().certified_until(key_file.issued.expires_at);
-        Ok(Self { path, key_file, control, credentials, client })
+        let cluster_keys = watch::Sender::new(key_file.cluster_keys());
+        Ok(Self { path, key_file, control, credentials, client, cluster_keys })
+    }
+
+    pub fn has_joined(keys: &Path, role: Role) -> bool {
+        key_path(keys, role).exists()
     }
 
     pub fn name(&self) -> &str {
@@ -145,17 +185,34 @@ impl Member {
         &self.client
     }
 
-    /// The secret that a cluster's edges share.
-    pub fn cluster_key(&self) -> Result<[u8; 32]> {
-        self.key_file.issued.cluster_key.context("only an edge is given the cluster's key")
+    /// An edge's copy of the cluster key, and during a rotation the other one that it accepts.
+    pub fn cluster_keys(&self) -> watch::Receiver<Vec<[u8; 32]>> {
+        self.cluster_keys.subscribe()
     }
 
-    /// Renews the certificate, with a new key, whenever it is due. It never returns.
+    /// See [`Issued::service_key`].
+    pub fn service_key(&self) -> Result<[u8; 32]> {
+        let issued = &self.key_file.issued;
+        issued.service_key.or(issued.cluster_key).context("only an edge is given the service key")
+    }
+
+    /// It never changes.
+    pub fn storage_key(&self) -> Result<[u8; 32]> {
+        self.key_file.storage_key().context("this node has no key for its storage")
+    }
+
+    /// Renews the certificate, with a new key, whenever it is due or the cluster's trust has changed. It never
+    /// returns.
     pub async fn keep_renewing(mut self) {
         let mut backoff = Backoff::new("renew this node's certificate", MAX_BACKOFF);
+        let mut heard = self.client.status().trust.subscribe();
         loop {
-            while let Some(left) = self.key_file.issued.renew_at.checked_sub(unix_millis()) {
-                sleep(Duration::from_millis(left + 1).min(CLOCK_CHECK)).await;
+            let issued = &self.key_file.issued;
+            while let Some(left) = issued.renew_at.checked_sub(unix_millis()) {
+                let change = heard.wait_for(|&version| version > issued.trust.version);
+                if timeout(Duration::from_millis(left + 1).min(CLOCK_CHECK), change).await.is_ok() {
+                    break;
+                }
             }
             let pause = match self.renew().await {
                 Ok(()) => {
@@ -176,15 +233,20 @@ impl Member {
         let issued =
             self.client.post(fleet::RENEW_PATH, &fleet::Renew { csr }, CALL_TIMEOUT).await?;
         let issued: Issued = issued.context("the control plane sent no certificate")?;
-        // In use first: a full disk must not let the certificate of a running node lapse.
-        self.credentials.replace(&issued.certificate, &key)?;
-        self.client.reconnect();
-        self.client.status().certified_until(issued.expires_at);
-        self.key_file = KeyFile { control: as_text(&self.control), key, issued };
-        tracing::info!("Renewed this node's certificate");
-        if let Err(error) = self.key_file.save(&self.path).await {
+        let (storage_key, known_cas) = (self.key_file.storage_key(), self.key_file.cas()?);
+        let next = KeyFile { control: as_text(&self.control), key, issued, storage_key, known_cas };
+        next.credentials()?;
+        // Saved first, since using it tells a rotation to go on. But a full disk must not let the certificate
+        // of a running node lapse.
+        if let Err(error) = next.save(&self.path).await {
             tracing::warn!("the new certificate will not outlast a restart: {error:#}");
         }
+        let Issued { ca, certificate, trust, expires_at, .. } = &next.issued;
+        self.cluster_keys.send_replace(next.cluster_keys());
+        self.credentials.replace(ca, certificate, &next.key, trust)?;
+        self.client.status().certified_until(*expires_at);
+        self.key_file = next;
+        tracing::info!("Renewed this node's certificate");
         Ok(())
     }
 }
@@ -210,9 +272,15 @@ async fn join(
         }
     };
     let issued = issued.context("the control plane sent no certificate")?;
-    let key_file = KeyFile { control: as_text(control), key, issued };
+    // The private key is random, and only this machine has it.
+    let (storage_key, known_cas) = (Some(*Digest::of(&key).as_bytes()), BTreeSet::new());
+    let key_file = KeyFile { control: as_text(control), key, issued, storage_key, known_cas };
     key_file.credentials()?;
     Ok(key_file)
+}
+
+fn key_path(keys: &Path, role: Role) -> PathBuf {
+    keys.join(format!("{role}.json"))
 }
 
 fn as_text(control: &[Endpoint]) -> Vec<String> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tindra_net::unix_millis;
+use tokio::sync::watch;
 
 /// The calls that count are an agent's heartbeats and an edge's polls. Times are milliseconds since 1970.
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub struct Status {
     failures: AtomicU64,
     expires_at: AtomicU64,
     decommissioned: AtomicBool,
+    /// The version of the trust that the control plane last named.
+    pub(crate) trust: watch::Sender<u64>,
 }
 
 impl Status {

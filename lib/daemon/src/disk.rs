@@ -2,10 +2,13 @@
 
 use std::{
     fs::{self, File},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
+use futures_util::future::BoxFuture;
 use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs};
+
+use crate::{Metrics, Monitored};
 
 const MIB: u64 = 1 << 20;
 /// What sites' files leave free for the databases and logs: a twentieth of the disk, up to this.
@@ -33,6 +36,19 @@ pub fn space(path: &Path) -> Option<Space> {
     let found = statvfs(path).ok().filter(|found| found.blocks() > 0)?;
     let bytes = |blocks| blocks * found.fragment_size();
     Some(Space { free: bytes(found.blocks_available()), total: bytes(found.blocks()) })
+}
+
+/// The disk that has this folder, for the metrics.
+pub struct Disk(pub PathBuf);
+
+impl Monitored for Disk {
+    fn collect<'a>(&'a self, metrics: &'a mut Metrics) -> BoxFuture<'a, ()> {
+        Box::pin(async {
+            let Some(Space { free, total }) = space(&self.0) else { return };
+            metrics.family("tindra_disk_free_bytes", "Free on the data folder's disk").is(free);
+            metrics.family("tindra_disk_size_bytes", "The size of that disk").is(total);
+        })
+    }
 }
 
 /// Fails if `needed` more bytes would take the disk that has `path` below its floor.

@@ -31,9 +31,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Endpoint {
     address: Address,
-    tls: Option<(Arc<ClientConfig>, Role)>,
+    tls: Option<Tls>,
     connect_timeout: Duration,
     handler: Option<Handler>,
+}
+
+#[derive(Clone)]
+enum Tls {
+    Member(Credentials, Role),
+    Joining(Arc<ClientConfig>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -57,13 +63,13 @@ impl Endpoint {
 
     /// Dials with `credentials`, and hangs up unless what answers has `role` in the same cluster.
     pub fn secured(self, credentials: &Credentials, role: Role) -> Self {
-        Self { tls: Some((credentials.client.clone(), role)), ..self }
+        Self { tls: Some(Tls::Member(credentials.clone(), role)), ..self }
     }
 
     /// Dials with no certificate, and hangs up unless what answers is the control plane under the CA with
     /// this digest.
     pub fn pinned(self, ca: Digest) -> Self {
-        Self { tls: Some((pinned::client(ca), Role::Control)), ..self }
+        Self { tls: Some(Tls::Joining(pinned::client(ca))), ..self }
     }
 
     /// What listens at this address is in this process, and is called through `handler` instead.
@@ -83,9 +89,17 @@ impl Endpoint {
     }
 
     async fn connect_tls(&self, address: &str) -> io::Result<Stream> {
-        let (config, role) = self.tls.clone().ok_or_else(|| self.needs_credentials())?;
+        let tls = self.tls.as_ref().ok_or_else(|| self.needs_credentials())?;
+        let (config, role) = match tls {
+            Tls::Member(credentials, role) => (credentials.client(), *role),
+            Tls::Joining(config) => (config.clone(), Role::Control),
+        };
         let tcp = stream::tune(TcpStream::connect(address).await?)?;
-        TlsConnector::from(config).connect(server_name(role), tcp).await.map(Stream::tls)
+        let stream = Stream::tls(TlsConnector::from(config).connect(server_name(role), tcp).await?);
+        if let (Tls::Member(credentials, _), Some(peer)) = (tls, stream.peer()) {
+            credentials.admit(peer)?;
+        }
+        Ok(stream)
     }
 
     fn needs_credentials(&self) -> io::Error {
@@ -103,6 +117,10 @@ impl Connect for Endpoint {
 
     fn handler(&self) -> Option<&Handler> {
         self.handler.as_ref()
+    }
+
+    fn generation(&self) -> u64 {
+        if let Some(Tls::Member(credentials, _)) = &self.tls { credentials.generation() } else { 0 }
     }
 
     async fn connect(&self) -> io::Result<Stream> {

@@ -4,7 +4,6 @@
 
 use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use rustls::ServerConfig;
 use tindra_protocol::fleet::Role;
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
@@ -64,18 +63,18 @@ impl Listener {
         credentials: &Credentials,
         groups: [&'static [Role]; N],
     ) -> [Self; N] {
-        Self::tls(tcp, credentials.server(false), groups.map(Some))
+        Self::tls(tcp, credentials, groups.map(Some))
     }
 
-    /// Also admits callers with no certificate, so the server must look at [`Stream::peer`].
+    /// Also admits callers with no certificate, and removed ones, so the server must look at [`Stream::peer`].
     pub fn open_tls(tcp: TcpListener, credentials: &Credentials) -> Self {
-        let [listener] = Self::tls(tcp, credentials.server(true), [None]);
+        let [listener] = Self::tls(tcp, credentials, [None]);
         listener
     }
 
     fn tls<const N: usize>(
         tcp: TcpListener,
-        config: Arc<ServerConfig>,
+        credentials: &Credentials,
         groups: [Option<&'static [Role]>; N],
     ) -> [Self; N] {
         let mut doors = Vec::new();
@@ -85,7 +84,7 @@ impl Listener {
             Mutex::new(ready)
         });
         let mut acceptor = JoinSet::new();
-        acceptor.spawn(shake_hands(tcp, config.into(), doors.into()));
+        acceptor.spawn(shake_hands(tcp, credentials.clone(), doors.into()));
         let acceptor = Arc::new(acceptor);
         queues.map(|ready| Self(Source::Tls { ready, _acceptor: acceptor.clone() }))
     }
@@ -103,7 +102,7 @@ impl Listener {
     }
 }
 
-async fn shake_hands(tcp: TcpListener, acceptor: TlsAcceptor, doors: Arc<[Door]>) {
+async fn shake_hands(tcp: TcpListener, credentials: Credentials, doors: Arc<[Door]>) {
     let mut pending = VecDeque::<AbortHandle>::new();
     loop {
         let (socket, from) = accept(&tcp).await;
@@ -113,9 +112,9 @@ async fn shake_hands(tcp: TcpListener, acceptor: TlsAcceptor, doors: Arc<[Door]>
         {
             oldest.abort();
         }
-        let (acceptor, doors) = (acceptor.clone(), doors.clone());
+        let (credentials, doors) = (credentials.clone(), doors.clone());
         let handshake = tokio::spawn(async move {
-            if let Err(error) = admit(socket, &acceptor, &doors).await {
+            if let Err(error) = admit(socket, &credentials, &doors).await {
                 tracing::debug!("refused a connection from {from}: {error}");
             }
         });
@@ -123,10 +122,17 @@ async fn shake_hands(tcp: TcpListener, acceptor: TlsAcceptor, doors: Arc<[Door]>
     }
 }
 
-async fn admit(socket: TcpStream, acceptor: &TlsAcceptor, doors: &[Door]) -> io::Result<()> {
-    let socket = stream::tune(socket)?;
+async fn admit(socket: TcpStream, credentials: &Credentials, doors: &[Door]) -> io::Result<()> {
+    let is_open = doors.iter().any(|(roles, _)| roles.is_none());
+    let (socket, acceptor) =
+        (stream::tune(socket)?, TlsAcceptor::from(credentials.server(is_open)));
     let stream = Stream::tls(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await??);
-    let role = stream.peer().map(|peer| peer.role);
+    if let Some(Err(refusal)) = stream.peer().map(|peer| credentials.admit(peer))
+        && !is_open
+    {
+        return Err(refusal);
+    }
+    let role = stream.peer().map(|peer| peer.identity.role);
     let admits = |roles: &[Role]| role.is_some_and(|role| roles.contains(&role));
     let door = doors.iter().find(|(roles, _)| roles.is_none_or(admits));
     let (_, door) = door.ok_or_else(|| io::Error::other("its role may not call here"))?;

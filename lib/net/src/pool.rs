@@ -36,6 +36,11 @@ pub trait Connect: Send + Sync + 'static {
         self.connect()
     }
 
+    /// A connection takes no new request once this has changed.
+    fn generation(&self) -> u64 {
+        0
+    }
+
     /// If there is one, it takes every request, and no connection is opened.
     fn handler(&self) -> Option<&Handler> {
         None
@@ -52,8 +57,14 @@ pub enum SendError {
     Interrupted(#[source] BoxError),
 }
 
-/// Each with the worker that drives it.
-type Idle = Arc<Mutex<Vec<(usize, SendRequest<Body>)>>>;
+struct Connection {
+    sender: SendRequest<Body>,
+    /// The worker that drives it.
+    lane: usize,
+    generation: u64,
+}
+
+type Idle = Arc<Mutex<Vec<Connection>>>;
 
 pub struct Pool<C> {
     peer: C,
@@ -77,13 +88,13 @@ impl<C: Connect> Pool<C> {
         loop {
             let reused = self.take_idle();
             let fresh = reused.is_none();
-            let mut sender = match reused {
-                Some(sender) => sender,
+            let mut connection = match reused {
+                Some(connection) => connection,
                 None => Box::pin(self.open()).await.map_err(SendError::Unsent)?,
             };
-            match sender.try_send_request(request).await {
+            match connection.sender.try_send_request(request).await {
                 Ok(response) => {
-                    let lease = Lease { sender: Some((lane(), sender)), idle: self.idle.clone() };
+                    let lease = Lease { connection: Some(connection), idle: self.idle.clone() };
                     return Ok(response.map(|incoming| body::holding(incoming, lease)));
                 }
                 Err(mut error) => match error.take_message() {
@@ -97,8 +108,8 @@ impl<C: Connect> Pool<C> {
 
     /// Opens one connection ahead of its use.
     pub async fn preconnect(&self) -> io::Result<()> {
-        let sender = self.open().await?;
-        self.idle.lock().push((lane(), sender));
+        let connection = self.open().await?;
+        self.idle.lock().push(connection);
         Ok(())
     }
 
@@ -107,44 +118,45 @@ impl<C: Connect> Pool<C> {
     }
 
     /// This worker's newest. A connection that is still finishing its last exchange is passed over.
-    fn take_idle(&self) -> Option<SendRequest<Body>> {
+    fn take_idle(&self) -> Option<Connection> {
         let (mut idle, own) = (self.idle.lock(), lane());
         for index in (0..idle.len()).rev() {
-            let (lane, sender) = &idle[index];
-            if sender.is_closed() {
+            let Connection { sender, lane, generation } = &idle[index];
+            if sender.is_closed() || *generation != self.peer.generation() {
                 idle.remove(index);
             } else if *lane == own && sender.is_ready() {
-                return Some(idle.remove(index).1);
+                return Some(idle.remove(index));
             }
         }
         None
     }
 
-    async fn open(&self) -> io::Result<SendRequest<Body>> {
+    async fn open(&self) -> io::Result<Connection> {
+        let generation = self.peer.generation();
         let stream = TokioIo::new(self.peer.connect().await?);
         let mut builder = http1::Builder::new();
         builder.max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_HEADERS);
         let (mut sender, connection) = builder.handshake(stream).await.map_err(io::Error::other)?;
         tokio::spawn(connection.with_upgrades());
         sender.ready().await.map_err(io::Error::other)?;
-        Ok(sender)
+        Ok(Connection { sender, lane: lane(), generation })
     }
 }
 
 struct Lease {
-    sender: Option<(usize, SendRequest<Body>)>,
+    connection: Option<Connection>,
     idle: Idle,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(sender) = self.sender.take().filter(|(_, sender)| !sender.is_closed()) else {
+        let Some(connection) = self.connection.take().filter(|it| !it.sender.is_closed()) else {
             return;
         };
         let mut idle = self.idle.lock();
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
-        idle.push(sender);
+        idle.push(connection);
     }
 }

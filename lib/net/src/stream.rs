@@ -2,20 +2,20 @@
 
 use std::{
     io::{self, IoSlice},
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd},
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use nix::sys::socket::{setsockopt, sockopt};
-use tindra_protocol::fleet::Identity;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 use tokio_rustls::TlsStream;
 
-use crate::credentials::identity_in;
+use crate::peer::Peer;
 
 /// A silent connection is probed after this long, and again at this interval, so that one whose other end
 /// has vanished is closed within a minute.
@@ -33,7 +33,18 @@ pub struct Stream(Inner);
 #[derive(Debug)]
 enum Inner {
     Unix(UnixStream),
-    Tls(Box<TlsStream<Tcp>>, Option<Identity>),
+    /// The peer comes first, so that it lets go of the socket before that closes.
+    Tls(Option<Attached>, Box<TlsStream<Tcp>>),
+}
+
+/// A peer that can hang up this stream.
+#[derive(Debug)]
+struct Attached(Arc<Peer>);
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        *self.0.socket.lock() = None;
+    }
 }
 
 impl Stream {
@@ -43,16 +54,17 @@ impl Stream {
 
     pub(crate) fn tls(stream: impl Into<TlsStream<Tcp>>) -> Self {
         let stream = Box::new(stream.into());
-        let chain = stream.get_ref().1.peer_certificates();
-        let peer = chain.and_then(|chain| identity_in(chain.first()?));
-        Self(Inner::Tls(stream, peer))
+        let (tcp, session) = stream.get_ref();
+        let peer = session.peer_certificates().and_then(|chain| Peer::named_in(chain.first()?));
+        let peer = peer.inspect(|peer| *peer.socket.lock() = Some(tcp.get_ref().as_raw_fd()));
+        Self(Inner::Tls(peer.map(|peer| Attached(Arc::new(peer))), stream))
     }
 
     /// Who the other end has proved to be.
-    pub fn peer(&self) -> Option<&Identity> {
+    pub fn peer(&self) -> Option<&Arc<Peer>> {
         match &self.0 {
             Inner::Unix(_) => None,
-            Inner::Tls(_, peer) => peer.as_ref(),
+            Inner::Tls(peer, _) => peer.as_ref().map(|peer| &peer.0),
         }
     }
 
@@ -62,9 +74,13 @@ impl Stream {
             Inner::Unix(unix) => {
                 *unix = UnixStream::from_std(unix.as_fd().try_clone_to_owned()?.into())?
             }
-            Inner::Tls(stream, _) => {
+            Inner::Tls(peer, stream) => {
                 let tcp = stream.get_mut().0.get_mut();
-                *tcp = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?;
+                let copy = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?;
+                if let Some(Attached(peer)) = peer {
+                    *peer.socket.lock() = Some(copy.as_raw_fd());
+                }
+                *tcp = copy;
             }
         }
         Ok(())
@@ -85,7 +101,7 @@ macro_rules! delegate {
     ($self:ident.$method:ident($($argument:ident),*)) => {
         match &mut $self.get_mut().0 {
             Inner::Unix(stream) => Pin::new(stream).$method($($argument),*),
-            Inner::Tls(stream, _) => Pin::new(stream).$method($($argument),*),
+            Inner::Tls(_, stream) => Pin::new(stream).$method($($argument),*),
         }
     };
 }

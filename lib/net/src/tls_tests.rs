@@ -4,8 +4,9 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};
 use tindra_protocol::fleet::{
-    Identity,
+    Identity, Removed,
     Role::{self, Agent, Control, Edge},
+    Trust,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -33,7 +34,7 @@ impl Cluster {
 
     fn member(&self, role: Role) -> Credentials {
         let (certificate, key) = self.issue(role, 4000);
-        Credentials::from_pem(&self.0.pem(), &certificate, &key).unwrap()
+        Credentials::from_pem(&self.0.pem(), &certificate, &key, &Trust::default()).unwrap()
     }
 }
 
@@ -48,8 +49,10 @@ fn greet(listener: Listener, name: &'static str) {
     tokio::spawn(async move {
         loop {
             let mut stream = listener.accept().await;
-            let greeting =
-                format!("{name}: {:?}", stream.peer().map(|peer| (peer.role, &peer.name)));
+            let greeting = format!(
+                "{name}: {:?}",
+                stream.peer().map(|peer| (peer.identity.role, &peer.identity.name))
+            );
             _ = stream.write_all(greeting.as_bytes()).await;
             _ = stream.shutdown().await;
         }
@@ -102,7 +105,7 @@ async fn another_clusters_certificate_is_refused_in_both_directions() {
     let (ours, theirs) = (Cluster::new(), Cluster::new());
     let trusting_us = |role| {
         let (certificate, key) = theirs.issue(role, 4000);
-        Credentials::from_pem(&ours.0.pem(), &certificate, &key).unwrap()
+        Credentials::from_pem(&ours.0.pem(), &certificate, &key, &Trust::default()).unwrap()
     };
     let address = serve(&ours.member(Agent), &[Edge]).await;
     assert!(call(address, &trusting_us(Edge), Agent).await.is_err());
@@ -125,7 +128,8 @@ async fn a_pin_admits_only_the_control_plane_under_that_ca() {
     assert!(join(theirs.member(Control)).await.is_err());
 
     let (certificate, key) = theirs.issue(Control, 4000);
-    let sends_our_ca = Credentials::from_pem(&ours.0.pem(), &certificate, &key).unwrap();
+    let sends_our_ca =
+        Credentials::from_pem(&ours.0.pem(), &certificate, &key, &Trust::default()).unwrap();
     assert!(join(sends_our_ca).await.is_err());
 
     let mutual = serve(&ours.member(Control), &[Edge, Agent]).await;
@@ -140,13 +144,60 @@ async fn a_replaced_certificate_is_used_from_the_next_handshake() {
     for credentials in [&agent, &edge] {
         for (until_year, works) in [(2001, false), (4000, true)] {
             let (certificate, key) = cluster.issue(credentials.identity().role, until_year);
-            credentials.clone().replace(&certificate, &key).unwrap();
+            credentials
+                .clone()
+                .replace(&cluster.0.pem(), &certificate, &key, &Trust::default())
+                .unwrap();
             assert_eq!(call(address, &edge, Agent).await.is_ok(), works);
         }
     }
     let (certificate, key) = cluster.issue(Control, 4000);
-    assert!(agent.replace(&certificate, &key).is_err());
-    assert!(agent.replace(&cluster.issue(Agent, 4000).0, &key).is_err());
+    for certificate in [certificate, cluster.issue(Agent, 4000).0] {
+        assert!(agent.replace(&cluster.0.pem(), &certificate, &key, &Trust::default()).is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_removed_node_loses_its_connections_and_gets_no_new_one_either_way() {
+    let cluster = Cluster::new();
+    let (agent, edge) = (cluster.member(Agent), cluster.member(Edge));
+    let (tcp, address) = bind().await;
+    let [listener] = Listener::mutual_tls(tcp, &agent, [&[Edge]]);
+    let mut open = Endpoint::from(address).secured(&edge, Agent).connect().await.unwrap();
+    let mut accepted = listener.accept().await;
+    accepted.adopt().unwrap();
+    greet(listener, "hello");
+
+    let removed = vec![Removed { identity: edge.identity().clone(), version: 1 }];
+    let (certificate, key) = cluster.issue(Agent, 4000);
+    agent
+        .replace(&cluster.0.pem(), &certificate, &key, &Trust { removed, ..Trust::default() })
+        .unwrap();
+    assert!(open.read_u8().await.is_err() && accepted.read_u8().await.is_err());
+    assert!(call(address, &edge, Agent).await.is_err());
+    let error = call(serve(&edge, &[Agent]).await, &agent, Edge).await.unwrap_err();
+    assert_eq!(error.to_string(), "the cluster no longer trusts the edge n1");
+}
+
+#[tokio::test]
+async fn a_ca_is_accepted_only_while_it_is_listed() {
+    let (old, new) = (Cluster::new(), Cluster::new());
+    let (agent, (certificate, key)) = (old.member(Agent), new.issue(Agent, 4000));
+    let both = Trust { other_ca: Some(old.0.pem()), ..Trust::default() };
+    agent.replace(&new.0.pem(), &certificate, &key, &both).unwrap();
+    let (edge_certificate, edge_key) = old.issue(Edge, 4000);
+    let both = Trust { other_ca: Some(new.0.pem()), ..Trust::default() };
+    let edge = Credentials::from_pem(&old.0.pem(), &edge_certificate, &edge_key, &both).unwrap();
+    let (tcp, address) = bind().await;
+    let [listener] = Listener::mutual_tls(tcp, &agent, [&[Edge]]);
+    let _open = Endpoint::from(address).secured(&edge, Agent).connect().await.unwrap();
+    let accepted = listener.accept().await;
+    greet(listener, "hello");
+    assert!(accepted.peer().unwrap().is_trusted());
+
+    agent.replace(&new.0.pem(), &certificate, &key, &Trust::default()).unwrap();
+    assert!(!accepted.peer().unwrap().is_trusted());
+    assert!(call(address, &edge, Agent).await.is_err());
 }
 
 #[tokio::test]

@@ -10,13 +10,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, FunctionLimits, Limits, SiteName, Variables,
-    finding::Finding,
-    fleet::{IsolationKind, JoinToken, NodeLoad, Role},
-    manifest::Manifest,
+    Digest, FunctionLimits, Limits, SiteName, Variables, finding::Finding, manifest::Manifest,
 };
 
+mod canaries;
 mod certificates;
+mod cluster;
 mod explain;
 mod forms;
 mod functions;
@@ -25,9 +24,15 @@ mod placement;
 mod purges;
 mod rollouts;
 mod stats;
+mod tokens;
 
 pub use crate::deploy_id::DeployId;
+pub use canaries::{Canary, CanarySide, CanaryState};
 pub use certificates::{Certificate, CertificatePair};
+pub use cluster::{
+    Cluster, DownNode, Edge, NewRotation, NewShift, Node, NodeState, RemovedNode, RotatedKey,
+    Rotation, RotationStep,
+};
 pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
 pub use forms::{Form, FormField, FormFile, Submission};
 pub use functions::{FunctionKind, FunctionRun, ServerlessFunction};
@@ -36,6 +41,9 @@ pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
 pub use purges::{NewPurge, Purge, PurgeExchange, PurgeNews, Purged};
 pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
 pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
+pub use tokens::{
+    CreatedJoinToken, CreatedToken, NewJoinToken, NewToken, Permission, Scope, Token,
+};
 
 impl NewSite {
     /// So that a deploy's ID, two hyphens and the name fit in one DNS label.
@@ -98,6 +106,8 @@ bodies! {
         pub published: Option<DeployId>,
         /// The deploy that a rollback would publish.
         pub previous: Option<DeployId>,
+        /// The deploy that has a share of its visitors.
+        pub canary: Option<DeployId>,
         pub settings: SiteSettings,
         #[serde(default)]
         pub has_preview_password: bool,
@@ -161,6 +171,12 @@ bodies! {
     pub struct Publish {
         /// The names of the findings that the owner accepts, besides those accepted with the deploy.
         pub accept: Vec<String>,
+        /// Percentages of the visitors that rise to 100. The answer comes once the first is served.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub canary: Option<Vec<u32>>,
+        /// The least time for which each of those is watched.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub hold_ms: Option<u64>,
     }
 
     pub struct DeployPlan {
@@ -189,6 +205,13 @@ bodies! {
         pub functions: u64,
         #[serde(default)]
         pub serverless: Vec<ServerlessFunction>,
+        /// Its functions are being loaded for a publish.
+        #[serde(default)]
+        pub publishing: bool,
+        /// Why its last publish failed.
+        pub failure: Option<String>,
+        /// Its latest.
+        pub canary: Option<Canary>,
         pub created_at: u64,
     }
 
@@ -220,54 +243,6 @@ bodies! {
         pub to: Option<DeployId>,
     }
 
-    #[serde(deny_unknown_fields)]
-    pub struct NewToken {
-        /// For people, and for the audit log.
-        pub name: String,
-        pub scope: Scope,
-        /// By default it lasts until it is revoked.
-        pub ttl_seconds: Option<u64>,
-    }
-
-    #[serde(rename_all = "lowercase")]
-    pub enum Scope {
-        Admin,
-        /// One site's deploys and variables.
-        Site(SiteName),
-        /// Joining the cluster in a role, and nothing in this API.
-        Join(Role),
-    }
-
-    pub struct Token {
-        pub id: String,
-        pub name: String,
-        pub scope: Scope,
-        pub created_at: u64,
-        pub expires_at: Option<u64>,
-    }
-
-    pub struct CreatedToken {
-        pub token: Token,
-        /// Shown this once: only its hash is kept.
-        pub secret: String,
-    }
-
-    #[serde(deny_unknown_fields)]
-    pub struct NewJoinToken {
-        /// `edge` or `agent`.
-        pub role: Role,
-        /// An hour by default.
-        pub ttl_seconds: Option<u64>,
-    }
-
-    pub struct CreatedJoinToken {
-        /// It is listed and revoked like any other token.
-        pub id: String,
-        #[cfg_attr(feature = "openapi", schema(value_type = String))]
-        pub token: JoinToken,
-        pub expires_at: u64,
-    }
-
     pub struct AuditEntry {
         /// It rises with each entry.
         pub id: u64,
@@ -278,55 +253,5 @@ bodies! {
         pub action: String,
         pub site: Option<SiteName>,
         pub detail: String,
-    }
-
-    pub struct Node {
-        pub id: String,
-        pub region: String,
-        pub fleet: String,
-        pub endpoint: String,
-        pub weight: u32,
-        pub runtime: Digest,
-        pub platform: Digest,
-        pub isolation: Option<IsolationKind>,
-        pub state: NodeState,
-        pub load: NodeLoad,
-        pub seen_at: u64,
-    }
-
-    #[derive(Copy, Eq)]
-    #[serde(rename_all = "lowercase")]
-    pub enum NodeState {
-        Ready,
-        /// Its heartbeats have stopped, and it is not evicted yet.
-        Silent,
-        Draining,
-        Decommissioned,
-    }
-
-    pub struct Edge {
-        pub id: String,
-        pub region: String,
-        pub endpoint: String,
-        /// The version of the view that it serves.
-        pub applied: u64,
-        pub seen_at: u64,
-    }
-
-    pub struct Cluster {
-        /// Of the view.
-        pub version: u64,
-        pub nodes: Vec<Node>,
-        /// Those that are polling.
-        pub edges: Vec<Edge>,
-        /// So many nodes are silent that the registry doubts itself, and keeps them.
-        pub protecting: bool,
-    }
-
-    #[serde(deny_unknown_fields)]
-    pub struct NewShift {
-        pub to: String,
-        /// From 1 to 100.
-        pub percent: u32,
     }
 }

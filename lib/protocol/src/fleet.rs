@@ -7,9 +7,10 @@ mod counts;
 mod feed;
 mod identity;
 mod shipment;
+mod trust;
 mod view;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use counts::SiteCounts;
 pub use feed::{Position, SiteChange, SiteRecord, Update};
@@ -17,8 +18,9 @@ use http::HeaderName;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
+pub use trust::{Removed, Trust};
 pub use view::{
-    DeployView, IsolationKind, NodeView, RegionShift, SiteView, View, WholeView,
+    CanaryView, DeployView, IsolationKind, NodeView, RegionShift, SiteView, View, WholeView,
     preview_password_message,
 };
 
@@ -28,6 +30,8 @@ use crate::{Digest, Release, SiteName, Variables, deploy_id::DeployId, format};
 pub const FORMAT: u64 = 1;
 /// On every call, either way: its [`FORMAT`]. Whoever is called refuses one above its own.
 pub const FORMAT_HEADER: HeaderName = HeaderName::from_static("x-tindra-format");
+/// On the control plane's answers: the version of its [`Trust`].
+pub const TRUST_HEADER: HeaderName = HeaderName::from_static("x-tindra-trust");
 
 /// `POST` a [`Join`], for an [`Issued`]. The server's chain ends in the CA that the token pins.
 pub const JOIN_PATH: &str = "/join";
@@ -101,8 +105,17 @@ pub struct Issued {
     /// In milliseconds since 1970, as are all times here.
     pub renew_at: u64,
     pub expires_at: u64,
-    /// For edges alone: the secret that keys the digests of variables.
+    #[serde(default)]
+    pub trust: Trust,
+    /// For edges alone, as are the other keys. It signs what any edge must accept from a visitor.
     pub cluster_key: Option<[u8; 32]>,
+    /// While that key is rotated: the one that is accepted, but does not sign.
+    #[serde(default)]
+    pub other_cluster_key: Option<[u8; 32]>,
+    /// Salts the digests of variables, and so service IDs. It grants nothing, and never changes. In the
+    /// first release, the cluster key did this too.
+    #[serde(default)]
+    pub service_key: Option<[u8; 32]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +124,9 @@ pub struct Heartbeat {
     pub id: String,
     pub region: String,
     pub fleet: String,
+    /// The operator named no fleet, so after a rollout the agent belongs in the one that serves.
+    #[serde(default)]
+    pub any_fleet: bool,
     /// Where edges reach the agent.
     pub endpoint: String,
     pub weight: u32,
@@ -179,6 +195,8 @@ pub struct EdgeReport {
     /// The edge has no geo database, so it cannot tell a visitor's country.
     pub lacks_geo: bool,
     pub fleets: BTreeMap<String, FleetStats>,
+    /// By site's ID.
+    pub canaries: BTreeMap<String, CanaryCounts>,
     /// Busiest first, and [`MAX_HOT`] at most.
     pub hot: Vec<HotService>,
     /// Nodes that have kept failing for so long that this edge would have them decommissioned.
@@ -187,6 +205,10 @@ pub struct EdgeReport {
     pub breakers: Vec<crate::api::Breaker>,
     /// The edge's last word: wait for it no longer.
     pub leaving: bool,
+    /// The control plane fills in these two: the stamp of the edge's certificate,
+    pub stamp: u64,
+    /// and the time of the first change that the edge still lacks.
+    pub lagging_since: Option<u64>,
 }
 
 impl EdgeReport {
@@ -224,6 +246,26 @@ pub struct FleetStats {
     pub latency: [u64; LATENCY_BOUNDS_MS.len() + 1],
     /// Open now.
     pub in_flight: u64,
+}
+
+impl FleetStats {
+    pub fn failed(&self) -> u64 {
+        self.platform_errors + self.site_errors
+    }
+
+    pub fn add_latency(&mut self, took: Duration) {
+        self.latency[LATENCY_BOUNDS_MS.partition_point(|&ms| Duration::from_millis(ms) < took)] +=
+            1;
+    }
+}
+
+/// What visitors have got from each side of a canary, since it began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CanaryCounts {
+    /// As in its [`CanaryView`].
+    pub started_at: u64,
+    pub old: FleetStats,
+    pub new: FleetStats,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -238,7 +238,6 @@ impl Cluster {
         self.deploy_with(site, name, &["--prod"])
     }
 
-    /// Its plain HTTP port, which stays the same when it restarts.
     /// The messages that a site's log holds now, a line each.
     pub(crate) fn site_log(&self, site: &str) -> String {
         let (mut text, mut cursor) = (String::new(), "start".to_owned());
@@ -274,6 +273,7 @@ impl Cluster {
         (done, (0..before.len()).filter(|&agent| after[agent] > before[agent]).collect())
     }
 
+    /// Its plain HTTP port, which stays the same when it restarts.
     pub(crate) fn edge_address(&self, edge: usize) -> SocketAddr {
         self.edges[edge].settings["listen"].as_str().unwrap().parse().unwrap()
     }

@@ -237,7 +237,7 @@ fn edge_in(data_dir: &Path) -> anyhow::Result<Member> {
 
 fn saved_certificates(home: &Site) -> anyhow::Result<BTreeMap<String, (Digest, CertificatePair)>> {
     set_expiry(home, Role::Edge, u64::MAX);
-    let key = edge(home)?.cluster_key()?;
+    let key = edge(home)?.storage_key()?;
     let vault = tindra_edge::Vault::new(&home.data_dir().join("state"), "certificates", &key);
     Ok(vault.load()?.unwrap_or_default())
 }

@@ -10,7 +10,12 @@ pub(crate) struct Up(pub(crate) Dev);
 
 impl Up {
     pub(crate) fn start(home: &Site) -> Self {
-        let settings = format!(
+        Self::start_with(home, "")
+    }
+
+    /// With `more` settings.
+    pub(crate) fn start_with(home: &Site, more: &str) -> Self {
+        let own = format!(
             "data_dir = 'data'\nlisten = '127.0.0.1:0'\napi_listen = '127.0.0.1:0'\n\
              metrics_listen = '127.0.0.1:0'\nlog_format = 'json'\nallow_egress = ['127.0.0.1/32']\n\
              isolation = '{}'\npool_size = 0\nload_timeout = '{}'\nbusy_timeout = '{}'\n",
@@ -18,7 +23,9 @@ impl Up {
             scaled_flag(60_000),
             scaled_flag(30_000),
         );
-        fs::write(home.root().join("up.toml"), settings).unwrap();
+        let mut settings: toml::Table = own.parse().unwrap();
+        settings.extend(more.parse::<toml::Table>().unwrap());
+        fs::write(home.root().join("up.toml"), settings.to_string()).unwrap();
         let mut command = tindra();
         command.arg("up").arg(home.root().join("up.toml"));
         let server = home.run(command);

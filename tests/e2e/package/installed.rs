@@ -81,7 +81,7 @@ impl Installed {
         Some(this)
     }
 
-    /// The user has Deno and the bundler, so that no test downloads them again.
+    /// The user has Deno, Node and the bundler, so that no test downloads them again.
     fn empty(prefix: &str) -> Self {
         let home = Site::bare();
         fs::set_permissions(home.root(), fs::Permissions::from_mode(0o755)).unwrap();
@@ -89,8 +89,22 @@ impl Installed {
         let prefix = top.join(prefix);
         fs::create_dir_all(&prefix).unwrap();
 
-        let (deno, copy) = (tindra_images::deno(None).unwrap(), home.root().join("deno"));
-        fs::hard_link(&deno, &copy).or_else(|_| fs::copy(&deno, &copy).map(drop)).unwrap();
+        let lend = |file: &Path, folder: &str| {
+            let (folder, original) = (home.root().join(folder), file.canonicalize().unwrap());
+            fs::create_dir_all(&folder).unwrap();
+            let copy = folder.join(file.file_name().unwrap());
+            fs::hard_link(&original, &copy)
+                .or_else(|_| fs::copy(&original, &copy).map(drop))
+                .unwrap();
+        };
+        let node = tindra_images::node(None).unwrap();
+        lend(&tindra_images::deno(None).unwrap(), "bin");
+        lend(&node, "bin");
+        // conda-forge's Node has libraries of its own.
+        let libraries = run(Command::new("ldd").arg(node.canonicalize().unwrap()));
+        for library in libraries.split(' ').filter(|word| word.contains("/../lib/")) {
+            lend(library.as_ref(), "lib");
+        }
         let bundler = home.path().join(".cache/tindra/site/bundler");
         fs::create_dir_all(&bundler).unwrap();
         let mut seed = Command::new("sh");
@@ -102,6 +116,15 @@ impl Installed {
         Self { home, top, prefix }
     }
 
+    /// Moves a folder into the user's home.
+    pub(crate) fn give(&self, folder: &Path, name: &str) {
+        let to = self.home.path().join(name);
+        fs::rename(folder, &to).unwrap();
+        if geteuid().is_root() {
+            run(Command::new("chown").args(["-R", NOBODY]).arg(to));
+        }
+    }
+
     /// `script` in the user's shell. Under root that is `nobody`, for whom the checkout is an empty folder.
     pub(crate) fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("/usr/bin/env");
@@ -111,8 +134,11 @@ impl Installed {
             command.args(["unshare", "--mount", "sh", "-c", hide]).arg(checkout);
             command.args(["setpriv", "--clear-groups", "--reuid", NOBODY, "--regid", NOBODY]);
         }
-        let path =
-            format!("{}/bin:{}:/usr/bin:/bin", self.prefix.display(), self.home.root().display());
+        let path = format!(
+            "{}/bin:{}/bin:/usr/bin:/bin",
+            self.prefix.display(),
+            self.home.root().display()
+        );
         command.args(["sh", "-ec", script]).current_dir(self.home.path()).stdin(Stdio::null());
         command.env_clear().env("HOME", self.home.path()).env("PATH", path);
         command

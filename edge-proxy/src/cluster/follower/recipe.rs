@@ -20,6 +20,9 @@ pub(crate) struct Recipe {
     pub(crate) deploy: DeployId,
     pub(crate) context: String,
     pub(crate) published: bool,
+    /// It is served as if published, beside the deploy that is.
+    #[serde(default)]
+    pub(crate) is_canary: bool,
     /// Its files are kept for a rollback, and it is compiled only for skew protection.
     #[serde(default)]
     pub(crate) closed: bool,
@@ -45,6 +48,7 @@ impl Recipe {
             deploy: deploy.id,
             context: deploy.context.clone(),
             published: false,
+            is_canary: deploy.is_canary,
             closed: deploy.closed,
             skew_until: deploy.skew_until,
             preview_password: site.preview_password.filter(|_| !deploy.closed),
@@ -55,7 +59,7 @@ impl Recipe {
             variables: deploy.variables.unwrap_or(site.variables),
         };
         match () {
-            () if site.published == Some(deploy.id) => recipe.into_published(),
+            () if site.published == Some(deploy.id) || deploy.is_canary => recipe.into_published(),
             () if deploy.closed => Self { context: PRODUCTION.into(), ..recipe },
             () => recipe,
         }

@@ -29,12 +29,12 @@ pub(super) fn wanted(record: &SiteRecord) -> Vec<(Arc<Recipe>, Vec<&String>)> {
     let mut wanted: Vec<_> = (site.deploys.iter())
         .map(|deploy| {
             let recipe = Arc::new(Recipe::new(site, deploy));
-            let own = site.hosts.iter().filter(|_| recipe.published);
+            let own = site.hosts.iter().filter(|_| site.published == Some(deploy.id));
             let hosts = own.chain([&deploy.host]).chain(&deploy.alias_host).collect();
             (recipe, hosts)
         })
         .collect();
-    wanted.sort_by_key(|(recipe, _)| !recipe.published);
+    wanted.sort_by_key(|(recipe, _)| site.published != Some(recipe.deploy));
     wanted
 }
 

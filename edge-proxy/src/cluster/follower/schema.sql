@@ -1,4 +1,4 @@
--- The view and the bookmark. Whatever is sealed is JSON, under a key derived from the cluster's.
+-- The view and the bookmark. Whatever is sealed is JSON, under a key derived from the edge's own.
 CREATE TABLE state (name TEXT PRIMARY KEY, sealed BLOB NOT NULL);
 
 CREATE TABLE sites (

@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 use tindra_net::unix_millis;
 use tindra_protocol::{
     SiteName,
-    fleet::{self, Line, Shipment, SiteCounts},
+    fleet::{self, Counted, Line, Shipment},
     guest::LogLine,
 };
 use tokio::{
@@ -114,15 +114,12 @@ impl Shipper {
         self.outbox.clone()
     }
 
-    /// Ships an edge's counts too. `take` gives each site's name, ID and counts since it was last called.
-    pub fn count(
-        &mut self,
-        take: impl Fn() -> Vec<(SiteName, String, SiteCounts)> + Send + Sync + 'static,
-    ) {
+    /// Ships an edge's counts too. `take` gives those since it was last called.
+    pub fn count(&mut self, take: impl Fn() -> Vec<Counted> + Send + Sync + 'static) {
         let outbox = self.outbox();
         let tally = self.tally.insert(Arc::new(move || {
-            for (site, id, counts) in take() {
-                outbox.0.queues.lock().count(site, id, &counts, unix_millis());
+            for counted in take() {
+                outbox.0.queues.lock().count(counted);
                 outbox.0.filled.notify_one();
             }
         }));

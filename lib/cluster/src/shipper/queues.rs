@@ -36,8 +36,8 @@ pub(super) struct Queues {
     /// The sites, from the one that has waited longest.
     turns: VecDeque<Writer>,
     bytes: usize,
-    /// By minute, then by site's name and ID.
-    counts: BTreeMap<(u64, SiteName, String), SiteCounts>,
+    /// By minute, then by site's name and ID, and whether they are its previews'.
+    counts: BTreeMap<(u64, SiteName, String, bool), SiteCounts>,
     /// Lines, since the start.
     pub(super) dropped: u64,
 }
@@ -80,8 +80,11 @@ impl Queues {
         }
     }
 
-    pub(super) fn count(&mut self, site: SiteName, id: String, counts: &SiteCounts, now: u64) {
-        self.counts.entry((now - now % MINUTE_MS, site, id)).or_default().add(counts);
+    pub(super) fn count(&mut self, Counted { site, site_id, is_preview, at, counts }: Counted) {
+        self.counts
+            .entry((at - at % MINUTE_MS, site, site_id, is_preview))
+            .or_default()
+            .add(&counts);
         if self.counts.len() > MAX_COUNTS {
             self.counts.pop_first();
         }
@@ -112,7 +115,13 @@ impl Queues {
         }
         let counts = std::iter::from_fn(|| self.counts.pop_first()).take(SHIPMENT_COUNTS);
         let counts: Vec<_> = counts
-            .map(|((at, site, site_id), counts)| Counted { site, site_id, at, counts })
+            .map(|((at, site, site_id, is_preview), counts)| Counted {
+                site,
+                site_id,
+                is_preview,
+                at,
+                counts,
+            })
             .collect();
         (!logs.is_empty() || !counts.is_empty()).then(|| Shipment {
             logs,
@@ -275,7 +284,14 @@ mod tests {
         let one = SiteCounts { cache_hits: 1, ..SiteCounts::default() };
         for minute in 0..=MAX_COUNTS as u64 {
             for now in [minute * MINUTE_MS, (minute + 1) * MINUTE_MS - 1] {
-                queues.count(writer("shop").0, "id".into(), &one, now);
+                let (site, site_id) = (writer("shop").0, "id".into());
+                queues.count(Counted {
+                    site,
+                    site_id,
+                    is_preview: false,
+                    at: now,
+                    counts: one.clone(),
+                });
             }
         }
         assert_eq!(queues.counts.len(), MAX_COUNTS);

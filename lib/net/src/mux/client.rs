@@ -23,11 +23,14 @@ pub struct Mux<C> {
 
 /// One attempt to connect, whose outcome all who wait for it share.
 #[derive(Default)]
-struct Lane(OnceCell<Result<Connection, Arc<io::Error>>>);
+struct Lane {
+    opened: OnceCell<Result<Connection, Arc<io::Error>>>,
+    generation: u64,
+}
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        if let Some(Ok(connection)) = self.0.get() {
+        if let Some(Ok(connection)) = self.opened.get() {
             connection.retire();
         }
     }
@@ -82,23 +85,26 @@ impl<C: Connect> Mux<C> {
     /// Gives nothing if this worker's connection has no room.
     async fn begin(&self, head: &Parts, body: &[u8]) -> Result<Option<Exchange>, SendError> {
         let lane = self.lane();
-        let opened = match lane.0.get() {
+        let opened = match lane.opened.get() {
             Some(opened) => opened,
-            None => Box::pin(lane.0.get_or_init(|| self.open())).await,
+            None => Box::pin(lane.opened.get_or_init(|| self.open())).await,
         };
         let unsent = |error: &Arc<io::Error>| io::Error::new(error.kind(), error.clone());
         Ok(opened.as_ref().map_err(unsent).map_err(SendError::Unsent)?.begin(head, body))
     }
 
-    /// This worker's, renewed if it has failed.
+    /// This worker's, renewed if it has failed or is out of date.
     fn lane(&self) -> Arc<Lane> {
         let (mut lanes, index) = (self.lanes.lock(), lane());
         if lanes.len() <= index {
             lanes.resize_with(index + 1, Arc::default);
         }
-        if lanes[index].0.get().is_some_and(|opened| !opened.as_ref().is_ok_and(Connection::usable))
+        let (Lane { opened, generation: made_in }, generation) =
+            (&*lanes[index], self.peer().generation());
+        if *made_in != generation
+            || opened.get().is_some_and(|opened| !opened.as_ref().is_ok_and(Connection::usable))
         {
-            lanes[index] = Arc::default();
+            lanes[index] = Arc::new(Lane { opened: OnceCell::new(), generation });
         }
         lanes[index].clone()
     }

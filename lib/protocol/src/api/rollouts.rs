@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Node};
+use super::{DownNode, Edge, Node};
 
 bodies! {
     #[derive(Default)]
@@ -75,7 +75,12 @@ bodies! {
     pub struct Fleets {
         /// Each fleet's percentage of the traffic. While it is empty, all nodes serve as one fleet.
         pub shares: BTreeMap<String, u32>,
+        /// Where it really goes: edges pass over a fleet with no node that serves.
+        #[serde(default)]
+        pub traffic: BTreeMap<String, u32>,
         pub nodes: Vec<Node>,
+        #[serde(default)]
+        pub down: Vec<DownNode>,
         /// Those that are polling.
         pub edges: Vec<Edge>,
         /// Of the view.

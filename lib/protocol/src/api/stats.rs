@@ -18,7 +18,7 @@ bodies! {
         pub at: u64,
         pub requests: u64,
         pub statuses: Statuses,
-        /// Requests that failed by the site's fault: it threw, crashed or passed a limit.
+        /// Requests that failed by the site's fault: it threw, crashed, passed a limit or answered 5xx.
         pub site_errors: u64,
         pub platform_errors: u64,
         pub cache_hits: u64,

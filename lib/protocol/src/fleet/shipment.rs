@@ -61,6 +61,9 @@ impl Line {
 pub struct Counted {
     pub site: SiteName,
     pub site_id: String,
+    /// They are of the site's previews, and not of production.
+    #[serde(default)]
+    pub is_preview: bool,
     /// A time in the minute that they belong to.
     pub at: u64,
     pub counts: SiteCounts,

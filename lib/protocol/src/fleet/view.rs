@@ -20,6 +20,18 @@ pub struct View {
     pub certificates: BTreeMap<String, Digest>,
     /// The key authorisation for each token of an ACME HTTP-01 challenge.
     pub challenges: BTreeMap<String, String>,
+    /// By site's ID. They are not in the sites' records, so that a new share compiles nothing again.
+    #[serde(default)]
+    pub canaries: BTreeMap<String, CanaryView>,
+}
+
+/// A share of one site's visitors gets this deploy, in place of the published one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CanaryView {
+    pub deploy: DeployId,
+    pub percent: u32,
+    /// Tells it from the site's other canaries.
+    pub started_at: u64,
 }
 
 /// What edges of the first release are sent, and have saved.
@@ -89,7 +101,7 @@ pub struct SiteView {
     #[serde(default)]
     pub function_limits: FunctionLimits,
     pub server_timing: bool,
-    /// The digest of the HMAC, under the cluster's key, of [`preview_password_message`].
+    /// The digest of the HMAC, under the service key, of [`preview_password_message`].
     #[serde(default)]
     pub preview_password: Option<Digest>,
 }
@@ -108,6 +120,9 @@ pub struct DeployView {
     /// It is kept for a rollback, and answers nowhere until it is published.
     #[serde(default)]
     pub closed: bool,
+    /// It runs as a published deploy does, for the visitors that its [`CanaryView`] sends it.
+    #[serde(default)]
+    pub is_canary: bool,
     /// Another host for its preview.
     #[serde(default)]
     pub alias_host: Option<String>,

@@ -168,5 +168,6 @@ fn replica_of(home: &Site) -> Credentials {
     let names = Identity { role: Role::Control, name: "later".into() }.dns_names();
     let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &issuer).unwrap();
-    Credentials::from_pem(ca, &certificate.pem(), &key.serialize_pem()).unwrap()
+    Credentials::from_pem(ca, &certificate.pem(), &key.serialize_pem(), &Default::default())
+        .unwrap()
 }

@@ -208,6 +208,7 @@ impl Stage {
                 context: String::new(),
                 variables: None,
                 closed: false,
+                is_canary: false,
                 alias_host: None,
                 skew_until: None,
             };
