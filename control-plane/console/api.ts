@@ -3,6 +3,11 @@
 import { storedToken } from "./session.ts";
 import type { Finding } from "./types.ts";
 
+/** A change waits for functions to load and for edges to confirm. A read has no such reason. */
+export const READ_MILLIS = 5000;
+const CHANGE_MILLIS = 420_000;
+const DOWNLOAD_MILLIS = 3_600_000;
+
 /** Fires `refused` when the stored token has stopped working. */
 export const tokenEvents = new EventTarget();
 
@@ -20,19 +25,22 @@ export class ApiError extends Error {
 }
 
 interface Options {
-  method?: "GET" | "POST" | "DELETE";
+  method?: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   body?: unknown;
   signal?: AbortSignal;
   /** In place of the stored one. */
   token?: string;
+  /** How long the whole answer may take, in place of the usual. */
+  millis?: number;
 }
 
 /** `path` follows `/v1/`. Anything but success is thrown as an `ApiError`. */
 async function send(path: string, options: Options = {}): Promise<Response> {
-  const { method, body, signal, token } = options;
+  const { method, body, signal, token, millis = method ? CHANGE_MILLIS : READ_MILLIS } = options;
+  const timeout = AbortSignal.timeout(millis);
   const response = await fetch(`v1/${path}`, {
     method,
-    signal,
+    signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     body: JSON.stringify(body),
     headers: { authorization: `Bearer ${token ?? storedToken()}` },
   }).catch(() => {
@@ -51,14 +59,19 @@ export async function call<T>(path: string, options?: Options): Promise<T> {
   return await (await send(path, options)).json();
 }
 
-export async function remove(path: string): Promise<void> {
-  await send(path, { method: "DELETE" });
+/** For a change whose answer is empty. */
+export async function change(
+  method: Options["method"],
+  path: string,
+  body?: unknown,
+): Promise<void> {
+  await send(path, { method, body });
 }
 
 /** Saves the answer as a file. A plain link could not carry the token. */
 export async function download(path: string, name: string): Promise<void> {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(await (await send(path)).blob());
+  link.href = URL.createObjectURL(await (await send(path, { millis: DOWNLOAD_MILLIS })).blob());
   link.download = name;
   link.click();
   URL.revokeObjectURL(link.href);

@@ -27,6 +27,12 @@ export function duration(millis: number): string {
   return `${Number(value.toPrecision(value < 10 ? 2 : 3))} ${unit}`;
 }
 
+/** Like "40 seconds" or "3 hours". */
+export function lasting(millis: number): string {
+  const [unit, length] = SPANS.find(([, length]) => millis >= length) ?? ["second", 1000];
+  return plural(Math.max(1, Math.floor(millis / length)), unit);
+}
+
 export function ago(at: number): string {
   const past = Date.now() - at;
   const span = SPANS.find(([, length]) => past >= length);

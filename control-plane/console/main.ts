@@ -8,6 +8,8 @@ import { loginPage } from "./pages/login.ts";
 import { rolloutPage } from "./pages/rollout.ts";
 import { sitePage } from "./pages/site.ts";
 import { sitesPage } from "./pages/sites.ts";
+import { tokensPage } from "./pages/tokens.ts";
+import { may, sitesOf } from "./scope.ts";
 import { currentRoute, href, type Visit } from "./route.ts";
 import { forgetToken, storedToken } from "./session.ts";
 import type { Token } from "./types.ts";
@@ -29,7 +31,8 @@ function page([section, site, tab]: string[], visit: Visit): Child {
   if (section === "sites" && site && SITE_NAME.test(site)) return sitePage(site, tab, visit);
   if (section === "cluster" && admin) return clusterPage(visit);
   if (section === "rollout" && admin) return rolloutPage(visit);
-  const title = section === "cluster" || section === "rollout"
+  if (section === "tokens" && may(visit.token.scope, "admin")) return tokensPage(visit);
+  const title = ["cluster", "rollout", "tokens"].includes(section ?? "")
     ? "This page needs an admin's token"
     : "There is no such page";
   return [heading("Not here"), empty(title, h("a", { href: "#/sites" }, "See your sites"))];
@@ -49,7 +52,8 @@ function navigate(): void {
   const user = token;
   if (!user) return;
   if (currentRoute().path.length === 0) {
-    const home = user.scope === "admin" ? ["sites"] : ["sites", user.scope.site];
+    const sites = sitesOf(user.scope);
+    const home = sites.length === 1 ? ["sites", ...sites] : ["sites"];
     history.replaceState(null, "", href(home));
   }
   const { path, query } = currentRoute();

@@ -1,8 +1,24 @@
 // The parts of the API's bodies that the console reads. `docs/openapi.json` has the rest.
 
+export type Permission = "read" | "preview" | "publish" | "secrets" | "admin";
+
+export type Scope =
+  | "admin"
+  | { site: string }
+  | { sites: { names: string[]; scopes: Permission[] } }
+  | { join: string };
+
 export interface Token {
+  id: string;
   name: string;
-  scope: "admin" | { site: string };
+  scope: Scope;
+  created_at: number;
+  expires_at: number | null;
+}
+
+export interface CreatedToken {
+  token: Token;
+  secret: string;
 }
 
 export interface Site {
@@ -28,7 +44,31 @@ export interface Deploy {
   files: number;
   functions: number;
   serverless: { name: string; paths: string[]; schedule: string | null }[];
+  publishing: boolean;
+  failure: string | null;
+  canary: Canary | null;
   created_at: number;
+}
+
+export interface Canary {
+  from: string;
+  state: "running" | "published" | "withdrawn";
+  steps: number[];
+  share: number;
+  old: CanarySide;
+  new: CanarySide;
+  failure: string | null;
+  events: RolloutEvent[];
+}
+
+export interface CanarySide {
+  requests: number;
+  failed: number;
+}
+
+export interface RolloutEvent {
+  at: number;
+  text: string;
 }
 
 export interface Form {
@@ -90,14 +130,22 @@ export interface ClusterNode {
   fleet: string;
   endpoint: string;
   isolation: "firecracker" | "process" | null;
-  state: "ready" | "silent" | "draining" | "decommissioned";
+  state: "ready" | "standby" | "silent" | "draining" | "decommissioned";
   load: { requests: number; instances: number };
+  seen_at: number;
+}
+
+export interface DownNode {
+  id: string;
+  role: "edge" | "agent";
+  seen_at: number;
+  stopped: boolean;
 }
 
 export interface Cluster {
-  version: number;
   nodes: ClusterNode[];
-  edges: { id: string; region: string; endpoint: string; applied: number }[];
+  edges: { id: string; region: string; endpoint: string; lagging_since: number | null }[];
+  down: DownNode[];
   protecting: boolean;
 }
 
@@ -133,11 +181,11 @@ export interface Rollout {
   phase: Phase;
   share: number;
   failure: string | null;
-  events: { at: number; text: string }[];
+  events: RolloutEvent[];
 }
 
 export interface Fleets {
-  shares: Record<string, number>;
+  traffic: Record<string, number>;
   nodes: ClusterNode[];
   rollout: Rollout | null;
 }

@@ -1,6 +1,8 @@
 //! The web console in Chromium, against `tindra up`. All of it is done by keyboard.
 
 mod browser;
+mod outages;
+mod owners;
 mod rig;
 
 use nix::sys::signal::Signal;
@@ -112,21 +114,18 @@ fn a_thrown_error_is_found_by_its_request_id_and_markup_stays_text(rig: &mut Rig
             log.contains(wanted) && !log.contains(unwanted)
         });
     };
-    let fill = |browser: &mut Browser, name: &str, text: &str| {
-        browser.tab_to(name);
-        browser.evaluate("document.activeElement.select()");
-        browser.type_text(text);
-    };
-    shows_only(&|browser| fill(browser, "Function", "hello"), MARKUP, "no stock");
-    shows_only(&|browser| fill(browser, "Function", " "), "no stock", "No lines");
+    shows_only(&|browser| browser.fill("Function", "hello"), MARKUP, "no stock");
+    shows_only(&|browser| browser.fill("Function", " "), "no stock", "No lines");
     let only_errors = |browser: &mut Browser| {
         browser.tab_to("Level");
         browser.press("End");
     };
     shows_only(&only_errors, "no stock ?second", MARKUP);
     let id = failed.header("x-nf-request-id").unwrap();
-    shows_only(&|browser| fill(browser, "Request ID", id), "Error: no stock ?first", "?second");
-    let address = format!("#/sites/shop/logs?level=error&request={id}");
+    shows_only(&|browser| browser.fill("Function", "hello"), "", "no stock");
+    let ending = id[id.len() - 8..].to_lowercase();
+    shows_only(&|browser| browser.fill("Request ID", &ending), "Error: no stock ?first", "?second");
+    let address = format!("#/sites/shop/logs?function=hello&level=error&request={ending}");
     assert_eq!(browser.evaluate("location.hash"), address);
 }
 
@@ -218,19 +217,24 @@ fn the_cluster_shows_where_services_sit_and_a_node_that_is_ejected(rig: &mut Rig
 }
 
 fn every_page_fits_a_phone_and_follows_the_systems_theme(rig: &mut Rig) {
-    rig.browser.resize(360);
-    for (page, text) in [
+    let pages = [
         ("sites/shop", "Cold starts"),
         ("sites/shop/deploys", "Published"),
         ("sites/shop/logs", "no stock"),
         ("cluster", "Up to date"),
         ("rollout", "Events"),
         ("sites", "Not published"),
-    ] {
+        ("sites/shop/variables", "No variables"),
+        ("sites/shop/domains", "only at"),
+        ("tokens", "first admin"),
+    ];
+    for (page, text) in pages {
         rig.open(&format!("#/{page}"));
         rig.browser.wait_for("main", text);
-        let spill = "document.documentElement.scrollWidth > document.documentElement.clientWidth";
-        assert_eq!(rig.browser.evaluate(spill), false, "{page} is too wide");
+        for width in [1024, 768, 360] {
+            rig.browser.resize(width);
+            rig.browser.assert_fits();
+        }
     }
 
     let browser = &mut rig.browser;

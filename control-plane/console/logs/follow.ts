@@ -1,12 +1,13 @@
 // Reads a site's newest log entries, and then each new one as it comes.
 
-import { call, sitePath } from "../api.ts";
+import { call, READ_MILLIS, sitePath } from "../api.ts";
 import type { LogPage } from "../types.ts";
 import { isPassing } from "../ui/live.ts";
 
 /** In one answer. */
 export const PAGE_ENTRIES = 500;
-const WAIT_MILLIS = 25_000;
+/** Short, so that a control plane that has stopped answering is soon noticed. */
+const WAIT_MILLIS = 5000;
 const RETRY_MILLIS = 2000;
 /** Between calls, so that a busy site's lines come in batches. */
 const REST_MILLIS = 100;
@@ -35,7 +36,10 @@ export async function follow(
       query.set("wait", String(wait));
     }
     try {
-      const page = await call<LogPage>(sitePath(site, `/logs?${query}`), { signal });
+      const page = await call<LogPage>(sitePath(site, `/logs?${query}`), {
+        signal,
+        millis: wait + READ_MILLIS,
+      });
       if (signal.aborted) return;
       reader.page(page, skipping);
       cursor = page.cursor;

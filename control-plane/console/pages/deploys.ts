@@ -2,15 +2,18 @@
 
 import { call, sitePath } from "../api.ts";
 import { type Child, h } from "../dom.ts";
-import { plural } from "../format.ts";
+import { plural, sentence } from "../format.ts";
 import type { Visit } from "../route.ts";
+import { may } from "../scope.ts";
 import type { Deploy, Served, Site } from "../types.ts";
 import { confirmChange } from "../ui/confirm.ts";
 import { live } from "../ui/live.ts";
 import { badge, button, card, code, empty, muted, outsideLink, table, when } from "../ui/parts.ts";
+import { canaryCard } from "./canary.ts";
 
-export function deploysTab(name: string, { signal }: Visit): Child {
-  const list = live(signal, 3000, async () => {
+export function deploysTab(name: string, { signal, token }: Visit): Child {
+  const mayPublish = may(token.scope, "publish");
+  const list = live(signal, 2000, async () => {
     const [site, deploys] = await Promise.all([
       call<Site>(sitePath(name), { signal }),
       call<Deploy[]>(sitePath(name, "/deploys"), { signal }),
@@ -22,21 +25,42 @@ export function deploysTab(name: string, { signal }: Visit): Child {
     }
     const about =
       "Newest first. A preview stays at its own address. A production deploy answers only while it is published.";
-    return card("Deploys", about, listing(site, deploys, list.refresh));
+    const canaries = deploys.map((deploy) =>
+      deploy.canary?.state === "running" &&
+      canaryCard(deploy, deploy.canary, mayPublish, list.refresh)
+    );
+    return [
+      h("div", { class: "stack" }, canaries),
+      card("Deploys", about, listing(site, deploys, mayPublish, list.refresh)),
+    ];
   });
   return list.element;
 }
 
-function listing(site: Site, deploys: Deploy[], refresh: () => Promise<void>): Child {
+function listing(
+  site: Site,
+  deploys: Deploy[],
+  mayPublish: boolean,
+  refresh: () => Promise<void>,
+): Child {
   const state = (deploy: Deploy) => {
-    if (deploy.state === "published") return badge("good", "Published");
-    if (deploy.state === "uploading") return badge("warn", "Uploading");
+    const { state, publishing, canary, failure } = deploy;
+    const why = (reason: string | null) => reason && h("div", { class: "muted" }, sentence(reason));
+    if (publishing) return badge("info", "Publishing");
+    if (state === "published") return [badge("good", "Published"), why(failure)];
+    if (state === "uploading") return badge("warn", "Uploading");
+    if (canary?.state === "running") return badge("info", `Canary at ${canary.share}%`);
+    if (failure) return [badge("bad", "Publish failed"), why(failure)];
+    if (canary?.failure && deploy.id !== site.previous) {
+      return [badge("warn", "Withdrawn"), why(canary.failure)];
+    }
     return deploy.id === site.previous ? badge("info", "Previous") : badge("plain", "Ready");
   };
   const actions = (deploy: Deploy) => [
     deploy.state !== "uploading" && !deploy.closed &&
     outsideLink(deploy.alias_url ?? deploy.preview_url, "Preview"),
-    deploy.state === "ready" && changeButton(deploy, deploy.id === site.previous, refresh),
+    mayPublish && deploy.state === "ready" && !deploy.publishing &&
+    changeButton(deploy, deploy.id === site.previous, refresh),
   ];
   return table(
     deploys,

@@ -1,6 +1,6 @@
 // What visitors have sent with a site's forms.
 
-import { call, download, remove, sitePath } from "../api.ts";
+import { call, change, download, sitePath } from "../api.ts";
 import { type Child, h } from "../dom.ts";
 import { plural } from "../format.ts";
 import { href, type Visit } from "../route.ts";
@@ -83,18 +83,18 @@ function submissions(
   ];
   const deleteButton = ({ id }: Submission) => {
     const make = async () => {
-      await remove(`${path}/submissions/${id}`);
+      await change("DELETE", `${path}/submissions/${id}`);
       await refresh();
       return "The submission is deleted.";
     };
-    const change = {
+    const deletion = {
       question: "Delete this submission?",
       consequence: "It and its files cannot be brought back.",
       verb: "Delete",
       dangerous: true,
       make,
     };
-    return button("Delete", () => confirmChange(change), { label: `Delete ${id}` });
+    return button("Delete", () => confirmChange(deletion), { label: `Delete ${id}` });
   };
   return table(
     all,

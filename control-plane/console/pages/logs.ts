@@ -78,7 +78,10 @@ export function logsTab(site: string, { query, signal }: Visit): Child {
     reading = new AbortController();
     pause.textContent = "Pause";
     const either = AbortSignal.any([signal, reading.signal]);
-    follow(site, filters(), cursor, { page: take, failure: fail }, either);
+    // A request's lines are all shown, whatever was being looked for before.
+    const { request } = filters();
+    controls.function.disabled = controls.level.disabled = Boolean(request);
+    follow(site, request ? { request } : filters(), cursor, { page: take, failure: fail }, either);
   }
 
   function stop(): void {
@@ -128,7 +131,10 @@ export function logsTab(site: string, { query, signal }: Visit): Child {
 
 function whyEmpty(filters: Record<string, string>): Child {
   if (filters.request) {
-    return empty("Nothing from that request", "It may have logged nothing. Check the whole ID.");
+    return empty(
+      "Nothing from that request",
+      "It may have logged nothing. Give its whole ID, or the last 8 characters.",
+    );
   }
   if (filters.function || filters.level) {
     return empty("No lines match", "A function's name must match in full. New lines show up here.");

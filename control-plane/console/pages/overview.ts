@@ -39,7 +39,7 @@ const CHARTS: ChartSpec[] = [
     format: duration,
     tick: duration,
     title: "Latency",
-    about: "To the headers",
+    about: "To the headers, estimated",
     nothing: "No requests in this time",
     series: [
       { name: "p50", colour: "blue", value: ({ latency }) => latency?.p50_ms },
@@ -75,23 +75,31 @@ const CHARTS: ChartSpec[] = [
 export function overviewTab(site: string, { query, signal }: Visit): Child {
   const range = choice(RANGES.map(({ key, name }) => [key, name]), query.get("range") ?? "1h");
   range.ariaLabel = "Time range";
+  const traffic = choice([["", "Production"], ["true", "Previews"]], query.get("previews") ?? "");
+  traffic.ariaLabel = "Whose traffic";
+  const filters = () => ({ range: range.value, previews: traffic.value });
   const charts = CHARTS.map((spec) => chart(spec, signal));
   const grid = h("div", { class: "charts", hidden: true }, charts.map(({ element }) => element));
 
   const totals = live(signal, 5000, async () => {
-    const asked = range.value;
-    const { length, step } = RANGES.find(({ key }) => key === asked) ?? RANGES[1];
-    const search = `since=${Date.now() - length * 60_000}&step=${step * 60_000}`;
+    const asked = filters();
+    const { length, step } = RANGES.find(({ key }) => key === asked.range) ?? RANGES[1];
+    const search = `since=${Date.now() - length * 60_000}&step=${step * 60_000}&previews=${
+      Boolean(asked.previews)
+    }`;
     const stats = await call<Stats>(sitePath(site, `/stats?${search}`), { signal });
     grid.hidden = false;
-    if (asked === range.value) charts.forEach(({ show }) => show(stats));
+    if (asked.range === range.value && asked.previews === traffic.value) {
+      charts.forEach(({ show }) => show(stats));
+    }
     return summary(stats.total);
   });
-  range.addEventListener("change", () => {
-    keepInAddress({ range: range.value });
+  const bar = h("div", { class: "beside-tabs row" }, traffic, range);
+  bar.addEventListener("change", () => {
+    keepInAddress(filters());
     totals.refresh();
   });
-  return [h("div", { class: "beside-tabs" }, range), totals.element, grid];
+  return [bar, totals.element, grid];
 }
 
 function summary(total: Traffic): Child {
@@ -104,8 +112,8 @@ function summary(total: Traffic): Child {
     ["Requests", count(requests), `${count(cache_hits)} from the cache`],
     [
       "Median latency",
-      latency ? duration(latency.p50_ms) : "–",
-      latency ? `${duration(latency.p99_ms)} at p99` : "no requests",
+      latency ? `≈ ${duration(latency.p50_ms)}` : "–",
+      latency ? `≈ ${duration(latency.p99_ms)} at p99, estimated` : "no requests",
     ],
     ["Error rate", share(errors, requests), `${count(errors)} failed`],
     ["Cold starts", share(cold, invocations), `${count(cold)} of ${count(invocations)} calls`],

@@ -2,12 +2,13 @@
 
 import { call } from "../api.ts";
 import { type Child, h } from "../dom.ts";
-import { capital, count, moment, second, sentence } from "../format.ts";
+import { capital, count, sentence } from "../format.ts";
 import type { Visit } from "../route.ts";
 import type { Fleets, Phase, Rollout } from "../types.ts";
 import { confirmChange } from "../ui/confirm.ts";
 import { live } from "../ui/live.ts";
 import { badge, button, card, empty, heading, notice, table } from "../ui/parts.ts";
+import { eventList, shareBar } from "../ui/progress.ts";
 
 /** A rollout goes between shifting and watching once for each share, so they are one step here. */
 const STEPS: [name: string, ...phases: Phase[]][] = [
@@ -31,16 +32,16 @@ export function rolloutPage({ signal }: Visit): Child {
       return h("div", { class: "card" }, nothing);
     }
     return [
-      progress(rollout, content.refresh),
+      progress(fleets, rollout, content.refresh),
       card("Fleets", "", fleetTable(fleets, rollout)),
-      card("Events", "Newest first.", events(rollout)),
+      card("Events", "Newest first.", eventList(rollout.events)),
     ];
   });
   return [heading("Rollout"), content.element];
 }
 
-function progress(rollout: Rollout, refresh: () => Promise<void>): Child {
-  const { id, from, to, release, phase, share, failure } = rollout;
+function progress(fleets: Fleets, rollout: Rollout, refresh: () => Promise<void>): Child {
+  const { id, from, to, release, phase, failure } = rollout;
   const undoable = !failure && phase !== "stopping" && phase !== "done";
   const title = h(
     "div",
@@ -48,19 +49,24 @@ function progress(rollout: Rollout, refresh: () => Promise<void>): Child {
     h("h2", { class: "row" }, `Rollout ${id}`, h("span", { role: "status" }, state(rollout))),
     h("p", { class: "muted" }, `From ${from} to ${to}`, release && `, release ${release}`),
   );
-  const traffic = h(
-    "label",
-    { class: "share" },
-    h("span", { class: "spread" }, `Traffic on ${to}`, h("strong", {}, `${share}%`)),
-    h("progress", { max: 100, value: share }),
-  );
+  const isOldDead = serving(fleets, from) === 0;
   return h(
     "section",
     { class: "card padded stack" },
-    h("div", { class: "spread" }, title, undoable && abortButton(rollout, refresh)),
+    h("div", { class: "spread" }, title, undoable && abortButton(rollout, isOldDead, refresh)),
     failure ? notice("warn", sentence(failure)) : steps(phase),
-    traffic,
+    failure && isOldDead && notice("bad", `${from} has no node that serves. Start one.`),
+    shareBar(`Traffic on ${to}`, trafficOn(fleets, to)),
   );
+}
+
+function serving({ nodes }: Fleets, fleet: string): number {
+  return nodes.filter((node) => node.fleet === fleet && ["ready", "standby"].includes(node.state))
+    .length;
+}
+
+function trafficOn({ traffic }: Fleets, fleet: string): number {
+  return new Map(Object.entries(traffic)).get(fleet) ?? 0;
 }
 
 function state({ phase, failure }: Rollout): Child {
@@ -76,41 +82,45 @@ function steps(phase: Phase): Child {
   return h("ol", { class: "steps" }, STEPS.map(step));
 }
 
-function abortButton({ id, from, to }: Rollout, refresh: () => Promise<void>): Child {
-  const label = `Abort rollout ${id}`;
+function abortButton(
+  { id, from, to }: Rollout,
+  isOldDead: boolean,
+  refresh: () => Promise<void>,
+): Child {
+  // It says so, since a button that looks the same keeps its listener.
+  const label = `Abort rollout ${id}${isOldDead ? `, although ${from} is down` : ""}`;
+  const stays = `${from} has no node that serves, so ${to} keeps the traffic until you start one.`;
   const ask = () =>
     confirmChange({
       question: `${label}?`,
-      consequence: `All traffic goes back to ${from}, and the nodes of ${to} are drained.`,
+      consequence: isOldDead
+        ? stays
+        : `All traffic goes back to ${from}, and the nodes of ${to} are drained.`,
       verb: "Abort",
       dangerous: true,
       make: async () => {
         await call(`rollouts/${id}/abort`, { method: "POST" });
         await refresh();
-        return `Rollout ${id} is aborted. All traffic goes to ${from}.`;
+        const isBack = trafficOn(await call<Fleets>("fleets"), from) > 0;
+        return `Rollout ${id} is aborted. ${isBack ? `All traffic goes to ${from}.` : stays}`;
       },
     });
   return button("Abort", ask, { kind: "danger", label });
 }
 
-function fleetTable({ nodes, shares }: Fleets, { from, to }: Rollout): Child {
-  const members = (fleet: string) => nodes.filter((node) => node.fleet === fleet);
-  const ready = (fleet: string) => members(fleet).filter((node) => node.state === "ready").length;
+function fleetTable(fleets: Fleets, { from, to }: Rollout): Child {
+  const members = (fleet: string) => fleets.nodes.filter((node) => node.fleet === fleet);
   const requests = (fleet: string) =>
     count(members(fleet).reduce((sum, node) => sum + node.load.requests, 0));
-  const traffic = new Map(Object.entries(shares));
   return table(
     [from, to],
     { name: "Fleet", cell: (fleet) => h("span", { class: "name" }, fleet) },
     { name: "Role", cell: (fleet) => fleet === from ? "Old (blue)" : "New (green)" },
-    { name: "Nodes ready", cell: (fleet) => `${ready(fleet)} of ${members(fleet).length}` },
+    {
+      name: "Nodes ready",
+      cell: (fleet) => `${serving(fleets, fleet)} of ${members(fleet).length}`,
+    },
     { name: "Requests", cell: requests, kind: "number" },
-    { name: "Traffic", cell: (fleet) => `${traffic.get(fleet) ?? 0}%`, kind: "number" },
+    { name: "Traffic", cell: (fleet) => `${trafficOn(fleets, fleet)}%`, kind: "number" },
   );
-}
-
-function events({ events }: Rollout): Child {
-  const line = ({ at, text }: { at: number; text: string }) =>
-    h("li", {}, h("time", { class: "muted", title: moment(at) }, second(at)), h("span", {}, text));
-  return h("ol", { class: "events" }, events.toReversed().map(line));
 }

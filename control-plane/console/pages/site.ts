@@ -7,16 +7,20 @@ import type { Site } from "../types.ts";
 import { links } from "../ui/frame.ts";
 import { empty, heading } from "../ui/parts.ts";
 import { deploysTab } from "./deploys.ts";
+import { domainsTab } from "./domains.ts";
 import { formsTab } from "./forms.ts";
 import { logsTab } from "./logs.ts";
 import { overviewTab } from "./overview.ts";
 import { addresses } from "./sites.ts";
+import { variablesTab } from "./variables.ts";
 
 const TABS = [
   { path: [], title: "Overview", render: overviewTab },
   { path: ["deploys"], title: "Deploys", render: deploysTab },
   { path: ["forms"], title: "Forms", render: formsTab },
   { path: ["logs"], title: "Logs", render: logsTab },
+  { path: ["variables"], title: "Variables", render: variablesTab },
+  { path: ["domains"], title: "Domains", render: domainsTab },
 ];
 
 export function sitePage(name: string, tab: string | undefined, visit: Visit): Child {

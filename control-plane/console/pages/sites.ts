@@ -7,6 +7,9 @@ import type { Site } from "../types.ts";
 import { live } from "../ui/live.ts";
 import { badge, code, empty, heading, outsideLink, table, when } from "../ui/parts.ts";
 
+/** A cluster may have a great many. */
+const LIST_MILLIS = 20_000;
+
 export function sitesPage({ signal }: Visit): Child {
   const search = h("input", {
     type: "search",
@@ -14,7 +17,7 @@ export function sitesPage({ signal }: Visit): Child {
     "aria-label": "Find a site by its name or domain",
   });
   const list = live(signal, 10_000, async () => {
-    const sites = await call<Site[]>("sites", { signal });
+    const sites = await call<Site[]>("sites", { signal, millis: LIST_MILLIS });
     return h("div", { class: "card" }, listing(sites, search.value.trim().toLowerCase()));
   });
   let typing = 0;
@@ -50,6 +53,6 @@ function listing(sites: Site[], wanted: string): Child {
 
 export function addresses(site: Site): HTMLElement {
   const at = (domain: string) => Object.assign(new URL(site.url), { hostname: domain }).origin;
-  const urls = [...site.domains.map(at), site.url];
+  const urls = [...new Set([...site.domains.map(at), site.url])];
   return h("span", { class: "row" }, urls.map((url) => outsideLink(url)));
 }

@@ -53,8 +53,10 @@ export function confirmChange({ question, consequence, verb, dangerous, make }: 
       dialog.close();
     } catch (error) {
       const findings = error instanceof ApiError ? error.findings : [];
-      if (dialog.open && findings.length > 0) setChildren(problem, findings.map(offer));
-      else if (dialog.open) setChildren(problem, notice("bad", sentence(error)));
+      // Leaving the page takes the dialog away without closing it.
+      const isShown = dialog.open && dialog.isConnected;
+      if (isShown && findings.length > 0) setChildren(problem, findings.map(offer));
+      else if (isShown) setChildren(problem, notice("bad", sentence(error)));
       else report(error);
     }
     proceed.ariaDisabled = null;
@@ -74,7 +76,7 @@ export function report(error: unknown): void {
   toast(`That failed. ${sentence(error)}`);
 }
 
-function toast(text: string): void {
+export function toast(text: string): void {
   const element = h("p", {}, text);
   setChildren(toasts, element);
   setTimeout(() => element.remove(), TOAST_MILLIS);

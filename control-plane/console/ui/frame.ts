@@ -1,6 +1,7 @@
 // What surrounds every page once the user has signed in.
 
 import { type Child, h } from "../dom.ts";
+import { may } from "../scope.ts";
 import type { Token } from "../types.ts";
 import { button } from "./parts.ts";
 import { themeButton } from "./theme.ts";
@@ -22,6 +23,7 @@ export function frame(token: Token, section: string, signOut: () => void, page: 
   skip.className = "skip";
   const sections: [string, string][] = [["Sites", "#/sites"]];
   if (token.scope === "admin") sections.push(["Cluster", "#/cluster"], ["Rollout", "#/rollout"]);
+  if (may(token.scope, "admin")) sections.push(["Tokens", "#/tokens"]);
   const account = h(
     "div",
     { class: "account" },

@@ -2,7 +2,7 @@
 
 import { ApiError } from "../api.ts";
 import { type Child, h, update } from "../dom.ts";
-import { sentence } from "../format.ts";
+import { second, sentence } from "../format.ts";
 import { notice } from "./parts.ts";
 
 export interface Live {
@@ -12,27 +12,29 @@ export interface Live {
 
 /**
  * Shows what `render` gives, and again `every` so many milliseconds while the tab is in view. After a
- * failure the last good content stays, under the reason.
+ * failure the last good content stays, dimmed, under the reason.
  */
 export function live(signal: AbortSignal, every: number, render: () => Promise<Child>): Live {
   const problem = h("div", { class: "stack" });
   const content = h("div", { class: "stack" }, h("p", { class: "loading" }, "Loading…"));
-  let [turn, timer, loaded] = [0, 0, false];
+  let [turn, timer, loadedAt] = [0, 0, 0];
 
   async function refresh(): Promise<void> {
     clearTimeout(timer);
-    if (signal.aborted || (loaded && document.hidden)) return;
+    if (signal.aborted || (loadedAt && document.hidden)) return;
     const own = ++turn;
     const outcome = await render().then((fresh) => ({ fresh }), (error: unknown) => ({ error }));
     if (own !== turn || signal.aborted) return;
     if ("fresh" in outcome) {
-      loaded = true;
+      loadedAt = Date.now();
       update(problem);
       update(content, outcome.fresh);
     } else {
-      if (!loaded) update(content);
-      update(problem, notice("bad", sentence(outcome.error), advice(outcome.error)));
+      if (!loadedAt) update(content);
+      const age = loadedAt > 0 && ` What follows is from ${second(loadedAt)}.`;
+      update(problem, notice("bad", sentence(outcome.error), advice(outcome.error), age));
     }
+    content.classList.toggle("stale", "error" in outcome);
     timer = setTimeout(refresh, every);
   }
 

@@ -194,6 +194,21 @@ impl Browser {
         self.command("Input.insertText", json!({ "text": text }));
     }
 
+    /// Tabs to a field, and replaces what it holds.
+    #[track_caller]
+    pub(super) fn fill(&mut self, name: &str, text: &str) {
+        self.tab_to(name);
+        self.evaluate("document.activeElement.select()");
+        self.type_text(text);
+    }
+
+    /// Neither the page nor a card is narrower than its content.
+    #[track_caller]
+    pub(super) fn assert_fits(&mut self) {
+        let spills = "[...document.querySelectorAll('html, .card')].some((it) => it.scrollWidth > it.clientWidth)";
+        self.wait_until("the page to fit", |browser| browser.evaluate(spills) == false);
+    }
+
     pub(super) fn press(&mut self, key: &str) {
         let (code, text) = match key {
             "Tab" => (9, ""),

@@ -13,7 +13,7 @@ pub(super) const MARKUP: &str =
 
 pub(super) struct Rig {
     pub(super) browser: Browser,
-    server: Dev,
+    pub(super) server: Dev,
     pub(super) api: SocketAddr,
     pub(super) admin: String,
 }
@@ -39,10 +39,12 @@ impl Rig {
         home.run(command)
     }
 
-    /// Publishes a site whose `/hello` answers `version`, and gives the deploy's ID.
+    /// Publishes a site whose `/hello` answers `version`, and gives the deploy's ID. It does not load
+    /// while the variable `BROKEN` names that version.
     pub(super) fn deploy(&self, name: &str, version: &str) -> String {
         let hello = format!(
-            "export default () => {{ console.log({MARKUP:?} + '\\x1b[31m'); \
+            "if (Netlify.env.get('BROKEN') === {version:?}) throw new Error('it is broken'); \
+             export default () => {{ console.log({MARKUP:?} + '\\x1b[31m'); \
              return new Response({version:?}); }};"
         );
         let boom = "export default ({ url }: Request) => { \
@@ -60,7 +62,8 @@ impl Rig {
     pub(super) fn api(&self, method: &str, path: &str, body: Value) -> Reply {
         let request = Request::new(self.api, method, path);
         let request = request.header("authorization", &format!("Bearer {}", self.admin));
-        if method == "POST" { request.body(body.to_string()) } else { request }.send()
+        if matches!(method, "POST" | "PATCH") { request.body(body.to_string()) } else { request }
+            .send()
     }
 
     pub(super) fn visit(&self, path: &str) -> Reply {
