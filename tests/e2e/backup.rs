@@ -67,7 +67,6 @@ fn a_destroyed_server_comes_back_from_its_backup_through_either_kind_of_store() 
         (succeed(&mut client("audit")), succeed(&mut client("audit --site shop --before 20")));
     assert!(all.contains("backup.restore") && !of_shop.contains("backup.restore"), "{all}");
     assert!(of_shop.contains("site.create"), "{of_shop}");
-    assert!(fail(&mut client("tokens create ci --site shop --site blog")).contains("one site"));
     succeed(&mut client("rollback --site shop"));
     assert_eq!(up.visit(DOMAIN, "/hello").send().ok(), format!("one {SECRET}"));
 

@@ -203,7 +203,9 @@ fn sites_variables_domains_and_tokens_are_managed_after_one_login() {
     owner.run("sites delete blog --yes");
     owner.fails("sites show blog", 1, "`tindra sites`");
 
-    printed(login(&owner.run("tokens create ci --ttl 90d")));
+    let ci = owner.run("tokens create ci --ttl 90d");
+    owner.run("logout");
+    printed(login(&ci));
     let token = &owner.json("whoami")["token"];
     assert!(token["scope"] == json!({ "site": "shop" }) && token["expires_at"].is_u64());
     owner.fails("tokens", 1, "ask an admin");
