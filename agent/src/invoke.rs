@@ -9,7 +9,7 @@ use http::{
     header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE},
 };
 use hyper::upgrade::OnUpgrade;
-use tindra_net::{Body, Endpoint, Handler, Listener, body, fits_link, serve_link, splice_upgrades};
+use tindra_net::{Body, Endpoint, Handler, Listener, body, fits_link, relay_link, splice_upgrades};
 use tindra_protocol::{ErrorCode, call, link};
 
 use crate::{Agent, failure::Failure, isolation::StartKind, lifecycle::Lease, service::Service};
@@ -35,7 +35,7 @@ impl Agent {
             let (mut stream, handler) = (listener.accept().await, self.handler());
             self.node.workers.spawn(async move {
                 match stream.adopt() {
-                    Ok(()) => serve_link(stream, &*handler).await,
+                    Ok(()) => relay_link(stream, &*handler).await,
                     Err(error) => tracing::warn!("cannot take a connection: {error}"),
                 }
             });

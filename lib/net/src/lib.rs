@@ -33,7 +33,7 @@ pub use host_certificate::{CertificateError, HostCertificate};
 pub use lines::Lines;
 pub use listener::{Listener, SocketListener, accept};
 pub use lock::BriefLock;
-pub use mux::{Mux, fits_link, serve_link, serve_link_only};
+pub use mux::{Mux, fits_link, relay_link, serve_link, serve_link_only};
 pub use peer::Peer;
 pub use pool::{Connect, Handler, Pool, SendError};
 pub use serve::{serve_http1, splice_upgrades};

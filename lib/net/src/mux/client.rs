@@ -59,10 +59,16 @@ impl<C: Connect> Mux<C> {
             drop((head, body));
             return exchange.response().await;
         }
-        Box::pin(self.pool.send(Request::from_parts(head, body::full(body)))).await
+        Box::pin(self.send_apart(head, body::full(body))).await
     }
 
-    /// As [`Self::send`], for a request that [`super::serve_link`] took.
+    /// In HTTP/1.1, on a connection of its own.
+    async fn send_apart(&self, mut head: Parts, body: Body) -> Result<Response<Body>, SendError> {
+        frame::read_relayed(&mut head).map_err(SendError::Unsent)?;
+        self.pool.send(Request::from_parts(head, body)).await
+    }
+
+    /// As [`Self::send`], for a request that [`super::relay_link`] took.
     pub async fn pass_on(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let (head, body) = request.into_parts();
         let bytes = match body.size_hint().exact() {
@@ -71,7 +77,7 @@ impl<C: Connect> Mux<C> {
                 let whole = Box::pin(body::collect(body, MAX_DATA_BYTES)).await;
                 whole.map_err(|error| SendError::Unsent(io::Error::other(error)))?
             }
-            _ => return Box::pin(self.pool.send(Request::from_parts(head, body))).await,
+            _ => return Box::pin(self.send_apart(head, body)).await,
         };
         self.send(Request::from_parts(head, bytes)).await
     }

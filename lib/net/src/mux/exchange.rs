@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 
 use super::{
     MAX_STREAMS, PREFACE, WINDOW_BYTES,
+    batch::Batch,
     frame::{self, Frame, Kind, invalid},
     wire::{End, Outbox},
 };
@@ -143,7 +144,7 @@ impl End for Connection {
         Ok(())
     }
 
-    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>> {
+    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Batch) -> Poll<io::Result<()>> {
         let mut state = self.0.lock();
         if state.abandoned() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));

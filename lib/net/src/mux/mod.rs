@@ -8,6 +8,7 @@
 //! own. An instance's ends are `link.ts` and `calls.ts` in `images/platform/deno`, which a tenant can replace, so
 //! neither end here trusts the other.
 
+mod batch;
 mod client;
 mod exchange;
 mod frame;
@@ -18,7 +19,7 @@ mod wire;
 
 pub use client::Mux;
 pub use frame::fits_link;
-pub use server::{serve_link, serve_link_only};
+pub use server::{relay_link, serve_link, serve_link_only};
 
 /// Names the format's version. No HTTP request begins with its first byte.
 const PREFACE: &[u8] = b"\0tindra link 1\n";

@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{
     MAX_DATA_BYTES, MAX_STREAMS, PREFACE, WINDOW_BYTES,
+    batch::Batch,
     frame::{self, Frame, Kind, invalid},
     wire::{self, End, Outbox},
 };
@@ -37,12 +38,32 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Response<Body>> + Send + 'static,
 {
+    serve_either(stream, frame::request, handle).await;
+}
+
+/// As [`serve_link`], for an agent, which hands requests to [`super::Mux::pass_on`]. Of a frame's headers, `handle`
+/// sees only those that are addressed to it. The rest go on as the bytes that came.
+pub async fn relay_link<S, F>(stream: S, handle: impl Fn(Request<Body>) -> F)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    serve_either(stream, frame::relayed_request, handle).await;
+}
+
+type ReadRequest = fn(Bytes) -> io::Result<Request<Bytes>>;
+
+async fn serve_either<S, F>(stream: S, read: ReadRequest, handle: impl Fn(Request<Body>) -> F)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
     // Longer reads bypass a buffer this small.
     let mut stream = BufReader::with_capacity(PREFACE.len(), stream);
     if !stream.fill_buf().await.is_ok_and(|first| first.first() == PREFACE.first()) {
         return serve_http1(stream, handle).await;
     }
-    if let Err(error) = serve_link_only(stream, MAX_STREAMS, handle).await {
+    if let Err(error) = serve_frames(stream, MAX_STREAMS, read, handle).await {
         tracing::warn!("cannot serve a peer: {error}");
     }
 }
@@ -50,8 +71,21 @@ where
 /// As [`serve_link`], for a client that speaks no HTTP/1.1, and is cut off if it has over `max_streams`
 /// exchanges in progress. It fails if the client does not open with this version's preface.
 pub async fn serve_link_only<S, F>(
+    stream: S,
+    max_streams: usize,
+    handle: impl Fn(Request<Body>) -> F,
+) -> io::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    serve_frames(stream, max_streams, frame::request, handle).await
+}
+
+async fn serve_frames<S, F>(
     mut stream: S,
     max_streams: usize,
+    read: ReadRequest,
     handle: impl Fn(Request<Body>) -> F,
 ) -> io::Result<()>
 where
@@ -63,7 +97,7 @@ where
     if preface != PREFACE {
         return Err(invalid("it speaks a newer version of the link; upgrade this node"));
     }
-    let server = Server { handle, max_streams, state: Arc::default() };
+    let server = Server { handle, read, max_streams, state: Arc::default() };
     let error = wire::drive(stream, &server).await;
     tracing::debug!("a link ended: {error}");
     Ok(())
@@ -71,6 +105,7 @@ where
 
 struct Server<H> {
     handle: H,
+    read: ReadRequest,
     max_streams: usize,
     state: Arc<Mutex<State>>,
 }
@@ -109,7 +144,7 @@ where
         match kind {
             Kind::Request => {
                 // Boxed, or it would be copied each time that it changed hands.
-                let response = Box::pin((self.handle)(frame::request(payload)?.map(body::full)));
+                let response = Box::pin((self.handle)((self.read)(payload)?.map(body::full)));
                 let mut state = self.state.lock();
                 if state.streams.len() == self.max_streams || number <= state.last_number {
                     return Err(invalid("there are too many streams, or a number is used again"));
@@ -140,7 +175,7 @@ where
         Ok(())
     }
 
-    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>> {
+    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Batch) -> Poll<io::Result<()>> {
         let State { outbox, streams, paused, .. } = &mut *self.state.lock();
         for number in paused.drain() {
             streams.get_mut(&number).map(Stream::wake);
@@ -207,8 +242,7 @@ impl Reply {
                 paused.extend(backlog.then_some(self.number));
                 return Poll::Pending;
             }
-            outbox.put(Kind::Data, self.number, |output| output.extend_from_slice(&data[..length]));
-            data.advance(length);
+            outbox.put_data(self.number, data.split_to(length));
             stream.credit -= length;
         }
         Poll::Ready(())

@@ -15,6 +15,7 @@ use http::{Request, Response, Version};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
+use tindra_protocol::link;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
     task::JoinHandle,
@@ -393,4 +394,40 @@ async fn a_response_cannot_misstate_its_length() {
     }
     let flood = vec![0; WINDOW_BYTES + 1];
     assert!(Liar::saying(200, None, &[], &flood).asked("GET").await.1.is_err());
+}
+
+#[tokio::test]
+async fn a_relay_sees_only_its_own_headers_and_passes_on_the_rest_by_either_way() {
+    struct Relay(Arc<Mux<Peer>>);
+    impl Connect for Relay {
+        type Stream = DuplexStream;
+
+        async fn connect(&self) -> io::Result<DuplexStream> {
+            let ((near, far), onward) = (duplex(8192), self.0.clone());
+            tokio::spawn(relay_link(far, move |mut request| {
+                let onward = onward.clone();
+                async move {
+                    assert!(
+                        request.headers_mut().remove(link::SPEC).is_some()
+                            && request.headers().is_empty()
+                    );
+                    // A request that cannot share a connection.
+                    if request.uri() == "/apart" {
+                        request.headers_mut().insert("upgrade", "none".parse().unwrap());
+                    }
+                    onward.pass_on(request).await.unwrap()
+                }
+            }));
+            Ok(near)
+        }
+    }
+    let mux = Mux::new(Relay(Mux::new(Peer::default()).into()));
+    for path in ["/", "/apart"] {
+        let request =
+            Request::post(path).header("a", "1").header(link::SPEC, "spec").header("a", "2");
+        let echo = mux.send(request.header("b", "").body("body".into()).unwrap()).await.unwrap();
+        assert_eq!(echo.headers().get_all("a").iter().collect::<Vec<_>>(), ["1", "2"]);
+        assert!(echo.headers()["b"].is_empty() && !echo.headers().contains_key(link::SPEC));
+        assert_eq!(echo.collect().await.unwrap().to_bytes(), "body");
+    }
 }

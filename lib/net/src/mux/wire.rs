@@ -7,33 +7,39 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::frame::{self, Frame, Kind};
+use super::{
+    batch::Batch,
+    frame::{self, Frame, Kind},
+};
 
 /// What is asked of the connection in one read.
 const READ_BYTES: usize = 32 * 1024;
 /// After so many, the worker's other connections get a turn.
 const FRAMES_PER_TURN: usize = 512;
-/// The most that an output buffer keeps after a burst.
-const KEPT_BYTES: usize = 1 << 20;
 
 /// Frames that wait to be written.
 #[derive(Default)]
 pub(super) struct Outbox {
-    bytes: Vec<u8>,
+    batch: Batch,
     /// The wire, while it waits.
     writer: Option<Waker>,
 }
 
 impl Outbox {
     pub(super) fn starting_with(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.into(), writer: None }
+        Self { batch: Batch::of(bytes), writer: None }
     }
 
     pub(super) fn put(&mut self, kind: Kind, stream: u32, fill: impl FnOnce(&mut Vec<u8>)) {
-        frame::put(&mut self.bytes, kind, stream, fill);
+        self.batch.put(kind, stream, fill);
+        self.wake();
+    }
+
+    pub(super) fn put_data(&mut self, stream: u32, data: Bytes) {
+        self.batch.put_data(stream, data);
         self.wake();
     }
 
@@ -48,16 +54,16 @@ impl Outbox {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.bytes.len()
+        self.batch.remaining()
     }
 
     /// Exchanges all that waits for an `empty` buffer.
-    pub(super) fn poll_swap(&mut self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<()> {
-        if self.bytes.is_empty() {
+    pub(super) fn poll_swap(&mut self, cx: &Context<'_>, empty: &mut Batch) -> Poll<()> {
+        if !self.batch.has_remaining() {
             self.listen(cx);
             return Poll::Pending;
         }
-        mem::swap(&mut self.bytes, empty);
+        mem::swap(&mut self.batch, empty);
         Poll::Ready(())
     }
 }
@@ -67,7 +73,7 @@ pub(super) trait End {
     fn receive(&self, frame: Frame) -> io::Result<()>;
 
     /// Fills `empty` from the outbox. An error closes the connection.
-    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Vec<u8>) -> Poll<io::Result<()>>;
+    fn poll_outbox(&self, cx: &Context<'_>, empty: &mut Batch) -> Poll<io::Result<()>>;
 
     /// Whether so much waits to be written that nothing more is to be read.
     fn is_congested(&self) -> bool {
@@ -85,15 +91,16 @@ pub(super) async fn drive<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     end: &impl End,
 ) -> io::Error {
-    let mut wire = Wire { stream, input: BytesMut::new(), output: Vec::new(), written: 0 };
+    let mut wire =
+        Wire { stream, input: BytesMut::new(), output: Batch::default(), is_flushed: true };
     poll_fn(|cx| wire.poll(cx, end)).await.unwrap_or_else(|error| error)
 }
 
 struct Wire<S> {
     stream: S,
     input: BytesMut,
-    output: Vec<u8>,
-    written: usize,
+    output: Batch,
+    is_flushed: bool,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
@@ -130,22 +137,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         }
     }
 
+    /// A plain write is the cheaper system call.
+    fn poll_write_some(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if !self.output.is_contiguous() {
+            return pin!(self.stream.write_buf(&mut self.output)).poll(cx);
+        }
+        let length = ready!(Pin::new(&mut self.stream).poll_write(cx, self.output.chunk()))?;
+        self.output.advance(length);
+        Poll::Ready(Ok(length))
+    }
+
     fn poll_write(&mut self, cx: &mut Context<'_>, end: &impl End) -> Poll<io::Result<io::Error>> {
         loop {
-            while self.written < self.output.len() {
-                match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..])? {
+            while self.output.has_remaining() {
+                match self.poll_write_some(cx)? {
                     Poll::Ready(0) => return Poll::Ready(Ok(io::ErrorKind::WriteZero.into())),
-                    Poll::Ready(length) => self.written += length,
+                    Poll::Ready(_) => self.is_flushed = false,
                     Poll::Pending => return end.poll_abandoned(cx).map(Ok),
                 }
             }
-            if self.written > 0 {
+            if !self.is_flushed {
                 if Pin::new(&mut self.stream).poll_flush(cx)?.is_pending() {
                     return end.poll_abandoned(cx).map(Ok);
                 }
-                self.output.clear();
-                self.output.shrink_to(KEPT_BYTES);
-                self.written = 0;
+                self.output.reset();
+                self.is_flushed = true;
             }
             ready!(end.poll_outbox(cx, &mut self.output))?;
         }
