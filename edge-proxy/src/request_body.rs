@@ -27,7 +27,7 @@ const REPLAY_CHUNK_BYTES: usize = 64 * 1024;
 pub(crate) enum RequestBody {
     None,
     Whole(Bytes),
-    Stream(Arc<Mutex<Tape>>),
+    Stream(Arc<Mutex<Upload>>),
 }
 
 /// Why a request's body did not arrive whole.
@@ -40,7 +40,7 @@ impl RequestBody {
         if source.is_end_stream() {
             return Self::None;
         }
-        Self::Stream(Arc::new(Mutex::new(Tape {
+        Self::Stream(Arc::new(Mutex::new(Upload {
             length: source.size_hint().exact(),
             source,
             end: None,
@@ -57,14 +57,14 @@ impl RequestBody {
         match self {
             Self::None => Some(0),
             Self::Whole(bytes) => Some(bytes.len() as u64),
-            Self::Stream(tape) => tape.lock().length,
+            Self::Stream(upload) => upload.lock().length,
         }
     }
 
     /// Fails, now or when it is read, if the body is longer than `most`.
     pub(crate) fn limit(&self, most: u64) -> Result<(), ErrorCode> {
-        if let Self::Stream(tape) = self {
-            tape.lock().most = most;
+        if let Self::Stream(upload) = self {
+            upload.lock().most = most;
         }
         if self.length() > Some(most) { Err(ErrorCode::BodyTooLarge) } else { Ok(()) }
     }
@@ -75,7 +75,7 @@ impl RequestBody {
         limit: Duration,
         mut answer: Pin<&mut impl Future<Output = T>>,
     ) -> Option<T> {
-        let taken = || if let Self::Stream(tape) = self { tape.lock().read } else { 0 };
+        let taken = || if let Self::Stream(upload) = self { upload.lock().read } else { 0 };
         loop {
             let before = taken();
             match tokio::time::timeout(limit, &mut answer).await {
@@ -87,8 +87,8 @@ impl RequestBody {
 
     /// What went wrong on the sender's side, if anything has.
     pub(crate) fn error(&self) -> Option<ErrorCode> {
-        let Self::Stream(tape) = self else { return None };
-        tape.lock().end?.err().map(|error| error.0)
+        let Self::Stream(upload) = self else { return None };
+        upload.lock().end?.err().map(|error| error.0)
     }
 
     /// Reads the body into memory if it is known to be no longer than `limit`.
@@ -102,7 +102,7 @@ impl RequestBody {
 
     /// Whether [`Self::open`] would still give the whole body.
     pub(crate) fn can_replay(&self) -> bool {
-        !matches!(self, Self::Stream(tape) if tape.lock().recording.is_none())
+        !matches!(self, Self::Stream(upload) if upload.lock().recording.is_none())
     }
 
     /// The body from its first byte.
@@ -111,14 +111,14 @@ impl RequestBody {
             Self::None => Ok(body::empty()),
             Self::Whole(bytes) => Ok(body::full(bytes.clone())),
             Self::Stream(shared) => {
-                let mut tape = shared.lock();
-                if tape.recording.is_none() {
+                let mut upload = shared.lock();
+                if upload.recording.is_none() {
                     return Err(ErrorCode::BodyConsumed);
                 }
-                tape.newest_reader += 1;
+                upload.newest_reader += 1;
                 Ok(Body::new(Reader {
-                    tape: shared.clone(),
-                    number: tape.newest_reader,
+                    upload: shared.clone(),
+                    number: upload.newest_reader,
                     position: 0,
                 }))
             }
@@ -127,15 +127,15 @@ impl RequestBody {
 
     /// Says that the holder will open the body once more at most. If there is no other, nothing is recorded.
     pub(crate) fn last_use(&self) {
-        if let Self::Stream(tape) = self
-            && Arc::strong_count(tape) == 1
+        if let Self::Stream(upload) = self
+            && Arc::strong_count(upload) == 1
         {
-            tape.lock().limit = 0;
+            upload.lock().limit = 0;
         }
     }
 }
 
-pub(crate) struct Tape {
+pub(crate) struct Upload {
     source: Body,
     length: Option<u64>,
     end: Option<Result<(), BodyError>>,
@@ -149,7 +149,7 @@ pub(crate) struct Tape {
     waiting: Vec<Waker>,
 }
 
-impl Tape {
+impl Upload {
     fn replay(&self, position: u64) -> Result<Bytes, BodyError> {
         let rest =
             self.recording.as_ref().and_then(|all| all.get(usize::try_from(position).ok()?..));
@@ -203,7 +203,7 @@ impl Tape {
 }
 
 struct Reader {
-    tape: Arc<Mutex<Tape>>,
+    upload: Arc<Mutex<Upload>>,
     number: u32,
     position: u64,
 }
@@ -217,22 +217,22 @@ impl http_body::Body for Reader {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let reader = self.get_mut();
-        let mut tape = reader.tape.lock();
-        let data = if reader.position < tape.read {
-            Some(tape.replay(reader.position)?)
+        let mut upload = reader.upload.lock();
+        let data = if reader.position < upload.read {
+            Some(upload.replay(reader.position)?)
         } else {
-            std::task::ready!(tape.poll_source(cx, reader.number))?
+            std::task::ready!(upload.poll_source(cx, reader.number))?
         };
         reader.position += data.as_ref().map_or(0, |data| data.len() as u64);
         Poll::Ready(data.map(|data| Ok(Frame::data(data))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.tape.lock().length == Some(self.position)
+        self.upload.lock().length == Some(self.position)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let length = self.tape.lock().length;
+        let length = self.upload.lock().length;
         length
             .map(|all| SizeHint::with_exact(all.saturating_sub(self.position)))
             .unwrap_or_default()
@@ -242,7 +242,7 @@ impl http_body::Body for Reader {
 /// The source wakes only the reader that asked last, which may be this one.
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.tape.lock().waiting.drain(..).for_each(Waker::wake);
+        self.upload.lock().waiting.drain(..).for_each(Waker::wake);
     }
 }
 

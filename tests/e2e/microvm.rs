@@ -293,8 +293,8 @@ fn a_host_that_is_short_of_memory_evicts_an_idle_vm_which_is_restored_afterwards
     let highest = dev.descendants().iter().filter_map(score).max();
     assert!(highest > score(&dev.process()), "the kernel could pick the agent before a VM");
 
-    // The temporary folder is in memory. The agent keeps a twentieth free.
-    let filler = fs::File::create(site.root().join("filler")).unwrap();
+    // `/run` is in memory. The agent keeps a twentieth free.
+    let filler = tempfile::tempfile_in("/run").unwrap();
     let mut length = 0;
     while dev.metric(r#"now{of="instances"}"#) > 0.0 {
         let excess = (host_kib("MemAvailable:") - host_kib("MemTotal:") / 25).min(256 << 10) << 10;
