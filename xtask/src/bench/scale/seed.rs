@@ -3,7 +3,7 @@
 //! Through the API each takes a dozen calls and commits, which would take hours. So this knows how the
 //! store is laid out. If that changes, the control plane refuses to start or the edge serves no copy.
 
-use std::fs;
+use std::{fs, mem::take};
 
 use anyhow::{Context, Result, anyhow};
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, RandomizedNonceKey};
@@ -21,12 +21,16 @@ use crate::{
     shell,
 };
 
+/// Later sites name the last one's objects, which an edge has by then. A million of their own take 40 GB.
+const SITES_WITH_FILES: usize = 100_000;
+const ROWS_AT_ONCE: usize = 100_000;
+
 pub(super) fn site_name(number: usize) -> String {
     format!("site-{number}")
 }
 
 /// Site 0 has been deployed. Each of the others gets its files, and the function image that `build` gives.
-/// The control plane is left stopped.
+/// The edge must be stopped, and the control plane is left so.
 pub(super) fn add_sites(
     cluster: &mut Cluster,
     programs: &Programs,
@@ -39,11 +43,12 @@ pub(super) fn add_sites(
     let key = hex::decode(fs::read_to_string(control.join("master.key"))?.trim())?;
     cluster.stop(Role::Control, Signal::SIGTERM);
 
-    let mut rows = Vec::new();
-    for number in 1..sites {
-        let (id, Build { manifest, image }) = (format!("{number:024x}"), build(number));
-        let objects = all.join(&id).join("blobs");
-        let manifests = all.join(&id).join("deploys").join(deploy.file_name());
+    // The copies are older than its place in the feed, so it has to start from the beginning.
+    fs::remove_dir_all(cluster.data_dir(Role::Edge).join("state"))?;
+
+    let store = |id: &str, Build { manifest, image }: Build| {
+        let (objects, manifests) =
+            (all.join(id).join("blobs"), all.join(id).join("deploys").join(deploy.file_name()));
         fs::create_dir_all(&objects)?;
         fs::create_dir_all(&manifests)?;
         for file in manifest["files"].as_object().context("the manifest has no files")?.values() {
@@ -53,17 +58,29 @@ pub(super) fn add_sites(
         let (manifest, image_digest) = (manifest.to_string(), Digest::of(&image));
         fs::write(manifests.join(Digest::of(&manifest).to_string()), &manifest)?;
         fs::write(objects.join(image_digest.to_string()), &image)?;
+        anyhow::Ok((Digest::of(manifest), image_digest, image.len()))
+    };
+    fs::write(cluster.dir().join("seed.ts"), include_str!("seed.ts"))?;
+    let (mut rows, mut stored) = (Vec::new(), None);
+    for number in 1..sites {
+        let id = format!("{number:024x}");
+        let (manifest, image, size) = match stored {
+            Some(last) if number >= SITES_WITH_FILES => last,
+            _ => *stored.insert(store(&id, build(number))?),
+        };
         rows.push(json!({
             "sites": { "id": id, "name": site_name(number), "variables": no_variables(&key, &id)? },
-            "deploys": { "site": id, "manifest": Digest::of(&manifest) },
+            "deploys": { "site": id, "manifest": manifest },
             "site_changes": { "site": id, "version": number },
-            "blobs": { "site": id, "digest": image_digest, "size": image.len() },
+            "blobs": { "site": id, "digest": image, "size": size },
         }));
+        if rows.len() == ROWS_AT_ONCE || number == sites - 1 {
+            fs::write(cluster.dir().join("copies.json"), serde_json::to_vec(&take(&mut rows))?)?;
+            let mut seed = peers::deno(programs, cluster.dir(), "seed.ts");
+            shell::output(seed.arg(control.join("tindra.db")).arg("copies.json"))?;
+        }
     }
-    fs::write(cluster.dir().join("copies.json"), serde_json::to_vec(&rows)?)?;
-    fs::write(cluster.dir().join("seed.ts"), include_str!("seed.ts"))?;
-    let mut seed = peers::deno(programs, cluster.dir(), "seed.ts");
-    shell::output(seed.arg(control.join("tindra.db")).arg("copies.json")).map(drop)
+    Ok(())
 }
 
 /// An empty set of variables, sealed for one site.
