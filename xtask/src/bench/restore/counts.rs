@@ -1,6 +1,10 @@
 //! What the kernel has counted of a node's microVMs.
 
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 
@@ -49,4 +53,47 @@ pub(super) fn second_level_faults(pid: u32) -> Result<u32> {
     let prefix = format!("{pid}-");
     let own = machines.flatten().find(|it| it.file_name().to_string_lossy().starts_with(&prefix));
     own.and_then(|own| number_in(&own.path().join("pf_taken"))).context("KVM has no such count")
+}
+
+/// The second-level faults that all guests take during `work`, by their cause.
+pub(super) fn trace_faults(
+    work: impl FnOnce() -> Result<()>,
+) -> Result<HashMap<&'static str, u32>> {
+    /// Where Firecracker puts persistent memory.
+    const IMAGES: u64 = 512 << 30;
+    const WRITE: u64 = 2;
+    let tracer = Path::new("/sys/kernel/debug/tracing/instances/tindra-bench");
+    fs::create_dir_all(tracer)?;
+    fs::write(tracer.join("buffer_size_kb"), "4096")?;
+    fs::write(tracer.join("events/kvm/kvm_page_fault/enable"), "1")?;
+    let (done, trace) = (work(), fs::read_to_string(tracer.join("trace")));
+    fs::remove_dir(tracer)?;
+    done?;
+
+    let (mut causes, mut seen) = (HashMap::new(), HashSet::new());
+    for line in trace?.lines() {
+        let field = |name| {
+            let digits = line.split_once(name)?.1.split(' ').next()?;
+            u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
+        };
+        let Some((address, code)) = field("address ").zip(field("error_code ")) else { continue };
+        let cause = match (seen.insert(address >> 12), code & WRITE != 0) {
+            _ if address >= IMAGES => "image-reads",
+            (_, false) => "reads",
+            (true, true) => "writes",
+            (false, true) => "second-writes",
+        };
+        *causes.entry(cause).or_default() += 1;
+    }
+    Ok(causes)
+}
+
+/// The pages of its snapshot that a Firecracker has copied, for its guest to write to.
+pub(super) fn copied_kib(pid: u32) -> Result<u32> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
+    let copied = |mapping: &str| {
+        let line = mapping.lines().find_map(|line| line.strip_prefix("Anonymous:"))?;
+        line.split_whitespace().next()?.parse::<u32>().ok()
+    };
+    Ok(maps.split("/memory\n").skip(1).filter_map(copied).sum())
 }

@@ -73,6 +73,13 @@ pub(crate) fn run(tindra: &Path, prepared: &Path, flags: &str, wakes: Option<usi
             .into_iter()
             .try_for_each(|kind| measure_a_clone(&up, kind, round % WARM_EVERY == 0, figures))?;
     }
+    for kind in KINDS {
+        rest(&up)?;
+        let wake = || request(&up, &host(kind, 0), "restored").map(drop);
+        for (cause, count) in counts::trace_faults(wake)? {
+            figures.push(format!("{kind}/{cause}"), count.into());
+        }
+    }
     let hello = &host("hello", 0);
     if statfs(dir.path())?.filesystem_type() != TMPFS_MAGIC {
         for _ in 0..ROUNDS {
@@ -184,6 +191,7 @@ fn measure_a_clone(up: &Up, kind: &str, goes_on: bool, figures: &mut Figures) ->
             push("warm", request(up, host, "warm")?.1);
         }
         push("private", crate::usage::private_kib(pid)? as f64 / 1024.0);
+        push("copied", f64::from(counts::copied_kib(pid)?) / 1024.0);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::sites::KINDS;
 use crate::bench::report::{Bound::AtMost, Figures, REGION_END, REGION_START, target_row};
 
 /// Each row's name, and its key after the site's kind.
-const ROWS: [(&str, &str); 14] = [
+const ROWS: [(&str, &str); 19] = [
     ("`booted`, ms, once", "booted"),
     ("`pooled`, ms, once", "pooled"),
     ("`restored`, ms", "restored"),
@@ -19,10 +19,15 @@ const ROWS: [(&str, &str); 14] = [
     ("CPU ms in the guest, with KVM's work for it", "guest"),
     ("Firecracker's page faults", "faults"),
     ("KVM's second-level faults", "second-level"),
+    ("of which reads of the images, once", "image-reads"),
+    ("of which reads of memory, once", "reads"),
+    ("of which writes, once", "writes"),
+    ("of which writes to a page that was just read, once", "second-writes"),
     ("`restored` with a cold page cache, ms", "uncached"),
     ("`restored` from a frozen clone, ms", "frozen"),
     ("`warm`, ms", "warm"),
     ("Private MiB after 100 requests", "private"),
+    ("of which pages that the guest has written to", "copied"),
 ];
 
 /// What is compared, the keys of the two figures, and the most that their ratio should be.
