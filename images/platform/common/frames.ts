@@ -148,24 +148,39 @@ export class Inbox {
 /** Frames that wait to be written. */
 export class Outbox {
   length = 0;
+  /** Where the last frame begins. */
+  #last = 0;
   #bytes = new Uint8Array(BUFFER_BYTES);
   #view = new DataView(this.#bytes.buffer);
 
   /** Empties it. What it held is good until the next frame is put. */
   take(): Uint8Array {
     const bytes = this.#bytes.subarray(0, this.length);
-    this.length = 0;
+    this.length = this.#last = 0;
     return bytes;
   }
 
   putText(text: string): void {
     this.#reserve(text.length);
     this.#characters(text);
+    this.#last = this.length;
   }
 
   put(kind: number, stream: number, payload?: Uint8Array): void {
     this.#begin(kind, stream, payload?.length ?? 0);
     if (payload !== undefined) this.#raw(payload);
+  }
+
+  /** Lengthens the last frame if it can, since each frame costs a system call at every hop. */
+  putData(stream: number, payload: Uint8Array): void {
+    const last = this.#last;
+    const size = this.length - last - PREFIX_BYTES + payload.length;
+    const joins = this.length > last && this.#bytes[last + 4] === DATA &&
+      this.#view.getUint32(last + 5, true) === stream && size <= MAX_DATA_BYTES;
+    if (!joins) return this.put(DATA, stream, payload);
+    this.#reserve(payload.length);
+    this.#view.setUint32(last, size, true);
+    this.#raw(payload);
   }
 
   putCredit(stream: number, bytes: number): void {
@@ -193,6 +208,7 @@ export class Outbox {
 
   #begin(kind: number, stream: number, size: number): void {
     this.#reserve(PREFIX_BYTES + size);
+    this.#last = this.length;
     this.#number(size);
     this.#bytes[this.length++] = kind;
     this.#number(stream);

@@ -30,7 +30,7 @@ import { Writer } from "./writer.ts";
 export type Answer = (arrival: Arrival, frame: RequestFrame) => Eventually<Outgoing>;
 
 /** While this much waits to be written, long bodies pause. */
-const BACKLOG_BYTES = 64 * 1024;
+const BACKLOG_BYTES = MAX_DATA_BYTES;
 /** After working this long on one read's requests, it sends the answers that it has. */
 const TURN_MS = 2;
 
@@ -192,7 +192,7 @@ class Link {
           await this.#writer.flushing;
         } else {
           const size = Math.min(rest.length, stream.credit, MAX_DATA_BYTES);
-          this.#writer.outbox.put(DATA, stream.number, rest.subarray(0, size));
+          this.#writer.outbox.putData(stream.number, rest.subarray(0, size));
           this.#writer.flush();
           stream.credit -= size;
           rest = rest.subarray(size);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { WINDOW_BYTES } from "../common/frames.ts";
+import { DATA, END, Inbox, MAX_DATA_BYTES, Outbox, WINDOW_BYTES } from "../common/frames.ts";
 import { Instance } from "./instance.ts";
 
 Deno.test("the link", async (t) => {
@@ -79,4 +79,30 @@ Deno.test("the link", async (t) => {
     Deno.writeTextFileSync(`${instance.folder}/answered`, "");
     assert.equal(await blocking, "blocking");
   });
+});
+
+Deno.test("pieces of one body share a frame, up to its limit and until it is sent", () => {
+  const [outbox, inbox] = [new Outbox(), new Inbox()];
+  const put = (stream: number, size: number) => outbox.putData(stream, new Uint8Array(size));
+  put(1, 9);
+  outbox.take();
+  [[1, 1], [1, 2], [2, 4], [2, MAX_DATA_BYTES - 4], [2, 1]].forEach(([a, b]) => put(a, b));
+  outbox.put(END, 2);
+  put(2, 5);
+
+  const frames = [];
+  for (let rest = outbox.take(); rest.length > 0;) {
+    const room = inbox.room();
+    const count = Math.min(room.length, rest.length);
+    room.set(rest.subarray(0, count));
+    rest = rest.subarray(count);
+    inbox.add(count);
+    while (inbox.take()) frames.push([inbox.kind, inbox.stream, inbox.payload().length]);
+  }
+  const expected = [[DATA, 1, 3], [DATA, 2, MAX_DATA_BYTES], [DATA, 2, 1], [END, 2, 0], [
+    DATA,
+    2,
+    5,
+  ]];
+  assert.deepEqual(frames, expected);
 });
