@@ -36,7 +36,9 @@ impl Store {
             _ => (default_folder()?, "tindra up".into()),
         };
         tindra_daemon::data_dir::check_format(&folder)?;
-        Ok((Config::new(tindra_daemon::data_dir::control_in(&folder)), command))
+        let mut config = Config::new(tindra_daemon::data_dir::control_in(&folder));
+        config.own_node = Some(node::up::NAME.into());
+        Ok((config, command))
     }
 }
 
@@ -67,7 +69,7 @@ pub(crate) struct RestoreFlags {
     /// The master.key of the control plane that was backed up, unless the archive includes it
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
-    /// Let the backup's tokens work again, even any that have been revoked since
+    /// Let the backup's tokens and nodes work at once, even any that have been revoked or removed since
     #[arg(long)]
     keep_tokens: bool,
     /// Only check the archive, and the key if one is given
@@ -131,10 +133,16 @@ pub(crate) fn restore(flags: &RestoreFlags) -> Result<()> {
             Ok(restored.context("stopped: run the same command again to start over")??)
         })?;
         let token = place_token(&config, flags.store.config.is_none())?;
-        let tokens = if flags.keep_tokens { "still work" } else { "no longer work" };
+        let (tokens, nodes) = match flags.keep_tokens {
+            true => ("still work", ""),
+            false => (
+                "no longer work",
+                "\nThen let any separate edges and agents back in with: tindra node admit",
+            ),
+        };
         format!(
             "Restored {held}, as of {made}. Its tokens {tokens}, and a new admin token is in {}.\n\
-             Start it with: {command}",
+             Start it with: {command}{nodes}",
             token.display()
         )
     };

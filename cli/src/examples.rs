@@ -87,6 +87,7 @@ tindra fleet local /var/lib/tindra/fleets --stop-all
 tindra node drain node-3 --wait
 tindra node resume node-3
 tindra node remove edge-2
+tindra node admit edge-1 node-3
 tindra rotate all
 tindra rotate ca
 tindra cert list

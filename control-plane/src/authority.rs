@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use tindra_net::Credentials;
 use tindra_protocol::{
     api::{RotatedKey, RotationStep},
-    fleet::{Identity, Issued, Removed, Role, Trust},
+    fleet::{Identity, Issued, Removed, Restored, Role, Trust},
 };
 
 use crate::{
@@ -44,6 +44,7 @@ pub(crate) struct Stored {
     other_cluster_key: Option<[u8; 32]>,
     #[serde(default)]
     pub(crate) removed: Vec<Removed>,
+    pub(crate) restored: Option<Restored>,
     pub(crate) rotation: Option<Rotating>,
 }
 
@@ -108,8 +109,21 @@ impl Stored {
 
     pub(crate) fn trust(&self) -> Trust {
         let other_ca = self.other_ca.as_ref().map(|ca| ca.certificate.clone());
-        Trust { version: self.version, other_ca, removed: self.removed.clone() }
+        Trust {
+            version: self.version,
+            other_ca,
+            removed: self.removed.clone(),
+            restored: self.restored.clone(),
+        }
     }
+}
+
+/// Changes a backup's `sealed` authority, so that every node but `own` has to be admitted again.
+pub(crate) fn suspend_nodes(sealed: &str, key: &MasterKey, own: Option<&String>) -> Result<String> {
+    let mut stored: Stored = key.open(SETTING, sealed)?;
+    let admitted = own.into_iter().cloned().collect();
+    stored.restored = Some(Restored { version: stored.raise_version(), admitted });
+    Ok(key.seal(SETTING, &stored))
 }
 
 async fn sealed(db: &mut Db) -> Result<String> {
@@ -160,6 +174,7 @@ impl Authority {
                 other_ca: None,
                 other_cluster_key: None,
                 removed: Vec::new(),
+                restored: None,
                 rotation: None,
             };
             stored.write(tx, &keys.first()).await?;

@@ -186,6 +186,7 @@ async fn advance(control: &Control) -> Result<()> {
         }
         // Their certificates have ended with it.
         (RotatedKey::Ca, None) => {
+            stored.restored.take_if(|restored| restored.version <= rotating.began);
             let members = control.reports.stamps();
             for Removed { identity, .. } in
                 stored.removed.extract_if(.., |removed| removed.version <= rotating.began)

@@ -13,6 +13,7 @@ use tindra_protocol::{
 use crate::{
     cluster::{credentials, site},
     harness::{Cluster, Daemon, Load, Plan, Request, Site, tindra, wait_until},
+    operations::up::succeed,
     passwords::as_user,
 };
 
@@ -162,6 +163,57 @@ fn a_rotation_waits_for_a_node_that_is_stopped_and_resumes_after_a_crash() {
     load.wait_for_more(20);
     load.finish().assert_clean();
     assert_eq!(cluster.request(1, "GET", "shop", "/hello").send().ok(), "one first");
+}
+
+#[test]
+fn a_restore_does_not_bring_back_a_node_that_was_removed_after_the_backup() {
+    let mut cluster = serving(Plan { edges: 2, ..Plan::default() });
+    let (shelf, data_dir) = (Site::bare(), cluster.controls[0].data_dir());
+    shelf.write("control.toml", cluster.controls[0].settings.to_string());
+    let on_store = |words: &str| {
+        let mut command = tindra();
+        succeed(
+            command
+                .args(words.split(' '))
+                .args(["--config", "control.toml"])
+                .current_dir(shelf.path()),
+        )
+    };
+    on_store("backup monday.tar --include-key");
+    let stolen = credentials(&cluster.edges[1], Role::Edge);
+    cluster.run(&["node", "remove", "edge-1"]);
+    assert!(cluster.refuse(&["node", "admit", "edge-1"]).contains("only a restore"));
+
+    let load = posts(&cluster);
+    cluster.controls[0].kill();
+    fs::remove_dir_all(&data_dir).unwrap();
+    assert!(on_store("restore monday.tar").contains("tindra node admit"));
+    cluster.controls[0].restart();
+    cluster.token = fs::read_to_string(data_dir.join("admin.token")).unwrap().trim().into();
+    let calls = [
+        (Caller::new(&stolen, &cluster.controls[0], Role::Control), "POST", fleet::RENEW_PATH),
+        (Caller::new(&stolen, &cluster.agents[0], Role::Agent), "GET", link::HEALTH_PATH),
+    ];
+    let is_refused = || !calls.iter().any(|(caller, method, path)| caller.is_heard(method, path));
+    assert!(is_refused());
+    wait_until("all three to be listed", || {
+        cluster.run(&["node", "admit"]).contains("tindra node admit agent-0 edge-0 edge-1")
+    });
+
+    let stamp = |cluster: &Cluster| cluster.agents[0].log().matches("Renewed this").count();
+    let before = stamp(&cluster);
+    let said = cluster.run(&["node", "admit", "agent-0", "edge-0"]);
+    assert!(said.ends_with("tindra node admit edge-1\n"), "{said}");
+    wait_until("the agent to take the restored trust", || stamp(&cluster) > before);
+    wait_until("the change to be served", || {
+        _ = cluster.tindra(&["env", "set", "SECRET=second", "--site", "shop"]).output();
+        cluster.get("shop", "/hello").ok() == "one second"
+    });
+    load.finish().assert_clean();
+    assert!(is_refused());
+    assert!(!cluster.request(1, "GET", "shop", "/hello").send().text().contains("second"));
+    cluster.run(&["node", "remove", "edge-1"]);
+    assert_eq!(cluster.run(&["node", "admit"]), "No node is waiting\n");
 }
 
 #[test]

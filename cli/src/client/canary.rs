@@ -4,7 +4,9 @@ use std::{thread, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use tindra_protocol::api::{Canary, CanaryState, Deploy, DeployState, Publish, Served};
+use tindra_protocol::api::{
+    Canary, CanaryState, Deploy, DeployState, Publish, Served, check_steps,
+};
 
 use super::{ApiFlags, Client, POLL_INTERVAL};
 use crate::{
@@ -25,11 +27,8 @@ pub(super) struct CanaryFlags {
 impl CanaryFlags {
     /// The server checks too, but only after the upload.
     pub(super) fn check(&self) -> Result<(), Usage> {
-        let are_steps = |steps: &Vec<u32>| {
-            steps[0] > 0 && steps.is_sorted_by(|a, b| a < b) && steps.ends_with(&[100])
-        };
-        let rule = || Usage("--canary takes percentages that rise to 100, like 5,25,100".into());
-        self.canary.as_ref().is_none_or(are_steps).then_some(()).ok_or_else(rule)
+        let checked = self.canary.as_deref().map_or(Ok(()), check_steps);
+        checked.map_err(|rule| Usage(format!("--canary: {rule}")))
     }
 
     pub(super) fn request(&self, accept: Vec<String>) -> Publish {

@@ -1,4 +1,4 @@
-//! `tindra node`: takes a node out of service, puts it back, or removes it.
+//! `tindra node`: takes a node out of service, puts it back, removes it, or admits it after a restore.
 
 use std::{
     thread,
@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tindra_protocol::api::{Fleets, Node, NodeState, RemovedNode};
+use tindra_protocol::api::{Admission, Fleets, Node, NodeState, RemovedNode};
 
 use crate::{
     client::{ApiFlags, Client, POLL_INTERVAL},
@@ -23,6 +23,17 @@ pub(crate) enum Command {
     Resume(Target),
     /// Make the whole cluster refuse an edge or an agent, and revoke the join token that it used
     Remove(RemoveFlags),
+    /// Let edges and agents back in after a restore
+    Admit(AdmitFlags),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AdmitFlags {
+    /// All that are still yours, at once. With none, it lists those that wait
+    #[arg(value_parser = crate::flag::label)]
+    nodes: Vec<String>,
+    #[command(flatten)]
+    api: ApiFlags,
 }
 
 #[derive(clap::Args)]
@@ -66,7 +77,30 @@ pub(crate) fn run(command: &Command) -> Result<()> {
         Command::Drain(flags) => drain(flags),
         Command::Resume(target) => resume(target),
         Command::Remove(flags) => remove(flags),
+        Command::Admit(flags) => admit(flags),
     }
+}
+
+fn admit(AdmitFlags { nodes, api }: &AdmitFlags) -> Result<()> {
+    let (client, path) = (api.connect()?, "/v1/admissions");
+    let Admission { nodes: mut waiting } = client.get(path)?;
+    let mut said = Vec::new();
+    if !nodes.is_empty() {
+        client.post::<()>(path, &Admission { nodes: nodes.clone() })?;
+        for node in nodes.iter().filter(|node| !waiting.contains(node)) {
+            tracing::warn!("{node} was not waiting: check its name");
+        }
+        waiting.retain(|node| !nodes.contains(node));
+        said.push(format!("Admitted {}", nodes.join(", ")));
+    }
+    said.push(match &waiting[..] {
+        [] => "No node is waiting".into(),
+        _ => format!(
+            "Leave out any name that was removed after the backup, and run:\n  tindra node admit {}",
+            waiting.join(" ")
+        ),
+    });
+    api.print(&json!({ "admitted": nodes, "waiting": waiting }), said.join("\n"))
 }
 
 fn remove(RemoveFlags { nodes, force, api }: &RemoveFlags) -> Result<()> {

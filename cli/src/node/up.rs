@@ -35,7 +35,7 @@ use crate::{
 
 const USUAL_API_PORT: u16 = 8081;
 /// Of the edge, and of the agent.
-const NAME: &str = "local";
+pub(crate) const NAME: &str = "local";
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]

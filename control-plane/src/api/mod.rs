@@ -1,5 +1,6 @@
 //! The public API. Each file lists its own routes, above their handlers.
 
+mod admission;
 pub(crate) mod blobs;
 mod certificates;
 mod cluster;
@@ -66,6 +67,7 @@ pub(crate) fn routes() -> Routes {
         .merge(certificates::routes())
         .merge(rollout::routes())
         .merge(removal::routes())
+        .merge(admission::routes())
         .merge(rotation::routes())
         .merge(telemetry::routes())
 }

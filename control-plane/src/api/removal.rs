@@ -6,6 +6,7 @@ use tindra_protocol::{
 };
 use utoipa_axum::routes;
 
+use super::admission::end_wait;
 use crate::{
     Error, Result,
     authority::Stored,
@@ -41,12 +42,13 @@ async fn remove(call: Call) -> Result<Json<RemovedNode>> {
     let (mut stored, key) = Stored::read(&mut tx, &control.keys).await?;
     let (version, tokens) = (stored.raise_version(), tx.valid_tokens(clock::now()).await?);
     let mut done = RemovedNode { roles: Vec::new(), revoked_tokens: Vec::new() };
+    let was_waiting = end_wait(&mut tx, std::slice::from_ref(&name)).await?;
     for role in [Role::Edge, Role::Agent] {
         let detail = format!("{role} {name}");
         let joined_with = tx.audit_actors("node.join", &detail).await?;
         let was_listed = role == Role::Agent && tx.remove_node(&name).await?;
         let was_heard = heard.iter().any(|(found, id, _)| (*found, id) == (role, &name));
-        if joined_with.is_empty() && !was_listed && !was_heard && !is_forced {
+        if joined_with.is_empty() && !was_listed && !was_heard && !was_waiting && !is_forced {
             continue;
         }
         for token in tokens.iter().filter(|token| joined_with.contains(&actor(token))) {

@@ -13,9 +13,9 @@ use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row};
 use tindra_protocol::Digest;
 
 use crate::{
-    Config, Error, Result, clock, objects,
+    Config, Error, Result, authority, clock, objects,
     secrets::MasterKey,
-    store::{Text, migrate::Schema},
+    store::{Text, json, migrate::Schema},
 };
 
 /// The first two describe only the processes that run now. A restore writes the next two itself, and
@@ -83,16 +83,29 @@ impl Database {
         Ok(names)
     }
 
+    async fn sealed_authority(&mut self) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = 'authority'");
+        let value: Option<String> = query.fetch_optional(&mut self.connection).await?;
+        Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+    }
+
     /// Of the master key that seals it.
     pub(super) async fn fingerprint(&mut self) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = 'authority'");
-        let sealed: Option<String> = query.fetch_optional(&mut self.connection).await?;
-        Ok(sealed.and_then(|sealed| Some(sealed.trim_start_matches('"').split_once(':')?.0.into())))
+        Ok(self.sealed_authority().await?.map(|sealed| MasterKey::named_in(&sealed).into()))
+    }
+
+    /// See [`authority::suspend_nodes`].
+    pub(super) async fn suspend_nodes(&mut self, key: &MasterKey, config: &Config) -> Result<()> {
+        let Some(sealed) = self.sealed_authority().await? else { return Ok(()) };
+        let sealed = authority::suspend_nodes(&sealed, key, config.own_node.as_ref())?;
+        let update = sqlx::query("UPDATE settings SET value = $1 WHERE name = 'authority'");
+        update.bind(json(&sealed)).execute(&mut self.connection).await?;
+        Ok(())
     }
 
     pub(super) async fn is_resealing(&mut self) -> Result<bool> {
         let query = sqlx::query("SELECT 1 FROM settings WHERE name = $1 AND value = 'true'")
-            .bind(crate::authority::RESEALING);
+            .bind(authority::RESEALING);
         Ok(query.fetch_optional(&mut self.connection).await?.is_some())
     }
 

@@ -72,8 +72,8 @@ impl Backup {
     }
 
     /// The key is the one in `key_file`, or else the backup's own, or else the one that `config` names.
-    /// A new admin token is written to `admin.token` in the data folder. The backup's own tokens are left out
-    /// unless `keep_tokens`, as it cannot know which have been revoked since.
+    /// A new admin token is written to `admin.token` in the data folder. Unless `keep_tokens`, the backup's
+    /// tokens are left out and its nodes have to be admitted, as it cannot know which have been revoked since.
     pub async fn restore(
         &self,
         config: &Config,
@@ -109,7 +109,11 @@ impl Backup {
             }
             objects.delete_under(SITES).await?;
             self.copy_objects(&objects).await?;
-            self.load_tables(config, keep_tokens).await
+            let mut database = self.load_tables(config, keep_tokens).await?;
+            if !keep_tokens {
+                database.suspend_nodes(&key, config).await?;
+            }
+            Ok(database)
         };
         match fill.await {
             // A commit that fails may still have happened, so from here on nothing is undone.

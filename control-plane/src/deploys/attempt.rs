@@ -24,35 +24,36 @@ impl Attempt {
         deploy: DeployId,
     ) -> Result<Self> {
         let since = clock::now();
-        tx.note_publish(site, deploy, since, "").await?;
+        tx.mark_publishing(site, deploy, since).await?;
         Ok(Self { control: control.clone(), site: site.into(), deploy, since, has_ended: false })
     }
 
     /// A publish that succeeds clears its mark as it takes effect.
-    pub(super) async fn end(mut self, error: Option<&Error>) -> Result<()> {
+    pub(super) async fn end(mut self, error: Option<&Error>) {
         if let Some(error) = error {
-            let mut db = self.control.store.db().await?;
-            db.note_publish(&self.site, self.deploy, 0, &one_line(&error.to_string())).await?;
+            self.fail(one_line(&error.to_string())).await;
         }
         self.has_ended = true;
-        Ok(())
+    }
+
+    fn fail(&self, failure: String) -> impl Future<Output = ()> + use<> {
+        let (control, site, deploy, since) =
+            (self.control.clone(), self.site.clone(), self.deploy, self.since);
+        async move {
+            let noted = async {
+                control.store.db().await?.fail_publish(&site, deploy, since, &failure).await
+            };
+            if let Err(error) = noted.await {
+                tracing::debug!("{}", error_chain(&error));
+            }
+        }
     }
 }
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        if self.has_ended {
-            return;
+        if !self.has_ended {
+            self.control.spawn(self.fail(INTERRUPTED.into()));
         }
-        let (control, site, deploy, since) =
-            (self.control.clone(), self.site.clone(), self.deploy, self.since);
-        self.control.spawn(async move {
-            let noted = async {
-                control.store.db().await?.fail_publish(&site, deploy, since, INTERRUPTED).await
-            };
-            if let Err(error) = noted.await {
-                tracing::debug!("{}", error_chain(&error));
-            }
-        });
     }
 }

@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     Control, Error, Result, clock,
-    rollout::judge::{Traffic, add_rise},
+    rollout::judge::Traffic,
     store::{DeployRow, Tx},
 };
 
 const ACTOR: &str = "canary";
 /// At once, in the whole cluster. Each is in every view and every edge's report.
-const MAX_RUNNING: usize = 500;
+const MAX_RUNNING: u64 = 500;
 /// Between two looks at them.
 const TICKS: u32 = 2;
 
@@ -43,7 +43,7 @@ pub(super) async fn begin(
     steps: Vec<u32>,
     hold_ms: u64,
 ) -> Result<()> {
-    if tx.running_canaries().await?.len() >= MAX_RUNNING {
+    if tx.count_canaries().await? >= MAX_RUNNING {
         return Err(Error::Conflict(format!(
             "{MAX_RUNNING} canaries are running, which is the limit: try later"
         )));
@@ -73,8 +73,8 @@ impl Control {
         let edges = self.reports.edges.borrow();
         let reported = edges.values().filter_map(|edge| edge.report.canaries.get(site));
         for counts in reported.filter(|counts| counts.started_at == canary.started_at) {
-            add_rise(&mut sum.blue, &zero, &counts.old);
-            add_rise(&mut sum.green, &zero, &counts.new);
+            sum.blue.add_rise(&zero, &counts.old);
+            sum.green.add_rise(&zero, &counts.new);
         }
         sum
     }

@@ -5,7 +5,7 @@
 
 use tindra_protocol::{
     Digest, Variables,
-    api::{DeployId, Publish, Rollback, Served},
+    api::{DeployId, Publish, Rollback, Served, check_steps},
     context::PRODUCTION,
 };
 
@@ -13,7 +13,7 @@ use super::{attempt::Attempt, canary, stack};
 use crate::{
     Control, Error, Result, clock,
     http::{Call, Json},
-    rollout::{check_hold, check_steps},
+    rollout::check_hold,
     store::{DeployRow, SiteRow, Stack, Tx},
 };
 
@@ -35,7 +35,7 @@ pub(crate) async fn publish(call: Call, Json(asked): Json<Publish>) -> Result<Js
     let attempt = Attempt::begin(&call.control, &mut tx, &site.id, id).await?;
     tx.commit().await?;
     let served = load_and_publish(&call, &site, deploy, asked).await;
-    attempt.end(served.as_ref().err()).await?;
+    attempt.end(served.as_ref().err()).await;
     served
 }
 
@@ -70,7 +70,7 @@ async fn load_and_publish(
     let mut deploy =
         DeployRow { production: true, accepted, loaded_with, ..tx.deploy(&site.id, id).await? };
     tx.save_deploy(&deploy).await?;
-    tx.note_publish(&site.id, id, 0, "").await?;
+    tx.mark_publishing(&site.id, id, 0).await?;
     let (actor, published) = (call.actor(), Stack::of(&kept).published);
     if let Some(other) = Stack::canary(&kept).filter(|other| other.id != id) {
         let reason = format!("{actor} chose deploy {id} instead");

@@ -84,6 +84,7 @@ impl FromRequestParts<Control> for Call {
                 if !roles.contains(&role) {
                     return Err(Error::Forbidden(format!("this call is not for the role {role}")));
                 }
+                control.require_admitted(call.peer()?).await?;
             }
             Access::AnyToken | Access::Site(_) | Access::AnyAdmin | Access::Admin => {
                 let secret = bearer(request).ok_or(Error::Unauthenticated)?;

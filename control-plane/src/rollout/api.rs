@@ -6,7 +6,7 @@ use super::{
     driver::observe,
     judge::Counts,
     plan::{self, Observed},
-    settings::{check_hold, check_steps},
+    settings::check_hold,
     state::{State, Step},
     store,
 };
@@ -17,7 +17,7 @@ use crate::{
     snapshot::SHARES,
     store::NodeRow,
 };
-use tindra_protocol::api::{Fleets, NewRollout, Node, NodeState, Phase, Rollout};
+use tindra_protocol::api::{Fleets, NewRollout, Node, NodeState, Phase, Rollout, check_steps};
 use utoipa_axum::routes;
 
 const MAX_NODES: u32 = 1000;

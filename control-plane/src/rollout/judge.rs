@@ -49,19 +49,10 @@ impl Counts {
         for (edge, (started_at, now)) in &self.0 {
             let same_run = earlier.0.get(edge).filter(|(then, _)| then == started_at);
             let before = same_run.map_or(&zero, |(_, before)| before);
-            add_rise(&mut sum.blue, &before.blue, &now.blue);
-            add_rise(&mut sum.green, &before.green, &now.green);
+            sum.blue.add_rise(&before.blue, &now.blue);
+            sum.green.add_rise(&before.green, &now.green);
         }
         sum
-    }
-}
-
-pub(crate) fn add_rise(sum: &mut FleetStats, before: &FleetStats, now: &FleetStats) {
-    sum.requests += now.requests.saturating_sub(before.requests);
-    sum.platform_errors += now.platform_errors.saturating_sub(before.platform_errors);
-    sum.site_errors += now.site_errors.saturating_sub(before.site_errors);
-    for ((sum, before), now) in sum.latency.iter_mut().zip(before.latency).zip(now.latency) {
-        *sum += now.saturating_sub(before);
     }
 }
 

@@ -21,4 +21,4 @@ pub(crate) use api::routes;
 pub(crate) use driver::drive_for_ever;
 pub use local::LocalProvider;
 pub use settings::Rollouts;
-pub(crate) use settings::{check_hold, check_steps};
+pub(crate) use settings::check_hold;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error as _};
+use tindra_protocol::api::check_steps;
 
 use crate::duration::duration;
 
-const MAX_STEPS: usize = 20;
 const MAX_HOLD_MS: u64 = 7 * 24 * 3600 * 1000;
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -72,32 +72,8 @@ pub(crate) fn check_hold(millis: u64) -> Result<(), String> {
         .ok_or_else(|| "a step is held for 1 ms to 7 days".into())
 }
 
-pub(crate) fn check_steps(steps: &[u32]) -> Result<(), String> {
-    let rising = steps.first() > Some(&0) && steps.is_sorted_by(|a, b| a < b);
-    (rising && steps.last() == Some(&100) && steps.len() <= MAX_STEPS).then_some(()).ok_or_else(
-        || format!("the steps are up to {MAX_STEPS} percentages that rise to 100, like 5, 25, 100"),
-    )
-}
-
 fn steps<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u32>, D::Error> {
     let steps = Vec::deserialize(from)?;
     check_steps(&steps).map_err(D::Error::custom)?;
     Ok(steps)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn steps_must_rise_to_a_hundred() {
-        let many = |count: usize| (1..=100).skip(100 - count).collect::<Vec<u32>>();
-        for good in [vec![100], many(MAX_STEPS), Rollouts::default().steps] {
-            assert_eq!(check_steps(&good), Ok(()));
-        }
-        let too_many = many(MAX_STEPS + 1);
-        for bad in [&[][..], &[0, 100], &[50], &[50, 50, 100], &[101, 100], &too_many] {
-            assert!(check_steps(bad).is_err(), "{bad:?}");
-        }
-    }
 }

@@ -127,17 +127,20 @@ impl Db {
         Ok(rows.iter().filter_map(|row| decode(row).ok()).collect())
     }
 
-    /// Edges need not know of it.
-    pub(crate) async fn note_publish(
+    pub(crate) async fn count_canaries(&mut self) -> Result<u64> {
+        self.number("SELECT COUNT(*) FROM deploys WHERE is_canary = 1", args![]).await
+    }
+
+    /// `since` is 0 for a publish that has taken effect. Edges need not know of either.
+    pub(crate) async fn mark_publishing(
         &mut self,
         site: &str,
         id: DeployId,
         since: u64,
-        failure: &str,
     ) -> Result<()> {
         let sql =
-            "UPDATE deploys SET publishing_since = $3, failure = $4 WHERE site = $1 AND id = $2";
-        self.execute(sql, args![site, id, since, failure]).await.map(drop)
+            "UPDATE deploys SET publishing_since = $3, failure = '' WHERE site = $1 AND id = $2";
+        self.execute(sql, args![site, id, since]).await.map(drop)
     }
 
     /// Only if the publish that began at `since` has not ended.

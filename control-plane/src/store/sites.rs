@@ -253,7 +253,8 @@ impl Tx {
     /// With all that is the site's, so that a new one of the same name inherits nothing.
     pub(crate) async fn remove_site(&mut self, site: &SiteRow) -> Result<()> {
         self.note_change(&site.id);
-        if self.running_canaries().await?.iter().any(|deploy| deploy.site == site.id) {
+        let canaries = "SELECT COUNT(*) FROM deploys WHERE site = $1 AND is_canary = 1";
+        if self.number(canaries, args![site.id]).await? > 0 {
             self.note_view_change();
         }
         for sql in [

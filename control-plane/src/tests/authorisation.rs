@@ -49,6 +49,8 @@ const PUBLIC: &[(&str, &str)] = &[
     ("PUT /v1/nodes/{node}/decommission", "admin"),
     ("DELETE /v1/nodes/{node}/decommission", "admin"),
     ("DELETE /v1/nodes/{node}", "admin"),
+    ("GET /v1/admissions", "admin"),
+    ("POST /v1/admissions", "admin"),
     ("GET /v1/rotation", "admin"),
     ("POST /v1/rotation", "admin"),
     ("GET /v1/sites/{site}/variable-names", "admin owner read"),

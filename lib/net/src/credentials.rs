@@ -90,7 +90,7 @@ impl Credentials {
         let peers: Vec<_> = self.0.peers.lock().iter().filter_map(Weak::upgrade).collect();
         let current = self.0.current.read();
         for peer in peers {
-            if trust.refuses(&peer.identity, peer.stamp) {
+            if current.refuses(&peer) {
                 peer.distrust();
                 peer.hang_up();
             } else if peer.is_trusted() && !current.has_signed(&peer) {
@@ -139,7 +139,7 @@ impl Credentials {
 
         let current = self.0.current.read();
         // The handshake may have begun before a change of CA.
-        if !current.trust.refuses(&peer.identity, peer.stamp) && current.has_signed(peer) {
+        if !current.refuses(peer) && current.has_signed(peer) {
             return Ok(());
         }
         peer.distrust();
@@ -201,6 +201,12 @@ impl Current {
             open_server: server(verifiers.allow_unauthenticated().build().map_err(unusable("CA"))?),
             verifier,
         })
+    }
+
+    /// A control plane hears a node that awaits admission, so as to name it to the operator.
+    fn refuses(&self, Peer { identity, stamp, .. }: &Peer) -> bool {
+        self.trust.refuses(identity, *stamp)
+            || self.identity.role != Role::Control && self.trust.awaits_admission(identity, *stamp)
     }
 
     fn has_signed(&self, peer: &Peer) -> bool {

@@ -30,8 +30,8 @@ pub use crate::deploy_id::DeployId;
 pub use canaries::{Canary, CanarySide, CanaryState};
 pub use certificates::{Certificate, CertificatePair};
 pub use cluster::{
-    Cluster, DownNode, Edge, NewRotation, NewShift, Node, NodeState, RemovedNode, RotatedKey,
-    Rotation, RotationStep,
+    Admission, Cluster, DownNode, Edge, NewRotation, NewShift, Node, NodeState, RemovedNode,
+    RotatedKey, Rotation, RotationStep,
 };
 pub use explain::{EdgeInquiry, Explanation, Inquiry, RankedNode};
 pub use forms::{Form, FormField, FormFile, Submission};
@@ -39,7 +39,7 @@ pub use functions::{FunctionKind, FunctionRun, ServerlessFunction};
 pub use logs::{LogEntry, LogPage};
 pub use placement::{Breaker, EdgeBreakers, PlacedService, Placement};
 pub use purges::{NewPurge, Purge, PurgeExchange, PurgeNews, Purged};
-pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent};
+pub use rollouts::{Fleets, NewRollout, Phase, Rollout, RolloutEvent, check_steps};
 pub use stats::{Latency, Starts, Stats, Statuses, Traffic};
 pub use tokens::{
     CreatedJoinToken, CreatedToken, NewJoinToken, NewToken, Permission, Scope, Token,

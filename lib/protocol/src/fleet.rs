@@ -18,7 +18,7 @@ use http::HeaderName;
 pub use identity::{Identity, JoinToken, Role};
 use serde::{Deserialize, Serialize};
 pub use shipment::{Counted, Line, MAX_SHIPMENT_BYTES, Shipment, SiteLog};
-pub use trust::{Removed, Trust};
+pub use trust::{Removed, Restored, Trust};
 pub use view::{
     CanaryView, DeployView, IsolationKind, NodeView, RegionShift, SiteView, View, WholeView,
     preview_password_message,
@@ -251,6 +251,16 @@ pub struct FleetStats {
 impl FleetStats {
     pub fn failed(&self) -> u64 {
         self.platform_errors + self.site_errors
+    }
+
+    /// Adds what was counted between two readings. It leaves `in_flight` alone.
+    pub fn add_rise(&mut self, before: &Self, now: &Self) {
+        self.requests += now.requests.saturating_sub(before.requests);
+        self.platform_errors += now.platform_errors.saturating_sub(before.platform_errors);
+        self.site_errors += now.site_errors.saturating_sub(before.site_errors);
+        for ((sum, before), now) in self.latency.iter_mut().zip(before.latency).zip(now.latency) {
+            *sum += now.saturating_sub(before);
+        }
     }
 
     pub fn add_latency(&mut self, took: Duration) {

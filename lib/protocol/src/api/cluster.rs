@@ -69,6 +69,12 @@ bodies! {
         pub protecting: bool,
     }
 
+    #[serde(deny_unknown_fields)]
+    pub struct Admission {
+        /// The names of edges and agents.
+        pub nodes: Vec<String>,
+    }
+
     pub struct RemovedNode {
         /// An edge and an agent may share the name.
         pub roles: Vec<Role>,

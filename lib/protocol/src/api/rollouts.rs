@@ -104,3 +104,30 @@ impl fmt::Display for Phase {
         }
     }
 }
+
+const MAX_STEPS: usize = 20;
+
+/// Of a fleet's rollout, or of a canary.
+pub fn check_steps(steps: &[u32]) -> Result<(), String> {
+    let rising = steps.first() > Some(&0) && steps.is_sorted_by(|a, b| a < b);
+    (rising && steps.last() == Some(&100) && steps.len() <= MAX_STEPS).then_some(()).ok_or_else(
+        || format!("the steps are up to {MAX_STEPS} percentages that rise to 100, like 5,25,100"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_must_rise_to_a_hundred() {
+        let many = |count: usize| (1..=100).skip(100 - count).collect::<Vec<u32>>();
+        for good in [vec![100], many(MAX_STEPS)] {
+            assert_eq!(check_steps(&good), Ok(()));
+        }
+        let too_many = many(MAX_STEPS + 1);
+        for bad in [&[][..], &[0, 100], &[50], &[50, 50, 100], &[101, 100], &too_many] {
+            assert!(check_steps(bad).is_err(), "{bad:?}");
+        }
+    }
+}
