@@ -3,9 +3,8 @@
 use std::{collections::HashMap, mem, time::Duration};
 
 use http::StatusCode;
-use parking_lot::Mutex;
 use tindra_daemon::Metrics;
-use tindra_net::{lane, unix_millis};
+use tindra_net::{PerWorker, unix_millis};
 use tindra_protocol::{
     ErrorCode, Fault, SiteName, StartKind,
     call::About,
@@ -23,11 +22,9 @@ pub(crate) struct Observed {
     pub error: Option<ErrorCode>,
 }
 
-/// Each worker has a shard, whose lock only a reader contends for.
-pub(crate) struct Counts(Vec<Mutex<Shard>>);
+pub(crate) struct Counts(PerWorker<Shard>);
 
 #[derive(Default)]
-#[repr(align(128))]
 struct Shard {
     /// At most one for each site that was served since they were last taken, by its ID. Production's come
     /// first, and then the previews'.
@@ -39,13 +36,12 @@ struct Shard {
 struct Totals {
     all: SiteCounts,
     errors: HashMap<ErrorCode, u64>,
-
     waited: Duration,
 }
 
 impl Counts {
     pub(crate) fn new(workers: usize) -> Self {
-        Self((0..=workers).map(|_| Mutex::default()).collect())
+        Self(PerWorker::new(workers))
     }
 
     /// `took` is the time to the response's headers.
@@ -57,7 +53,7 @@ impl Counts {
         took: Duration,
     ) {
         let bucket = SiteCounts::latency_bucket(took);
-        let Shard { sites, totals } = &mut *self.0[lane() % self.0.len()].lock();
+        let Shard { sites, totals } = &mut *self.0.own();
         add(&mut totals.all, status, observed, bucket);
         totals.waited += took;
         if let Some(code) = observed.error {
@@ -77,8 +73,7 @@ impl Counts {
     /// Each site's traffic since the last call.
     pub(crate) fn take(&self) -> Vec<Counted> {
         let mut merged = HashMap::<_, SiteCounts>::new();
-        for shard in &self.0 {
-            let sites = mem::take(&mut shard.lock().sites);
+        for sites in self.0.each().map(|mut shard| mem::take(&mut shard.sites)) {
             for (is_preview, sites) in [false, true].into_iter().zip(sites) {
                 for (id, (site, counts)) in sites {
                     merged.entry((site, id, is_preview)).or_default().add(&counts);
@@ -100,8 +95,8 @@ impl Counts {
 
     pub(crate) fn expose(&self, metrics: &mut Metrics) {
         let mut sum = Totals::default();
-        for shard in &self.0 {
-            let Totals { all, errors, waited } = &shard.lock().totals;
+        for shard in self.0.each() {
+            let Totals { all, errors, waited } = &shard.totals;
             sum.all.add(all);
             errors.iter().for_each(|(code, count)| *sum.errors.entry(*code).or_default() += count);
             sum.waited += *waited;

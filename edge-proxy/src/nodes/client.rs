@@ -96,6 +96,10 @@ impl NodeClient {
         work: impl Future<Output = T> + Unpin,
         repeatable: impl Fn() -> bool,
     ) -> Result<T, Failed> {
+        // No partition can cut off an agent in this process, and listening takes locks that all workers share.
+        if self.endpoint().handler().is_some() {
+            return Ok(work.await);
+        }
         let evacuated = async {
             self.evacuated().notified().await;
             while !repeatable() {

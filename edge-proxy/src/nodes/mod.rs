@@ -1,5 +1,6 @@
 //! The compute nodes: connections to them, and the driver of `placement`, which decides who gets what.
 
+mod attempts;
 mod call;
 mod check;
 mod client;
@@ -19,7 +20,7 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderValue;
-use tindra_net::BriefLock;
+use tindra_net::{BriefLock, PerWorker};
 use tindra_protocol::{
     Release, ServiceId,
     api::Breaker,
@@ -39,7 +40,7 @@ pub(crate) use self::{
 };
 use crate::{
     Config, Placement, SetupError,
-    placement::{NodeState, Placer},
+    placement::{Attempt, NodeState, Placer},
 };
 
 /// Speculative wakes on their way to nodes. More are dropped.
@@ -54,8 +55,10 @@ struct Route {
 }
 
 pub(crate) struct Nodes {
-    /// Never held across I/O. A request takes it twice, for a few table lookups each time.
+    /// Never held across I/O. A request that is placed takes it twice, for a few table lookups each time.
     placer: BriefLock<Placer<Route, Weak<Workload>>>,
+    /// Set while there is one node, as in `up` and `dev`. Most requests then go there unplaced.
+    lone: PerWorker<Option<(Attempt, Route)>>,
     services: Services,
     tallies: Tallies,
     wakes: Arc<Semaphore>,
@@ -78,7 +81,8 @@ impl Nodes {
                 Instant::now(),
             )),
             services: Services::default(),
-            tallies: Tallies::default(),
+            lone: PerWorker::new(config.sizes.workers),
+            tallies: Tallies::new(config.sizes.workers),
             wakes: Arc::new(Semaphore::new(MAX_WAKES)),
             settings,
             endpoint: HeaderValue::from_bytes(endpoint.as_bytes())

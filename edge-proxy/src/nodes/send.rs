@@ -11,49 +11,12 @@ use tindra_protocol::{ErrorCode, call, link};
 
 use super::{
     Nodes, Route, Service, Workload,
+    attempts::Attempts,
     client::{Failed, NodeClient},
     reply::Reply,
     tally::Open,
 };
-use crate::{
-    Response,
-    failure::Failure,
-    placement::{Attempt, Outcome, RetryState},
-    request::Request,
-};
-
-/// Hands its attempt back to the placer, even if the visitor leaves.
-struct AttemptGuard<'a> {
-    nodes: &'a Nodes,
-    retries: RetryState,
-    attempt: Option<Attempt>,
-}
-
-impl AttemptGuard<'_> {
-    fn finish(&mut self, outcome: Outcome, busy_percent: Option<u8>, now: Instant) {
-        if let Some(attempt) = self.attempt.take() {
-            let mut placer = self.nodes.placer.lock();
-            placer.finish(&mut self.retries, attempt, outcome, now);
-            if let Some(percent) = busy_percent {
-                placer.note_busy(&self.retries, attempt, percent, now);
-            }
-        }
-    }
-
-    fn retry(&mut self, repeatable: bool) -> Option<Route> {
-        let mut placer = self.nodes.placer.lock();
-        self.attempt = placer.retry(&self.retries, repeatable, Instant::now());
-        placer.route(self.attempt?.node).cloned()
-    }
-}
-
-impl Drop for AttemptGuard<'_> {
-    fn drop(&mut self) {
-        if self.attempt.is_some() {
-            self.finish(Outcome::Cancelled, None, Instant::now());
-        }
-    }
-}
+use crate::{Response, failure::Failure, placement::Outcome, request::Request};
 
 impl Nodes {
     /// Sends what `invocation` makes of `request` for the chosen node's service. An agent's own refusal
@@ -67,12 +30,11 @@ impl Nodes {
         let repeatable = || request.method.is_idempotent() && request.body.can_replay();
         let own_limit = Duration::from_secs(workload.program.timeout_seconds.unwrap_or(0).into());
         let limit = self.invoke_timeout + own_limit;
-        workload.note_use();
-        let (mut guard, mut route) = self.begin(workload).ok_or_else(no_node)?;
+        let (mut attempts, mut route) = Attempts::begin(self, workload).ok_or_else(no_node)?;
         loop {
             let Route { client, release, tally } = route;
             let (service, open) = (self.services.of(workload, release), Open::new(tally));
-            let began = guard.attempt.map_or_else(Instant::now, |attempt| attempt.began);
+            let began = attempts.began();
             let mut answer = match service {
                 Some(service) => {
                     let call =
@@ -86,7 +48,7 @@ impl Nodes {
             let now = Instant::now();
             let outcome = answer.as_ref().map_or_else(|failed| failed.0, |_| Outcome::Answered);
             let busy = answer.as_mut().ok().and_then(|it| it.headers_mut().remove(link::BUSY));
-            guard.finish(outcome, busy.and_then(|it| it.to_str().ok()?.parse().ok()), now);
+            attempts.finish(outcome, busy.and_then(|it| it.to_str().ok()?.parse().ok()), now);
             open.count(outcome, answer.as_ref().is_ok_and(is_an_error), now - began);
             let failure = match answer {
                 Ok(response) => return Ok(response.map(|body| body.holding(open))),
@@ -96,11 +58,11 @@ impl Nodes {
             if !outcome.allows_retry(repeatable()) {
                 return Err(failure);
             }
-            let mut next = guard.retry(repeatable());
+            let mut next = attempts.retry(repeatable());
             // A node's death breaks more requests at once than the budget holds, and moving them is free
             // as soon as a probe has confirmed it.
             if next.is_none() && outcome == Outcome::Interrupted && client.proves_dead().await {
-                next = guard.retry(repeatable());
+                next = attempts.retry(repeatable());
             }
             let Some(next) = next else { return Err(failure) };
             tracing::debug!(
@@ -110,14 +72,6 @@ impl Nodes {
             );
             route = next;
         }
-    }
-
-    fn begin(&self, workload: &Arc<Workload>) -> Option<(AttemptGuard<'_>, Route)> {
-        let mut placer = self.placer.lock();
-        let (retries, attempt) =
-            placer.begin(workload.job, || Arc::downgrade(workload), Instant::now())?;
-        let route = placer.route(attempt.node)?.clone();
-        Some((AttemptGuard { nodes: self, retries, attempt: Some(attempt) }, route))
     }
 
     pub(super) fn addressed(

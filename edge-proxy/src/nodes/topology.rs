@@ -61,6 +61,8 @@ impl Nodes {
         for node in placer.set_nodes(candidates, &shares, &shifts, Instant::now()) {
             tokio::spawn(self.clone().warm(node));
         }
+        let lone = placer.lone(Instant::now()).map(|(attempt, route)| (attempt, route.clone()));
+        self.lone.each().for_each(|mut copy| copy.clone_from(&lone));
         for (node, is) in placer.nodes().filter(|_| watched) {
             probe::watch(self, node, &is.route.client);
         }

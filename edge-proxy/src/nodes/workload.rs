@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -51,6 +51,8 @@ pub(crate) struct Workload {
     /// When this edge last sent it a request, and a wake, in Unix milliseconds.
     used_at: AtomicU64,
     woken_at: AtomicU64,
+    /// Requests that the placer has yet to hear of.
+    unplaced: AtomicU32,
 }
 
 impl Workload {
@@ -84,6 +86,7 @@ impl Workload {
             services: BriefLock::default(),
             used_at: AtomicU64::new(0),
             woken_at: AtomicU64::new(0),
+            unplaced: AtomicU32::new(0),
         })
     }
 
@@ -96,12 +99,23 @@ impl Workload {
         self.last_used().abs_diff(unix_millis()) >= AWAKE_MILLIS
     }
 
-    pub(super) fn note_use(&self) {
+    /// True for about one request in each 100 ms.
+    pub(super) fn note_use(&self) -> bool {
         // Most requests only read it, so that workers do not take turns at its cache line.
         let now = unix_millis();
-        if self.last_used().abs_diff(now) >= AWAKE_MILLIS / 10 {
+        let is_due = self.last_used().abs_diff(now) >= AWAKE_MILLIS / 10;
+        if is_due {
             self.used_at.store(now, Relaxed);
         }
+        is_due
+    }
+
+    pub(super) fn note_unplaced(&self) {
+        self.unplaced.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn take_unplaced(&self) -> u32 {
+        self.unplaced.swap(0, Relaxed)
     }
 
     /// Whether to send it a wake now.

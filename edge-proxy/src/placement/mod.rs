@@ -11,6 +11,7 @@ mod decay;
 mod groups;
 mod health;
 mod keys;
+mod lone;
 mod outcome;
 mod ranking;
 mod rendezvous;
@@ -124,7 +125,7 @@ impl<L, W> Placer<L, W> {
             (service.work, service.refreshed) = (work(), now);
             service.places.retain(|place| self.fleet.groups.contains_key(place.group));
         }
-        service.count(now);
+        service.count(1, now);
         service.budget.earn(self.settings.retry_percent);
         self.budget.earn(self.settings.retry_percent);
 

@@ -44,8 +44,9 @@ impl<W> Service<W> {
         }
     }
 
-    pub(super) fn count(&mut self, now: Instant) {
-        self.requests = self.requests * decay(&mut self.last_request, now, RATE_OVER) + 1.0;
+    pub(super) fn count(&mut self, requests: u32, now: Instant) {
+        self.requests =
+            self.requests * decay(&mut self.last_request, now, RATE_OVER) + f64::from(requests);
     }
 
     /// Requests a second.

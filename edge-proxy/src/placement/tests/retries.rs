@@ -61,3 +61,24 @@ fn a_request_outlives_its_nodes_listing() {
     assert_eq!(rig.id(retry.node), "g");
     assert!(rig.placer.probed(attempt.node, false, MILLI, rig.now).evacuate);
 }
+
+#[test]
+fn a_request_that_went_to_a_lone_node_unplaced_is_counted_and_can_move_to_a_newcomer() {
+    let mut rig = Rig::new(&["a"]);
+    rig.begin(1);
+    let (attempt, route) = rig.placer.lone(rig.now).unwrap();
+    assert_eq!(route, "a");
+    rig.placer.count_unplaced(job(1), 99, rig.now);
+    assert_eq!(rig.placer.hot(rig.now), [(&1, 10.0)]);
+
+    let retries = rig.placer.failed_unplaced(job(1), attempt, Outcome::Unsent).unwrap();
+    assert!(rig.placer.retry(&retries, true, rig.now).is_none());
+    rig.set(&["a", "b"], &[], &[]);
+    assert!(rig.placer.lone(rig.now).is_none());
+    let next = rig.placer.retry(&retries, true, rig.now).unwrap();
+    assert_eq!(rig.id(next.node), "b");
+
+    let draining = Candidate { weight: 0, ..candidate("a") };
+    rig.placer.set_nodes(vec![draining], &BTreeMap::new(), &[], rig.now);
+    assert!(rig.placer.lone(rig.now).is_none());
+}
