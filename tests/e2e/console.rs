@@ -4,6 +4,7 @@ mod browser;
 mod outages;
 mod owners;
 mod rig;
+mod traffic;
 
 use nix::sys::signal::Signal;
 use serde_json::json;

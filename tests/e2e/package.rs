@@ -7,7 +7,10 @@ use std::{fs, path::Path, process::Command};
 pub(crate) use installed::{Installed, run};
 use installed::{KERNEL, made};
 
-use crate::{frameworks, harness::skip};
+use crate::{
+    frameworks,
+    harness::{Plan, skip},
+};
 
 const UNITS: [&str; 4] = ["tindra", "tindra-control", "tindra-edge", "tindra-agent"];
 
@@ -35,6 +38,7 @@ fn assert_whole(installed: &Installed, prefix: &str) {
         let named = text.split([' ', '=', ':', '\n']).filter_map(|word| word.strip_prefix(prefix));
         let named: Vec<_> = named.collect();
         assert!(named.contains(&"bin/tindra"), "{text}");
+        assert!(text.contains("\nStartLimitIntervalSec=0\n"), "{unit} would give up restarting");
         assert!(named.iter().all(|path| installed.prefix.join(path).exists()), "{text}");
     }
 }
@@ -98,6 +102,19 @@ fn the_debian_package_has_sound_units_and_settings() {
     };
     let said = String::from_utf8_lossy(&verified.stderr);
     assert!(verified.status.success() && !said.contains("tindra"), "{said}");
+}
+
+/// As the AWS provider starts one.
+#[test]
+fn the_packaged_agent_joins_the_control_plane_that_its_environment_names() {
+    let Some(installed) = Installed::from_deb() else { return };
+    let cluster = Plan { edges: 0, agents: 0, ..Plan::default() }.start();
+    let mut agent =
+        installed.shell(r#"exec tindra agent "$0" --data-dir data --isolation process"#);
+    agent.arg(installed.top.join("etc/tindra/agent.toml"));
+    agent.env("TINDRA_CONTROL", cluster.controls[0].printed("internal"));
+    agent.env("TINDRA_JOIN_TOKEN", cluster.join_token("agent"));
+    installed.home.run(agent).wait_for_log("Registered as");
 }
 
 /// The last of each key's settings, commented or not, with free loopback ports and no real authority.

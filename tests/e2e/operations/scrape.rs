@@ -3,6 +3,7 @@
 use std::{fs::File, io::Write, net::SocketAddr, process::Command};
 
 use regex::Regex;
+use serde_json::json;
 
 use super::up::succeed;
 use crate::harness::{Request, skip};
@@ -74,10 +75,32 @@ impl Scrape {
             return skip("its check of formats needs promtool (Debian: prometheus)");
         }
         succeed(Command::new("promtool").args(["check", "rules", "--lint-fatal", RULES]));
+        self.assert_a_full_disk_alerts();
         let mut copy = tempfile::NamedTempFile::new().unwrap();
         copy.write_all(self.0.as_bytes()).unwrap();
         succeed(
             Command::new("promtool").args(["check", "metrics"]).stdin(File::open(&copy).unwrap()),
         );
+    }
+
+    /// The real disk is nearly full for the first quarter of an hour, and then empty.
+    fn assert_a_full_disk_alerts(&self) {
+        let size = self.value("tindra_disk_size_bytes");
+        let series = |name: &str, values| json!({ "series": name, "values": values });
+        let firing = |time, samples| {
+            let expr = "count(ALERTS{alertname='TindraDiskFillingUp',alertstate='firing'})";
+            json!({ "expr": expr, "eval_time": time, "exp_samples": samples })
+        };
+        let test = json!({ "rule_files": [RULES], "tests": [{
+            "interval": "1m",
+            "input_series": [
+                series("tindra_disk_size_bytes", format!("{size}x30")),
+                series("tindra_disk_free_bytes", format!("1000000x15 {size}x15")),
+            ],
+            "promql_expr_test": [firing("12m", json!([{ "value": 1 }])), firing("20m", json!([]))],
+        }]});
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, test.to_string()).unwrap();
+        succeed(Command::new("promtool").args(["test", "rules"]).arg(file.path()));
     }
 }
