@@ -7,6 +7,7 @@ import { relative, resolve } from "node:path";
 import { Image } from "./image.ts";
 import { BUNDLE, type Job, type Message, Refusal, send, SITE_SCHEME } from "./messages.ts";
 import { SYNTAX } from "./modules.ts";
+import { dropNeedlessNames } from "./names.ts";
 import { importsAtRunTime, needsItsFiles, packageOf } from "./packages.ts";
 import { ENTRY, Resolver } from "./resolve.ts";
 
@@ -117,7 +118,8 @@ function sourceUrl(name: string): string {
 
 function write(image: Image, { code, map }: Pass): void {
   const head = /^var __require\d* = /m.test(code) ? REQUIRE : "";
-  image.write(BUNDLE, `${head}\n${portable(code)}//# sourceMappingURL=../functions.map\n`);
+  const body = portable(dropNeedlessNames(code, "module"));
+  image.write(BUNDLE, `${head}\n${body}//# sourceMappingURL=../functions.map\n`);
   const { sources, mappings, names } = JSON.parse(map);
   image.write(
     "functions.map",

@@ -3,6 +3,7 @@
 import * as esbuild from "esbuild";
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
+import { dropNeedlessNames } from "./names.ts";
 
 /** What code that was written for CommonJS expects to find. */
 const COMMONJS_NAMES = "var require = process.getBuiltinModule('module').createRequire(import.meta.url), " +
@@ -62,7 +63,7 @@ async function build(source: string, root: string, format: "esm" | "cjs"): Promi
     logOverride: { "empty-import-meta": "error" },
   });
   const inputs = Object.keys(metafile!.inputs).map((name) => resolve(root, name));
-  const code = outputFiles![0]!.text;
+  const code = dropNeedlessNames(outputFiles![0]!.text, format === "esm" ? "module" : "script");
   const traceable = code.replace(COMMONJS_NAMES, "").replaceAll("__require(", "require(");
   return { path, code, traceable, inputs };
 }

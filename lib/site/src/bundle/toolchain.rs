@@ -33,6 +33,7 @@ const SCRIPTS: &[(&str, &str)] = scripts![
     "load.ts",
     "messages.ts",
     "modules.ts",
+    "names.ts",
     "package.ts",
     "packages.ts",
     "registry.ts",

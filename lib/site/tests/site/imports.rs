@@ -140,3 +140,24 @@ fn import_map_key_that_becomes_a_folder_needs_a_folder() {
             .fails(&["import_map.json:2: ", "names a folder"]);
     }
 }
+
+#[test]
+fn functions_keep_their_names_and_only_renamed_ones_pay_for_it() {
+    let site = Site::new();
+    site.file("other.js", "export const shared = () => {}; export function twin() {}");
+    let code = "import * as other from '../../other.js';
+        const shared = () => {};
+        function make({ given = () => {} } = {}) {
+          const arrow = () => { const nested = function () {}; return nested; };
+          function declared() {}
+          let assigned; assigned ??= async () => {};
+          const object = { key: () => {}, 'two words': () => {} };
+          return [given, arrow, arrow(), declared, assigned, object.key, new (class { field = () => {} })().field];
+        }
+        function shadow() { function twin() {} return twin; }";
+    let names = "[...make(), shared, other.shared, shadow(), other.twin].map((it) => it.name)";
+    assert_eq!(
+        site.evaluate(code, &format!("[{names}, String(make).match(/__name\\(/g).length]")),
+        "given,arrow,nested,declared,assigned,key,field,shared,shared,twin,twin,1"
+    );
+}
