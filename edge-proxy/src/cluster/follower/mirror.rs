@@ -13,7 +13,7 @@ use tindra_cluster::Backoff;
 use tindra_net::unix_millis;
 use tindra_protocol::{
     Digest, SiteName,
-    fleet::{MAX_PENDING, NodeView, Unserved, View},
+    fleet::{NodeView, Unserved, View},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -200,11 +200,13 @@ impl<P: Proxy> Mirror<P> {
 
     async fn report(&self, progress: &watch::Sender<Progress>) -> Result<()> {
         let builder = &self.loader.builder;
-        let (pending, unserved) = builder.with_store(|store| store.troubles()).await?;
         let awaits_image = self.images.values().any(|(until, _)| *until > Instant::now());
-        if awaits_image || pending.len() > MAX_PENDING || self.version == 0 {
+        if awaits_image || self.version == 0 {
             return Ok(());
         }
+        let Some((pending, unserved)) = builder.with_store(|store| store.troubles()).await? else {
+            return Ok(());
+        };
         let last = progress.borrow().clone();
         let applied =
             if pending.is_empty() { self.version } else { last.applied.min(self.version) };

@@ -276,21 +276,25 @@ impl Store {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// The sites that changes wait for, up to one more than a report takes, and the deploys that have failed.
-    pub(super) fn troubles(&self) -> Result<(Vec<SiteName>, Vec<Unserved>)> {
+    /// The sites that changes wait for, and the deploys that have failed. `None` if more wait than a report takes.
+    pub(super) fn troubles(&self) -> Result<Option<(Vec<SiteName>, Vec<Unserved>)>> {
         let writer = self.writer.lock();
+        let excess = "SELECT 1 FROM sites WHERE is_awaited LIMIT 1 OFFSET ?1";
+        if writer.prepare_cached(excess)?.exists([i64::try_from(MAX_PENDING)?])? {
+            return Ok(None);
+        }
         let texts = |sql, limit: usize| {
             let mut query = writer.prepare_cached(sql)?;
             let rows = query.query_map([i64::try_from(limit)?], |row| row.get::<_, String>(0))?;
             anyhow::Ok(rows.collect::<Result<Vec<_>, _>>()?)
         };
-        let pending = texts("SELECT name FROM sites WHERE is_awaited LIMIT ?1", MAX_PENDING + 1)?;
+        let pending = texts("SELECT name FROM sites WHERE is_awaited LIMIT ?1", MAX_PENDING)?;
         let sql = "SELECT unserved FROM sites WHERE unserved IS NOT NULL ORDER BY changed_at DESC LIMIT ?1";
         let lists = texts(sql, MAX_UNSERVED)?.into_iter();
         let unserved =
             lists.flat_map(|list| serde_json::from_str::<Vec<Unserved>>(&list).unwrap_or_default());
         let pending = pending.iter().filter_map(|name| name.parse().ok());
-        Ok((pending.collect(), unserved.take(MAX_UNSERVED).collect()))
+        Ok(Some((pending.collect(), unserved.take(MAX_UNSERVED).collect())))
     }
 }
 
