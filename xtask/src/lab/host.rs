@@ -24,7 +24,8 @@ impl Host {
         }
     }
 
+    /// Given ERMS, Linux clears and copies pages a byte at a time, which took a fifth of the emulator's time.
     pub(super) fn cpu(self) -> &'static str {
-        if self == Self::Small { "max,phys-bits=39" } else { "max" }
+        if self == Self::Small { "max,erms=off,phys-bits=39" } else { "max,erms=off" }
     }
 }

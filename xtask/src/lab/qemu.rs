@@ -5,9 +5,14 @@
 use std::{
     ffi::OsStr,
     fs,
-    os::unix::{fs::PermissionsExt, net::UnixListener},
+    io::{self, BufRead, BufReader, Write},
+    os::unix::{
+        fs::PermissionsExt,
+        net::{UnixListener, UnixStream},
+    },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    thread,
     time::Duration,
 };
 
@@ -69,7 +74,7 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
     let kernel = outer_kernel(host)?;
     let work = tempfile::tempdir()?;
     let initramfs = initramfs(&kernel, job, work.path())?;
-    let socket = work.path().join("files.sock");
+    let (socket, monitor) = (work.path().join("files.sock"), work.path().join("monitor.sock"));
     let _files = share_files(&socket)?;
 
     // One CPU. With more, QEMU 7.2 races with the kernel patching its own code, as KVM does for each VM.
@@ -82,9 +87,10 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
             &format!("memory-backend-memfd,id=ram,size={MEMORY},share=on"),
         ])
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])
+        .args(["-monitor", &format!("unix:{},server,nowait", monitor.display())])
         .args(["-chardev", &format!("socket,id=files,path={}", socket.display())])
         .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host"])
-        .args(["-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"])
+        .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
         .args([OsStr::new("-kernel"), kernel.join("vmlinuz").as_ref()])
         .args([OsStr::new("-initrd"), initramfs.as_ref()]);
     // `init.sh` takes a disk as the sign of a stock host.
@@ -100,7 +106,20 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
     let mut qemu = Running(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
 
     let port = qemu.0.stdout.take().context("no output")?;
-    console::follow(port, MAX_SILENCE, print)
+    console::follow(port, MAX_SILENCE, print).inspect_err(|_| _ = show_cpu(&monitor))
+}
+
+/// Tells a machine that waits for an interrupt (`HLT=1`) from one that spins, or that is only busy.
+fn show_cpu(monitor: &Path) -> io::Result<()> {
+    let mut socket = UnixStream::connect(monitor)?;
+    socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+    for _ in 0..5 {
+        socket.write_all(b"info registers\n")?;
+        thread::sleep(Duration::from_millis(100));
+    }
+    let lines = BufReader::new(socket).lines().map_while(Result::ok);
+    lines.filter(|line| line.starts_with("RIP=")).for_each(|line| eprintln!("Its CPU: {line}"));
+    Ok(())
 }
 
 struct Running(Child);
@@ -196,7 +215,7 @@ fn job_script(job: &Command) -> Result<String> {
     // Through a pipe, so that nothing takes the serial port for a terminal.
     Ok(format!(
         "rm -f {databases}/*_cache_v*\n\
-         while /run/busybox sleep {}; do echo {PULSE}; done &\n\
+         while :; do /run/busybox sleep {}; echo {PULSE}; done &\n\
          (cd {dir} && {} </dev/null; printf '\\n{VERDICT}%s\\n' $?) 2>&1 | cat\n/run/busybox poweroff -f\n",
         PULSE_PERIOD.as_secs(),
         words.join(" ")

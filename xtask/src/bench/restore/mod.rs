@@ -230,6 +230,9 @@ fn look_for_stalls(up: &Up, hosts: &[String], wakes: usize) -> Result<()> {
     for (number, host) in hosts.iter().cycle().take(wakes).enumerate() {
         let (response, millis) = request(up, host, "restored")?;
         times.push(millis);
+        if number % 50 == 0 {
+            eprintln!("Wake {number}");
+        }
         if millis > STALL * times.median() {
             println!(
                 "Wake {number} stalled: {}",
