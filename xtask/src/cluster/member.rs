@@ -25,7 +25,7 @@ pub(super) const TICK: Duration = Duration::from_millis(50);
 
 /// A first start may download Deno and build the release's images.
 /// A new edge of a large cluster fetches every site first.
-const START_TIMEOUT: Duration = Duration::from_mins(20);
+const START_TIMEOUT: Duration = Duration::from_hours(1);
 /// The lines that wait for [`Member::wait_for`]. The log has the rest.
 const BACKLOG: usize = 1024;
 

@@ -21,7 +21,7 @@ use crate::{
     shell,
 };
 
-/// Later sites name the last one's objects, which an edge has by then. A million of their own take 40 GB.
+/// Later sites name an early one's objects, which an edge has by then. A million of their own take 40 GB.
 const SITES_WITH_FILES: usize = 100_000;
 const ROWS_AT_ONCE: usize = 100_000;
 
@@ -61,13 +61,16 @@ pub(super) fn add_sites(
         anyhow::Ok((Digest::of(manifest), image_digest, image.len()))
     };
     fs::write(cluster.dir().join("seed.ts"), include_str!("seed.ts"))?;
-    let (mut rows, mut stored) = (Vec::new(), None);
+    let (mut rows, mut shared) = (Vec::new(), None);
     for number in 1..sites {
         let id = format!("{number:024x}");
-        let (manifest, image, size) = match stored {
-            Some(last) if number >= SITES_WITH_FILES => last,
-            _ => *stored.insert(store(&id, build(number))?),
+        let (manifest, image, size) = match shared {
+            Some(shared) if number >= SITES_WITH_FILES => shared,
+            _ => store(&id, build(number))?,
         };
+        if number == SITES_WITH_FILES / 2 {
+            shared = Some((manifest, image, size));
+        }
         rows.push(json!({
             "sites": { "id": id, "name": site_name(number), "variables": no_variables(&key, &id)? },
             "deploys": { "site": id, "manifest": manifest },
