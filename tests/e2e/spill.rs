@@ -22,11 +22,11 @@ const SAMPLES: usize = 500;
 struct Quota(PathBuf);
 
 impl Quota {
-    fn new(name: &str) -> Option<Self> {
+    fn new(number: usize) -> Option<Self> {
         let (micros, old) = (CPU_MILLIS * 100, Path::new("/sys/fs/cgroup/cpu"));
         let (root, file) =
             if old.exists() { (old, "cpu.cfs_quota_us") } else { (old.parent()?, "cpu.max") };
-        let dir = root.join(format!("spill-{}-{name}", std::process::id()));
+        let dir = root.join(format!("spill-{}-{number}", std::process::id()));
         fs::create_dir(&dir).ok()?;
         fs::write(dir.join(file), micros.to_string()).ok().map(|()| Self(dir))
     }
@@ -52,7 +52,12 @@ fn deploy(cluster: &Cluster, name: &str) -> usize {
 #[test]
 #[ignore = "a measurement, which needs two idle cores"]
 fn measure_a_neighbours_latency_with_and_without_spill() {
-    let Some(quotas) = Quota::new("0").zip(Quota::new("1")).map(<[_; 2]>::from) else {
+    // The hot service can fill two nodes, but not four.
+    [4, 2].into_iter().for_each(measure);
+}
+
+fn measure(nodes: usize) {
+    let Some(quotas) = (0..nodes).map(Quota::new).collect::<Option<Vec<_>>>() else {
         return skip("making cgroups needs root");
     };
     let mut cluster =
@@ -87,7 +92,7 @@ fn measure_a_neighbours_latency_with_and_without_spill() {
         times.sort();
         hot.finish().assert_clean();
         println!(
-            "{label}: neighbour p50 {:.1?}, p99 {:.1?}",
+            "{nodes} nodes, {label}: neighbour p50 {:.1?}, p99 {:.1?}",
             times[SAMPLES / 2],
             times[SAMPLES * 99 / 100 - 1]
         );

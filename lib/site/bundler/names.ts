@@ -1,6 +1,6 @@
 // Takes out those of esbuild's `keepNames` calls that give a function the name that it has anyway.
 //
-// Each call redefines `name` whenever its closure is made, which more than doubled the cost of a Hono request.
+// Each call redefines `name` whenever its closure is made, which cost a Hono app an eighth of its throughput.
 
 import { type AnyNode, type CallExpression, parse } from "acorn";
 
