@@ -90,7 +90,7 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
         .args(["-monitor", &format!("unix:{},server,nowait", monitor.display())])
         .args(["-chardev", &format!("socket,id=files,path={}", socket.display())])
         .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host"])
-        .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+        .args(["-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"])
         .args([OsStr::new("-kernel"), kernel.join("vmlinuz").as_ref()])
         .args([OsStr::new("-initrd"), initramfs.as_ref()]);
     // `init.sh` takes a disk as the sign of a stock host.
