@@ -103,10 +103,23 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
             &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()),
         ]);
     }
-    let mut qemu = Running(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
+    let mut qemu = Running(qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+
+    let keyboard = qemu.0.stdin.take().context("no input")?;
+    thread::spawn(|| keep_awake(keyboard));
 
     let port = qemu.0.stdout.take().context("no output")?;
     console::follow(port, MAX_SILENCE, print).inspect_err(|_| _ = show_cpu(&monitor))
+}
+
+/// QEMU can lose the signal of a timer interrupt that comes as it enters or leaves a guest. The machine then
+/// idles until its next interrupt, so this keeps sending some. It ends when QEMU does.
+fn keep_awake(mut serial_port: impl Write) {
+    /// A terminal neither echoes nor keeps it.
+    const XON: u8 = 0x11;
+    while serial_port.write_all(&[XON]).is_ok() {
+        thread::sleep(Duration::from_millis(500));
+    }
 }
 
 /// Tells a machine that waits for an interrupt (`HLT=1`) from one that spins, or that is only busy.
