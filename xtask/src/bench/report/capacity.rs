@@ -31,6 +31,11 @@ impl Row {
     }
 }
 
+/// The manual's model comes only from such a run.
+pub(super) fn is_full_size(figures: &Figures) -> bool {
+    figures.median("scale/sites") >= Some(SITES)
+}
+
 pub(super) fn model(figures: &Figures) -> Option<String> {
     let mut rows = rows(figures)?;
     // Noise can make a small cost negative.

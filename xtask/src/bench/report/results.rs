@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Figures,
+    Figures, capacity,
     sections::{self, Section},
 };
 
@@ -53,9 +53,9 @@ impl Results {
     }
 
     pub(in crate::bench) fn write_docs(&self, docs: &Path) -> Result<()> {
-        self.regions(docs)?
-            .into_iter()
-            .try_for_each(|(name, text)| rewrite_region(docs, name, &text))
+        let mut regions = self.regions(docs)?;
+        regions.retain(|(name, _)| *name != "capacity" || capacity::is_full_size(&self.figures));
+        regions.into_iter().try_for_each(|(name, text)| rewrite_region(docs, name, &text))
     }
 
     /// The machine, the targets, then the rest, for a page in `dir`. It writes their charts.
