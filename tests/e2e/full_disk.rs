@@ -99,6 +99,18 @@ fn a_deploy_that_does_not_fit_an_edge_fails_says_why_and_leaves_its_disk_alone()
     assert!(said.contains("small cannot serve") && said.contains("disk is full"), "{said}");
     assert_eq!(cluster.get("shop", "/").ok(), "old");
     assert!(space(&disk.0).unwrap().free > 20 << 20);
+
+    // Published all the same, it fails after taking effect, and its row says why.
+    let newest = || cluster.api("GET", "/v1/sites/shop/deploys").send().json()[0].take();
+    let id = newest()["id"].as_str().unwrap().to_owned();
+    assert!(
+        cluster.refuse(&["deploys", "publish", &id, "--site", "shop"]).contains("disk is full")
+    );
+    let row = newest();
+    assert_eq!(row["state"], "published");
+    assert!(row["failure"].as_str().is_some_and(|why| why.contains("disk is full")), "{row}");
+    assert_eq!(cluster.get("shop", "/").ok(), "old");
+
     cluster.deploy(&page("fits"), "shop");
     assert_eq!(cluster.get("shop", "/").ok(), "fits");
 }

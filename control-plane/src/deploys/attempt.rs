@@ -28,20 +28,22 @@ impl Attempt {
         Ok(Self { control: control.clone(), site: site.into(), deploy, since, has_ended: false })
     }
 
-    /// A publish that succeeds clears its mark as it takes effect.
+    /// A publish clears its mark as it takes effect. It can still fail after that, if an edge cannot serve it.
     pub(super) async fn end(mut self, error: Option<&Error>) {
         if let Some(error) = error {
-            self.fail(one_line(&error.to_string())).await;
+            let failure = one_line(&error.to_string());
+            for mark in [self.since, 0] {
+                self.fail(mark, failure.clone()).await;
+            }
         }
         self.has_ended = true;
     }
 
-    fn fail(&self, failure: String) -> impl Future<Output = ()> + use<> {
-        let (control, site, deploy, since) =
-            (self.control.clone(), self.site.clone(), self.deploy, self.since);
+    fn fail(&self, mark: u64, failure: String) -> impl Future<Output = ()> + use<> {
+        let (control, site, deploy) = (self.control.clone(), self.site.clone(), self.deploy);
         async move {
             let noted = async {
-                control.store.db().await?.fail_publish(&site, deploy, since, &failure).await
+                control.store.db().await?.fail_publish(&site, deploy, mark, &failure).await
             };
             if let Err(error) = noted.await {
                 tracing::debug!("{}", error_chain(&error));
@@ -53,7 +55,7 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.control.spawn(self.fail(INTERRUPTED.into()));
+            self.control.spawn(self.fail(self.since, INTERRUPTED.into()));
         }
     }
 }

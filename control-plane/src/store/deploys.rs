@@ -143,7 +143,7 @@ impl Db {
         self.execute(sql, args![site, id, since]).await.map(drop)
     }
 
-    /// Only if the publish that began at `since` has not ended.
+    /// Only if its mark is `since`, so that a later publish keeps its own.
     pub(crate) async fn fail_publish(
         &mut self,
         site: &str,
