@@ -77,3 +77,13 @@ fn steps<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u32>, D::Error> {
     check_steps(&steps).map_err(D::Error::custom)?;
     Ok(steps)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_steps_are_valid() {
+        assert_eq!(check_steps(&Rollouts::default().steps), Ok(()));
+    }
+}

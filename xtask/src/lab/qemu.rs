@@ -112,8 +112,8 @@ pub(super) fn run_inside(host: Host, job: &Command, print: impl FnMut(&str)) -> 
     console::follow(port, MAX_SILENCE, print).inspect_err(|_| _ = show_cpu(&monitor))
 }
 
-/// QEMU can lose the signal of a timer interrupt that comes as it enters or leaves a guest. The machine then
-/// idles until its next interrupt, so this keeps sending some. It ends when QEMU does.
+/// The machine has been seen to idle with timers due, probably because QEMU lost an interrupt. So this keeps
+/// sending others. It ends when QEMU does.
 fn keep_awake(mut serial_port: impl Write) {
     /// A terminal neither echoes nor keeps it.
     const XON: u8 = 0x11;
